@@ -1,0 +1,20 @@
+gatherd_library(tensor
+  SOURCES tensor/block.cc tensor/buffer.cc tensor/dtype.cc tensor/shape.cc tensor/status.cc
+          tensor/tensor.cc
+  PUBLIC absl::cord absl::inlined_vector absl::status absl::statusor absl::strings)
+
+# Highway picks the instruction set at run time. No server stops at SSSE3.
+add_library(gatherd_simd INTERFACE)
+target_link_libraries(gatherd_simd INTERFACE hwy::hwy)
+target_compile_definitions(gatherd_simd INTERFACE HWY_DISABLED_TARGETS=HWY_SSSE3)
+
+gatherd_library(plan
+  SOURCES plan/compose.cc plan/evaluate.cc plan/index.cc plan/indices.cc plan/key.cc plan/mask.cc
+          plan/ops.cc plan/parallel.cc plan/plan.cc
+  PUBLIC gatherd::tensor absl::function_ref
+  PRIVATE gatherd_simd TBB::tbb)
+
+gatherd_library(cpu
+  SOURCES cpu/cells.cc cpu/gather.cc
+  PUBLIC gatherd::plan
+  PRIVATE gatherd_simd)

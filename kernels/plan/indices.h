@@ -1,0 +1,36 @@
+// Checks index values, before any kernel sees them.
+
+#ifndef GATHERD_KERNELS_PLAN_INDICES_H_
+#define GATHERD_KERNELS_PLAN_INDICES_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "kernels/tensor/buffer.h"
+#include "kernels/tensor/tensor.h"
+
+namespace gatherd {
+
+// The axis that an index addresses.
+struct IndexedAxis {
+  int dim = 0;
+  int64_t size = 0;
+  bool wraps = true;  // Whether a negative index counts from the end.
+  std::optional<int> key_item =
+      std::nullopt;  // Messages say key[n] if set, else "index".
+};
+
+// Returns `index` as a position in [0, size), or OUT_OF_RANGE.
+absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis);
+
+// Does the same for a tensor of any integer dtype, and names the first bad
+// element. The result holds int64_t; it is the tensor's own buffer if that
+// needs no change.
+absl::StatusOr<Buffer> CheckIndices(const Tensor& indices,
+                                    const IndexedAxis& axis,
+                                    const MemoryPool& pool);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_KERNELS_PLAN_INDICES_H_

@@ -1,0 +1,36 @@
+// The ops, as docs/semantics.md defines them. Each validates its arguments
+// against the shape of `input` and returns the plan that does both. All are
+// pure: the same arguments give the same plan or the same error.
+
+#ifndef GATHERD_KERNELS_PLAN_OPS_H_
+#define GATHERD_KERNELS_PLAN_OPS_H_
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/plan/compose.h"
+#include "kernels/plan/plan.h"
+#include "kernels/tensor/buffer.h"
+#include "kernels/tensor/key.h"
+#include "kernels/tensor/tensor.h"
+
+namespace gatherd {
+
+using TensorKeyItem = BasicKeyItem<Tensor>;
+
+// input[key].
+Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
+                Convention convention, const MemoryPool& pool);
+
+Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
+                      Convention convention, const MemoryPool& pool);
+
+enum class Triangle : uint8_t { kLower, kUpper };
+
+// tril or triu.
+Fused PlanTriangle(const Plan& input, Triangle triangle, int64_t diagonal,
+                   const MemoryPool& pool);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_KERNELS_PLAN_OPS_H_

@@ -1,0 +1,24 @@
+#include "kernels/plan/parallel.h"
+
+#include <algorithm>
+
+#include "oneapi/tbb/blocked_range.h"
+#include "oneapi/tbb/parallel_for.h"
+
+namespace gatherd {
+
+void ParallelFor(Range range, int64_t grain,
+                 absl::FunctionRef<void(Range)> body) {
+  const int64_t pieces = (range.size() + grain - 1) / grain;
+  if (pieces < 4) {
+    if (pieces > 0) body(range);
+    return;
+  }
+  tbb::parallel_for(
+      tbb::blocked_range<int64_t>(0, pieces), [&](const auto& run) {
+        body({range.begin + run.begin() * grain,
+              std::min(range.begin + run.end() * grain, range.end)});
+      });
+}
+
+}  // namespace gatherd

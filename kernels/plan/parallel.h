@@ -1,0 +1,20 @@
+#ifndef GATHERD_KERNELS_PLAN_PARALLEL_H_
+#define GATHERD_KERNELS_PLAN_PARALLEL_H_
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/tensor/shape.h"
+
+namespace gatherd {
+
+// Cuts `range` into pieces of `grain` items, the last perhaps shorter, and
+// calls `body` on runs of them from several threads. With fewer than four
+// pieces it stays on this thread, since waking another would cost more than it
+// saves.
+void ParallelFor(Range range, int64_t grain,
+                 absl::FunctionRef<void(Range)> body);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_KERNELS_PLAN_PARALLEL_H_

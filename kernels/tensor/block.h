@@ -1,0 +1,52 @@
+// Memory as the operating system hands it out. Only MemoryPool uses this.
+
+#ifndef GATHERD_KERNELS_TENSOR_BLOCK_H_
+#define GATHERD_KERNELS_TENSOR_BLOCK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/tensor/buffer.h"
+
+namespace gatherd {
+
+// Owns one allocation: from the heap if it is small and private, else a
+// mapping.
+class Block {
+ public:
+  // The capacity that serves a request for `size` bytes, which is below 2^62.
+  static int64_t CapacityFor(int64_t size, Sharing sharing);
+
+  // `capacity` comes from CapacityFor.
+  static absl::StatusOr<std::unique_ptr<Block>> Create(int64_t capacity,
+                                                       Sharing sharing);
+
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block();
+
+  std::byte* data() const { return data_; }
+  int64_t capacity() const { return capacity_; }
+  Sharing sharing() const { return sharing_; }
+  int fd() const { return fd_; }
+  bool mapped() const;
+
+ private:
+  Block(int64_t capacity, Sharing sharing)
+      : capacity_(capacity), sharing_(sharing) {}
+
+  // Each returns null and leaves errno set if it fails.
+  void* MapPrivate() const;
+  void* MapShared();
+
+  std::byte* data_ = nullptr;
+  int64_t capacity_;
+  Sharing sharing_;
+  int fd_ = -1;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_KERNELS_TENSOR_BLOCK_H_

@@ -1,0 +1,135 @@
+#include "kernels/tensor/buffer.h"
+
+#include <algorithm>
+#include <deque>
+#include <iterator>
+#include <mutex>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/tensor/block.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd {
+
+Buffer Buffer::Borrow(std::span<const std::byte> bytes,
+                      const std::shared_ptr<const void>& owner) {
+  return {
+      std::shared_ptr<std::byte>(owner, const_cast<std::byte*>(bytes.data())),
+      std::ssize(bytes), -1};
+}
+
+class MemoryPool::State {
+ public:
+  explicit State(int64_t limit) : limit_(std::min(limit, kLargestLimit)) {}
+
+  absl::StatusOr<std::unique_ptr<Block>> Acquire(int64_t size,
+                                                 Sharing sharing) {
+    const int64_t capacity =
+        Block::CapacityFor(std::min(size, limit_ + 1), sharing);
+    {
+      Blocks evicted;  // Outlives the lock, so that munmap runs outside it.
+      const std::lock_guard lock(mutex_);
+      if (std::unique_ptr<Block> block = TakeIdle(capacity, sharing))
+        return block;
+      if (capacity > limit_ - in_use_) {
+        return absl::ResourceExhaustedError(
+            absl::StrCat("cannot allocate ", size, " bytes: ", in_use_,
+                         " are in use and the memory limit is ", limit_));
+      }
+      in_use_ += capacity;
+      evicted = EvictDownTo(limit_ - in_use_);
+    }
+    absl::StatusOr<std::unique_ptr<Block>> block =
+        Block::Create(capacity, sharing);
+    if (!block.ok()) {
+      const std::lock_guard lock(mutex_);
+      in_use_ -= capacity;
+    }
+    return block;
+  }
+
+  void Release(std::unique_ptr<Block> block) {
+    Blocks evicted;
+    const int64_t capacity = block->capacity();
+    if (!block->mapped() || capacity > kMaxIdleBytes) block.reset();
+    const std::lock_guard lock(mutex_);
+    in_use_ -= capacity;
+    if (block == nullptr) return;
+    idle_bytes_ += capacity;
+    idle_.push_front(std::move(block));
+    evicted = EvictDownTo(kMaxIdleBytes);
+  }
+
+  void Trim() {
+    Blocks evicted;
+    const std::lock_guard lock(mutex_);
+    evicted = EvictDownTo(0);
+  }
+
+  int64_t limit() const { return limit_; }
+
+  int64_t in_use() {
+    const std::lock_guard lock(mutex_);
+    return in_use_;
+  }
+
+ private:
+  using Blocks = std::vector<std::unique_ptr<Block>>;
+
+  static constexpr int64_t kLargestLimit = int64_t{1} << 61;
+  static constexpr int64_t kMaxIdleBytes = int64_t{512} << 20;
+  static constexpr size_t kMaxIdleBlocks = 128;
+
+  // Takes the most recently used block that wastes at most a quarter.
+  std::unique_ptr<Block> TakeIdle(int64_t capacity, Sharing sharing) {
+    const auto found = std::ranges::find_if(idle_, [&](const auto& block) {
+      return block->sharing() == sharing && block->capacity() >= capacity &&
+             block->capacity() <= capacity + capacity / 4;
+    });
+    if (found == idle_.end()) return nullptr;
+    std::unique_ptr<Block> block = std::move(*found);
+    idle_.erase(found);
+    idle_bytes_ -= block->capacity();
+    in_use_ += block->capacity();
+    return block;
+  }
+
+  Blocks EvictDownTo(int64_t bytes) {
+    Blocks evicted;
+    while (idle_bytes_ > bytes || idle_.size() > kMaxIdleBlocks) {
+      idle_bytes_ -= idle_.back()->capacity();
+      evicted.push_back(std::move(idle_.back()));
+      idle_.pop_back();
+    }
+    return evicted;
+  }
+
+  const int64_t limit_;
+  std::mutex mutex_;  // Guards all below.
+  int64_t in_use_ = 0;
+  int64_t idle_bytes_ = 0;
+  std::deque<std::unique_ptr<Block>> idle_;  // Most recently used first.
+};
+
+MemoryPool::MemoryPool(int64_t limit_bytes)
+    : state_(std::make_shared<State>(limit_bytes)) {}
+
+absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
+                                            Sharing sharing) const {
+  GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<Block> block,
+                           state_->Acquire(size, sharing));
+  std::byte* data = block->data();
+  const int fd = block->fd();
+  auto release = [state = state_, block = std::move(block)](
+                     std::byte*) mutable { state->Release(std::move(block)); };
+  return Buffer(std::shared_ptr<std::byte>(data, std::move(release)), size, fd);
+}
+
+void MemoryPool::Trim() const { state_->Trim(); }
+
+int64_t MemoryPool::limit_bytes() const { return state_->limit(); }
+
+int64_t MemoryPool::bytes_in_use() const { return state_->in_use(); }
+
+}  // namespace gatherd

@@ -1,0 +1,91 @@
+// The one type that holds bytes, and the budget that they are allocated
+// against.
+
+#ifndef GATHERD_KERNELS_TENSOR_BUFFER_H_
+#define GATHERD_KERNELS_TENSOR_BUFFER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace gatherd {
+
+// A shared reference to host memory. Copies are cheap and see the same bytes.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  // Refers to the caller's memory, which gatherd never writes to. With an
+  // `owner` that keeps the bytes alive, a client sends them without copying.
+  // Without one they need only outlive the call that they are passed to.
+  static Buffer Borrow(std::span<const std::byte> bytes,
+                       const std::shared_ptr<const void>& owner = nullptr);
+
+  std::byte* data() const { return data_.get(); }
+  int64_t size() const { return size_; }
+  std::span<std::byte> bytes() const {
+    return {data(), static_cast<size_t>(size_)};
+  }
+
+  // The `size` bytes from `offset` on, which must lie inside.
+  Buffer Part(int64_t offset, int64_t size) const {
+    return {{data_, data() + offset}, size, offset == 0 ? fd_ : -1};
+  }
+
+  // Whether a copy of this object keeps the bytes alive.
+  bool owns_bytes() const { return data_.use_count() > 0; }
+
+  // The memfd that holds the bytes at offset 0, or -1 if they are private.
+  int fd() const { return fd_; }
+
+ private:
+  friend class MemoryPool;
+
+  Buffer(std::shared_ptr<std::byte> data, int64_t size, int fd)
+      : data_(std::move(data)), size_(size), fd_(fd) {}
+
+  std::shared_ptr<std::byte> data_;
+  int64_t size_ = 0;
+  int fd_ = -1;
+};
+
+enum class Sharing : uint8_t {
+  kPrivate,  // On huge pages, if large.
+  kShared,   // A memfd, sealed against resizing, that another process can map.
+};
+
+// Allocates buffers within a budget. Large ones are kept for reuse, because
+// faulting fresh pages in costs more than any kernel; those count against the
+// budget too, and give way when it runs short.
+//
+// Thread-safe. Copies share one pool, and buffers may outlive all of them.
+class MemoryPool {
+ public:
+  explicit MemoryPool(int64_t limit_bytes);
+
+  // Returns `size` uninitialised bytes, aligned to a cache line, or
+  // RESOURCE_EXHAUSTED.
+  absl::StatusOr<Buffer> Allocate(int64_t size,
+                                  Sharing sharing = Sharing::kPrivate) const;
+
+  // Frees the buffers that are kept for reuse.
+  void Trim() const;
+
+  int64_t limit_bytes() const;
+
+  // The bytes that live buffers hold, rounding included.
+  int64_t bytes_in_use() const;
+
+ private:
+  class State;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_KERNELS_TENSOR_BUFFER_H_

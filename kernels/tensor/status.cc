@@ -1,0 +1,51 @@
+#include "kernels/tensor/status.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+
+namespace gatherd {
+namespace {
+
+constexpr absl::string_view kInvalidKeyPayload = "gatherd/invalid-key";
+
+}  // namespace
+
+absl::Status WithContext(absl::string_view context,
+                         const absl::Status& status) {
+  const std::string message = absl::StrCat(context, ": ", status.message());
+  return IsInvalidKey(status) ? InvalidKeyError(message)
+                              : absl::Status(status.code(), message);
+}
+
+absl::Status InvalidKeyError(absl::string_view message) {
+  absl::Status status = absl::InvalidArgumentError(message);
+  status.SetPayload(kInvalidKeyPayload, absl::Cord());
+  return status;
+}
+
+bool IsInvalidKey(const absl::Status& status) {
+  return status.GetPayload(kInvalidKeyPayload).has_value();
+}
+
+absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit) {
+  if (count <= limit) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "there are ", count, " ", what, ", but the limit is ", limit));
+}
+
+std::string Quote(absl::string_view text) {
+  constexpr size_t kMaxBytes = 128;
+  size_t length = std::min(text.size(), kMaxBytes);
+  // A cut inside a character would make the message invalid UTF-8.
+  while (length > 0 && length < text.size() && (text[length] & 0xC0) == 0x80)
+    --length;
+  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, length)),
+                      length < text.size() ? "...\"" : "\"");
+}
+
+}  // namespace gatherd

@@ -1,0 +1,48 @@
+// Helpers for building and propagating absl::Status.
+
+#ifndef GATHERD_KERNELS_TENSOR_STATUS_H_
+#define GATHERD_KERNELS_TENSOR_STATUS_H_
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace gatherd {
+
+// Returns the error `status` with "`context`: " in front of its message.
+absl::Status WithContext(absl::string_view context, const absl::Status& status);
+
+// An INVALID_ARGUMENT that blames a key, an index or a dim. Python raises these
+// as IndexError, as NumPy does.
+absl::Status InvalidKeyError(absl::string_view message);
+bool IsInvalidKey(const absl::Status& status);
+
+// RESOURCE_EXHAUSTED if there are more than `limit` of `what`, a plural.
+absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit);
+
+// Quotes a user's text for a message: escaped, and cut short if it is long.
+std::string Quote(absl::string_view text);
+
+}  // namespace gatherd
+
+#define GATHERD_RETURN_IF_ERROR(expression)                             \
+  if (absl::Status gatherd_status = (expression); !gatherd_status.ok()) \
+  return gatherd_status
+
+#define GATHERD_ASSIGN_OR_RETURN(target, expression) \
+  GATHERD_ASSIGN_VIA_(GATHERD_UNIQUE_(__LINE__), target, expression)
+
+#define GATHERD_PASTE_(prefix, line) prefix##line
+#define GATHERD_UNIQUE_(line) GATHERD_PASTE_(gatherd_result_, line)
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define GATHERD_ASSIGN_VIA_(result, target, expression) \
+  auto result = (expression);                           \
+  if (!result.ok()) return std::move(result).status();  \
+  target = *std::move(result)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#endif  // GATHERD_KERNELS_TENSOR_STATUS_H_
