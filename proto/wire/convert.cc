@@ -1,0 +1,34 @@
+#include "proto/wire/convert.h"
+
+#include <string>
+
+namespace gatherd::wire {
+
+static_assert(static_cast<int>(DType::kFloat8E5m2) == v1::DataType_MAX);
+
+// gRPC and Abseil number their status codes alike.
+
+absl::Status ReadStatus(const v1::Outcome& outcome) {
+  if (outcome.invalid_key()) return InvalidKeyError(outcome.message());
+  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+}
+
+void WriteStatus(const absl::Status& status, v1::Outcome& outcome) {
+  outcome.set_code(status.raw_code());
+  outcome.set_message(std::string(status.message()));
+  outcome.set_invalid_key(IsInvalidKey(status));
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()),
+          status.error_message()};
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  // The message travels in a trailer, and clients refuse trailers past 8 KiB.
+  constexpr size_t kMaxMessageBytes = 2048;
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message().substr(0, kMaxMessageBytes))};
+}
+
+}  // namespace gatherd::wire

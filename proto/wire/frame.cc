@@ -1,0 +1,151 @@
+#include "proto/wire/frame.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "gatherd/v1/gatherd.pb.h"
+
+namespace gatherd::wire {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+enum WireType : uint8_t {
+  kVarint = 0,
+  kFixed64 = 1,
+  kLengthDelimited = 2,
+  kFixed32 = 5
+};
+
+constexpr int kChunkField = v1::RunStreamRequest::kChunkFieldNumber;
+static_assert(kChunkField == int{v1::RunStreamResponse::kChunkFieldNumber});
+constexpr uint64_t kChunkTag = kChunkField << 3 | kLengthDelimited;
+
+// Copying this little is cheaper than a reference-counted slice.
+constexpr int64_t kSmallestReferenced = 2048;
+
+void AppendVarint(uint64_t value, std::string& out) {
+  for (; value >= 0x80; value >>= 7)
+    out.push_back(static_cast<char>(value | 0x80));
+  out.push_back(static_cast<char>(value));
+}
+
+void AppendBytes(Bytes bytes, std::string& out) {
+  out.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+grpc::Slice Reference(const Buffer& buffer) {
+  return {buffer.data(), buffer.bytes().size(),
+          [](void* kept) { delete static_cast<Buffer*>(kept); },
+          new Buffer(buffer)};
+}
+
+// Reads across slices, which gRPC cuts anywhere.
+class Reader {
+ public:
+  explicit Reader(std::span<const grpc::Slice> slices) : slices_(slices) {}
+
+  bool AtEnd() {
+    for (; current_.empty() && !slices_.empty(); slices_ = slices_.subspan(1)) {
+      current_ =
+          std::as_bytes(std::span(slices_[0].begin(), slices_[0].size()));
+    }
+    return current_.empty();
+  }
+
+  // Passes the next `size` bytes to `sink`, if there are that many.
+  bool Read(uint64_t size, absl::FunctionRef<void(Bytes)> sink) {
+    while (size > 0 && !AtEnd()) {
+      const Bytes piece =
+          current_.first(std::min<uint64_t>(size, current_.size()));
+      sink(piece);
+      current_ = current_.subspan(piece.size());
+      size -= piece.size();
+    }
+    return size == 0;
+  }
+
+  std::optional<uint64_t> ReadVarint() {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && !AtEnd(); shift += 7) {
+      const auto byte = std::to_integer<uint64_t>(current_[0]);
+      current_ = current_.subspan(1);
+      value |= (byte & 0x7F) << shift;
+      if (byte < 0x80) return value;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::span<const grpc::Slice> slices_;
+  Bytes current_;
+};
+
+// Moves one field to `chunk` or to `rest`. Returns whether it was well formed.
+bool SortField(Reader& reader, Chunk& chunk, std::string& rest) {
+  const std::optional<uint64_t> tag = reader.ReadVarint();
+  if (!tag) return false;
+  const uint64_t type = *tag & 7;
+  const auto keep = [&](Bytes piece) { AppendBytes(piece, rest); };
+  if (type == kFixed64 || type == kFixed32) {
+    AppendVarint(*tag, rest);
+    return reader.Read(type == kFixed64 ? 8 : 4, keep);
+  }
+  const std::optional<uint64_t> number = reader.ReadVarint();
+  if (!number || (type != kVarint && type != kLengthDelimited)) return false;
+  if (*tag == kChunkTag) {
+    chunk.pieces.clear();  // In protobuf the last occurrence wins.
+    return reader.Read(*number,
+                       [&](Bytes piece) { chunk.pieces.push_back(piece); });
+  }
+  AppendVarint(*tag, rest);
+  AppendVarint(*number, rest);
+  return type == kVarint || reader.Read(*number, keep);
+}
+
+}  // namespace
+
+grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
+                        std::span<const Buffer> chunk) {
+  std::string copied = header.SerializeAsString();
+  int64_t size = 0;
+  for (const Buffer& buffer : chunk) size += buffer.size();
+  if (size > 0) {
+    AppendVarint(kChunkTag, copied);
+    AppendVarint(size, copied);
+  }
+  std::vector<grpc::Slice> slices;
+  for (const Buffer& buffer : chunk) {
+    if (buffer.size() < kSmallestReferenced) {
+      AppendBytes(buffer.bytes(), copied);
+      continue;
+    }
+    slices.emplace_back(std::exchange(copied, {}));
+    // gRPC may hold a slice after its call has been cancelled.
+    slices.push_back(buffer.owns_bytes()
+                         ? Reference(buffer)
+                         : grpc::Slice(buffer.data(), buffer.size()));
+  }
+  if (!copied.empty() || slices.empty()) slices.emplace_back(copied);
+  return {slices.data(), slices.size()};
+}
+
+absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,
+                             google::protobuf::MessageLite& header) {
+  Chunk chunk;
+  std::string rest;
+  bool valid = message.Dump(&chunk.slices).ok();
+  for (Reader reader(chunk.slices); valid && !reader.AtEnd();)
+    valid = SortField(reader, chunk, rest);
+  if (!valid || !header.ParseFromString(rest)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the message is not a valid ", header.GetTypeName()));
+  }
+  return chunk;
+}
+
+}  // namespace gatherd::wire

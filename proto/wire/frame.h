@@ -1,0 +1,42 @@
+// Turns messages into gRPC buffers and back. Stream messages are valid
+// protobuf, but their `chunk` field bypasses the protobuf library: it leaves by
+// reference, and arrives as views of gRPC's own slices.
+
+#ifndef GATHERD_PROTO_WIRE_FRAME_H_
+#define GATHERD_PROTO_WIRE_FRAME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "google/protobuf/message_lite.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "grpcpp/support/slice.h"
+#include "kernels/tensor/buffer.h"
+
+namespace gatherd::wire {
+
+// The payload of the messages that we send; well under gRPC's default limit.
+inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
+
+// Serialises `header`, and the concatenation of `chunk` as its chunk field. The
+// result keeps the buffers alive, or copies those that it cannot.
+grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
+                        std::span<const Buffer> chunk = {});
+
+// The chunk field of a received message.
+struct Chunk {
+  std::vector<grpc::Slice> slices;  // Keeps `pieces` alive.
+  std::vector<std::span<const std::byte>> pieces;
+};
+
+// Parses all other fields into `header`. Fails if `message` is not protobuf.
+absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,
+                             google::protobuf::MessageLite& header);
+
+}  // namespace gatherd::wire
+
+#endif  // GATHERD_PROTO_WIRE_FRAME_H_
