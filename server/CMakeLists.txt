@@ -1,0 +1,23 @@
+gatherd_library(devices
+  SOURCES devices/cpu_device.cc devices/device_set.cc
+  PUBLIC gatherd::plan
+  PRIVATE gatherd::cpu)
+
+gatherd_library(store
+  SOURCES store/store.cc
+  PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set absl::synchronization
+  PRIVATE absl::str_format)
+
+gatherd_library(engine
+  SOURCES engine/catalog.cc engine/graph.cc engine/job.cc engine/program.cc engine/step.cc
+          engine/value.cc
+  PUBLIC gatherd::store gatherd::wire)
+
+gatherd_library(rpc
+  SOURCES rpc/run.cc rpc/server.cc rpc/service.cc rpc/thread_pool.cc
+  PUBLIC gatherd::engine
+  PRIVATE gRPC::grpc++_reflection)
+
+add_executable(gatherd main.cc flags.cc)
+target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11)
+target_compile_definitions(gatherd PRIVATE GATHERD_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,68 @@
+#include "server/engine/catalog.h"
+
+#include <vector>
+
+#include "kernels/tensor/status.h"
+#include "proto/wire/convert.h"
+
+namespace gatherd {
+
+absl::StatusOr<v1::GetTensorResponse> GetTensor(
+    Engine& engine, const v1::GetTensorRequest& request) {
+  GATHERD_ASSIGN_OR_RETURN(const TensorKey key, ReadKey(request.ref()));
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
+                           engine.store.Find({&key, 1}));
+  v1::GetTensorResponse response;
+  *response.mutable_tensor() = Describe(*found.front());
+  return response;
+}
+
+absl::StatusOr<v1::ListTensorsResponse> ListTensors(
+    Engine& engine, const v1::ListTensorsRequest& /*request*/) {
+  v1::ListTensorsResponse response;
+  for (const ResidentPtr& resident : engine.store.List())
+    *response.add_tensors() = Describe(*resident);
+  return response;
+}
+
+absl::StatusOr<v1::DropTensorResponse> DropTensor(
+    Engine& engine, const v1::DropTensorRequest& request) {
+  GATHERD_ASSIGN_OR_RETURN(const TensorKey key, ReadKey(request.ref()));
+  GATHERD_RETURN_IF_ERROR(engine.store.Drop(key));
+  return v1::DropTensorResponse();
+}
+
+absl::StatusOr<v1::ListDevicesResponse> ListDevices(
+    Engine& engine, const v1::ListDevicesRequest& /*request*/) {
+  v1::ListDevicesResponse response;
+  for (const auto& device : engine.devices.all()) {
+    const DeviceState state = device->state();
+    v1::Device& described = *response.add_devices();
+    described.set_name(device->name());
+    described.set_memory_used(state.memory_used);
+    described.set_memory_limit(state.memory_limit);
+  }
+  return response;
+}
+
+absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref) {
+  if (ref.has_name()) return TensorKey{.named = true, .text = ref.name()};
+  if (ref.has_id()) return TensorKey{.named = false, .text = ref.id()};
+  return absl::InvalidArgumentError(
+      "the tensor reference is empty, but needs a name or an id");
+}
+
+v1::ResidentTensor Describe(const Resident& resident) {
+  v1::ResidentTensor described;
+  if (resident.key.named) {
+    described.mutable_ref()->set_name(resident.key.text);
+  } else {
+    described.mutable_ref()->set_id(resident.key.text);
+  }
+  wire::WriteType(resident.tensor.type, *described.mutable_type());
+  described.set_device(resident.device->name());
+  described.set_generation(resident.generation);
+  return described;
+}
+
+}  // namespace gatherd

@@ -1,0 +1,27 @@
+// The requests that describe or drop what the server holds.
+
+#ifndef GATHERD_SERVER_ENGINE_CATALOG_H_
+#define GATHERD_SERVER_ENGINE_CATALOG_H_
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gatherd/v1/gatherd.pb.h"
+#include "server/engine/engine.h"
+
+namespace gatherd {
+
+absl::StatusOr<v1::GetTensorResponse> GetTensor(
+    Engine& engine, const v1::GetTensorRequest& request);
+absl::StatusOr<v1::ListTensorsResponse> ListTensors(
+    Engine& engine, const v1::ListTensorsRequest& request);
+absl::StatusOr<v1::DropTensorResponse> DropTensor(
+    Engine& engine, const v1::DropTensorRequest& request);
+absl::StatusOr<v1::ListDevicesResponse> ListDevices(
+    Engine& engine, const v1::ListDevicesRequest& request);
+
+absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref);
+v1::ResidentTensor Describe(const Resident& resident);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_ENGINE_CATALOG_H_

@@ -1,0 +1,80 @@
+#ifndef GATHERD_SERVER_ENGINE_JOB_H_
+#define GATHERD_SERVER_ENGINE_JOB_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gatherd/v1/gatherd.pb.h"
+#include "proto/wire/payload.h"
+#include "server/engine/engine.h"
+#include "server/engine/value.h"
+
+namespace gatherd {
+
+// One RunRequest on its way through the server:
+//
+//   Open, Receive..., Prepare, Read..., Commit
+//
+// Only Commit changes anything outside the job, so after an error or a
+// cancellation, destroying it undoes all. Not thread-safe, but it may move
+// between threads. The engine and the cancellation must outlive it.
+class Job {
+ public:
+  Job(Engine& engine, const Cancellation& cancellation)
+      : engine_(engine), cancellation_(cancellation) {}
+
+  // Checks the inputs and outputs, takes a snapshot of the resident inputs, and
+  // allocates the streamed ones.
+  absl::Status Open(v1::RunRequest request);
+
+  // Takes the next bytes of the streamed inputs.
+  absl::Status Receive(std::span<const std::byte> bytes);
+
+  // Validates and plans every step, and computes the outputs to store.
+  absl::Status Prepare();
+
+  // The outputs to return.
+  const std::vector<Value>& results() const { return results_; }
+
+  // The bytes of the results, laid end to end, that Read has yet to give.
+  int64_t unread_bytes() const { return unread_bytes_; }
+
+  // Computes the next whole elements that fit in `max_bytes`, at least 16.
+  absl::StatusOr<Buffer> Read(int64_t max_bytes);
+
+  // Stores the outputs, and describes them in `stored`.
+  absl::Status Commit(
+      google::protobuf::RepeatedPtrField<v1::ResidentTensor>& stored);
+
+  // Whether the call is sure to return within some tens of microseconds, which
+  // is less than handing it to another thread costs.
+  bool CanPrepareQuickly() const;
+  bool CanReadQuickly() const;
+
+ private:
+  absl::Status OpenInputs();
+  absl::StatusOr<Tensor> AllocateInput(const v1::Input& input);
+  absl::Status CheckOutput(const v1::Output& output) const;
+  absl::Status PrepareOutput(const v1::Output& output, Value value);
+
+  Engine& engine_;
+  const Cancellation& cancellation_;
+  v1::RunRequest request_;
+
+  std::vector<Value> inputs_;
+  wire::Payload streamed_;
+
+  std::vector<Resident> to_store_;
+  std::vector<Value> results_;
+  size_t current_result_ = 0;
+  int64_t elements_read_ = 0;  // Of the current result.
+  int64_t unread_bytes_ = 0;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_ENGINE_JOB_H_

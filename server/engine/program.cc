@@ -1,0 +1,104 @@
+#include "server/engine/program.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/tensor/status.h"
+#include "server/engine/graph.h"
+#include "server/engine/step.h"
+
+namespace gatherd {
+namespace {
+
+class Planner {
+ public:
+  Planner(const v1::RunRequest& request, std::vector<Value> inputs,
+          const Engine& engine, const Cancellation& cancellation)
+      : engine_(engine),
+        cancellation_(cancellation),
+        uses_(CountUses(request)),
+        values_(std::move(inputs)) {
+    values_.reserve(uses_.size());
+  }
+
+  absl::Status AddStep(const v1::Step& step) {
+    GATHERD_RETURN_IF_ERROR(cancellation_.Check());
+    GATHERD_RETURN_IF_ERROR(CheckReferences(step));
+    GATHERD_ASSIGN_OR_RETURN(Value result, Apply(step));
+    Release(step.data());
+    ForEachIndex(step, [&](uint32_t value) { Release(value); });
+
+    const Uses& uses = uses_[values_.size()];
+    if (uses.is_boundary())
+      GATHERD_RETURN_IF_ERROR(result.Compute(engine_.pool, cancellation_));
+    values_.push_back(uses.count > 0 ? std::move(result) : Value());
+    return absl::OkStatus();
+  }
+
+  Value TakeOutput(uint32_t value) {
+    return --uses_[value].count == 0 ? std::move(values_[value])
+                                     : values_[value];
+  }
+
+ private:
+  absl::Status CheckReferences(const v1::Step& step) const {
+    uint32_t last = step.data();
+    ForEachIndex(step, [&](uint32_t value) { last = std::max(last, value); });
+    if (last < values_.size()) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("the step reads value ", last, ", but only ",
+                     values_.size(), " values come before it"));
+  }
+
+  absl::StatusOr<Value> Apply(const v1::Step& step) {
+    Value& data = values_[step.data()];
+    GATHERD_ASSIGN_OR_RETURN(
+        Device* const device,
+        engine_.devices.Find(step.device(), data.device()));
+    if (device != data.device())
+      GATHERD_RETURN_IF_ERROR(data.Compute(engine_.pool, cancellation_));
+    // Runs twice at most: any step fuses with computed data.
+    while (true) {
+      GATHERD_ASSIGN_OR_RETURN(std::optional<Plan> plan,
+                               PlanStep(step, values_, engine_.pool));
+      if (plan) return data.Then(*std::move(plan), device);
+      GATHERD_RETURN_IF_ERROR(data.Compute(engine_.pool, cancellation_));
+    }
+  }
+
+  // Frees a value after its last use, so that a long program stays small.
+  void Release(uint32_t value) {
+    if (--uses_[value].count == 0) values_[value] = {};
+  }
+
+  const Engine& engine_;
+  const Cancellation& cancellation_;
+  std::vector<Uses> uses_;  // Those still to come.
+  std::vector<Value> values_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Value>> PlanProgram(
+    const v1::RunRequest& request, std::vector<Value> inputs,
+    const Engine& engine, const Cancellation& cancellation) {
+  Planner planner(request, std::move(inputs), engine, cancellation);
+  for (int n = 0; n < request.steps_size(); ++n) {
+    const v1::Step& step = request.steps(n);
+    if (const absl::Status status = planner.AddStep(step); !status.ok()) {
+      const absl::Status named = WithContext(OpName(step), status);
+      return request.steps_size() == 1
+                 ? named
+                 : WithContext(absl::StrCat("step ", n), named);
+    }
+  }
+  std::vector<Value> outputs;
+  outputs.reserve(request.outputs_size());
+  for (const v1::Output& output : request.outputs())
+    outputs.push_back(planner.TakeOutput(output.value()));
+  return outputs;
+}
+
+}  // namespace gatherd

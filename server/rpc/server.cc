@@ -1,0 +1,99 @@
+#include "server/rpc/server.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "kernels/tensor/status.h"
+#include "server/rpc/coroutine.h"
+#include "server/rpc/run.h"
+#include "server/rpc/service.h"
+
+namespace gatherd {
+namespace {
+
+void Configure(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // A second server on the port would get half of the calls, without the
+  // tensors.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // A small compressed message could unpack to any size.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+}
+
+void Poll(grpc::ServerCompletionQueue* queue) {
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue->Next(&tag, &ok)) static_cast<Operation*>(tag)->Complete(ok);
+}
+
+class GrpcServer final : public Server {
+ public:
+  explicit GrpcServer(Engine& engine) : service_(Service::Create(engine)) {}
+
+  ~GrpcServer() override {
+    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    service_->Join();
+    for (const auto& queue : queues_) queue->Shutdown();
+    for (std::thread& poller : pollers_) poller.join();
+  }
+
+  absl::Status Listen(const std::string& address) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    Configure(builder);
+    int port = 0;
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+    builder.RegisterService(service_->registration());
+    // Pollers that outnumber the free cores only pass the work between them.
+    queues_.resize(
+        std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
+    for (auto& queue : queues_) queue = builder.AddCompletionQueue();
+
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) {
+      return absl::UnavailableError(
+          absl::StrCat("cannot listen on ", Quote(address),
+                       ": it is in use, or is not HOST:PORT or unix:PATH"));
+    }
+    const bool any_port =
+        !absl::StartsWith(address, "unix:") && absl::EndsWith(address, ":0");
+    address_ = any_port
+                   ? absl::StrCat(address.substr(0, address.size() - 1), port)
+                   : address;
+    for (const auto& queue : queues_) {
+      service_->Accept(*queue);
+      pollers_.emplace_back(Poll, queue.get());
+    }
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const override { return address_; }
+
+ private:
+  std::unique_ptr<Service> service_;
+  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::thread> pollers_;
+  std::string address_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    const std::string& address, Engine& engine) {
+  auto server = std::make_unique<GrpcServer>(engine);
+  GATHERD_RETURN_IF_ERROR(server->Listen(address));
+  return server;
+}
+
+}  // namespace gatherd

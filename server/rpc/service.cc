@@ -1,0 +1,186 @@
+#include "server/rpc/service.h"
+
+#include <string>
+#include <utility>
+
+#include "absl/synchronization/mutex.h"
+#include "gatherd/v1/gatherd.grpc.pb.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/frame.h"
+#include "server/engine/catalog.h"
+#include "server/rpc/coroutine.h"
+#include "server/rpc/run.h"
+#include "server/rpc/thread_pool.h"
+
+namespace gatherd {
+namespace {
+
+using Generated = v1::TensorService;
+using RawService = Generated::WithRawMethod_Run<
+    Generated::WithRawMethod_RunStream<Generated::WithRawMethod_OpenLease<
+        Generated::WithRawMethod_GetTensor<Generated::WithRawMethod_ListTensors<
+            Generated::WithRawMethod_DropTensor<
+                Generated::WithRawMethod_ListDevices<Generated::Service>>>>>>>;
+
+using Queue = grpc::ServerCompletionQueue;
+
+// Completes when a call ends for any reason, and stops the work done for it.
+struct CallEnd final : Operation {
+  void Complete(bool ok) override {
+    cancellation.Cancel();
+    Operation::Complete(ok);
+  }
+
+  Cancellation cancellation;
+};
+
+// Counts the calls that exist, accepted or not.
+class CallCount {
+ public:
+  void Add(int change) {
+    const absl::MutexLock lock(&mutex_);
+    count_ += change;
+  }
+
+  void AwaitZero() {
+    const absl::MutexLock lock(
+        &mutex_,
+        absl::Condition(+[](int* count) { return *count == 0; }, &count_));
+  }
+
+ private:
+  absl::Mutex mutex_;
+  int count_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+// Once accepted, a call must await `end` before it is destroyed. gRPC never
+// delivers that tag for a call that was not accepted.
+template <typename Responder>
+struct Call {
+  explicit Call(CallCount& count) : counted(&count) {
+    count.Add(1);
+    context.AsyncNotifyWhenDone(end.Start());
+  }
+
+  struct Uncount {
+    void operator()(CallCount* count) const { count->Add(-1); }
+  };
+  std::unique_ptr<CallCount, Uncount> counted;  // First, so that it goes last.
+  grpc::ServerContext context;
+  Responder responder{&context};
+  grpc::ByteBuffer request;
+  Operation operation;
+  CallEnd end;
+};
+
+class ServiceImpl final : public Service {
+ public:
+  explicit ServiceImpl(Engine& engine) : engine_(engine) {}
+
+  grpc::Service* registration() override { return &raw_; }
+
+  void Accept(Queue& queue) override {
+    ServeRunStream(queue);
+    ServeLease(queue);
+    ServeUnary<v1::RunRequest>(queue, &RawService::RequestRun, RunUnary);
+    ServeCatalog(queue, &RawService::RequestGetTensor, GetTensor);
+    ServeCatalog(queue, &RawService::RequestListTensors, ListTensors);
+    ServeCatalog(queue, &RawService::RequestDropTensor, DropTensor);
+    ServeCatalog(queue, &RawService::RequestListDevices, ListDevices);
+  }
+
+  void Join() override { calls_.AwaitZero(); }
+
+ private:
+  // Each coroutine below waits for one call, starts its own successor, and then
+  // serves the call.
+
+  Detached ServeRunStream(Queue& queue) {
+    Call<RawStream> call(calls_);
+    raw_.RequestRunStream(&call.context, &call.responder, &queue, &queue,
+                          call.operation.Start());
+    if (const bool accepted = co_await call.operation.Wait(); !accepted)
+      co_return;
+    ServeRunStream(queue);
+
+    const absl::Status status =
+        co_await RunStream(ScopeOf(call.end), call.responder);
+    call.responder.Finish(wire::ToGrpc(status), call.operation.Start());
+    co_await call.operation.Wait();
+    co_await call.end.Wait();
+  }
+
+  Detached ServeLease(Queue& queue) {
+    Call<grpc::ServerAsyncWriter<grpc::ByteBuffer>> call(calls_);
+    raw_.RequestOpenLease(&call.context, &call.request, &call.responder, &queue,
+                          &queue, call.operation.Start());
+    if (const bool accepted = co_await call.operation.Wait(); !accepted)
+      co_return;
+    ServeLease(queue);
+
+    v1::OpenLeaseResponse response;
+    response.set_lease(engine_.store.OpenLease());
+    call.responder.Write(wire::Encode(response), call.operation.Start());
+    co_await call.operation.Wait();
+    co_await call.end.Wait();
+    co_await threads_.Enter();  // Freeing gigabytes takes a while.
+    engine_.store.CloseLease(response.lease());
+  }
+
+  // `handler` is a coroutine from a Request to a StatusOr of a response.
+  template <typename Request, typename Method, typename Handler>
+  Detached ServeUnary(Queue& queue, Method method, Handler handler) {
+    Call<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>> call(calls_);
+    (raw_.*method)(&call.context, &call.request, &call.responder, &queue,
+                   &queue, call.operation.Start());
+    if (const bool accepted = co_await call.operation.Wait(); !accepted)
+      co_return;
+    ServeUnary<Request>(queue, method, handler);
+
+    Request request;
+    absl::Status status = wire::Decode(call.request, request).status();
+    if (status.ok()) {
+      const auto response =
+          co_await handler(ScopeOf(call.end), std::move(request));
+      status = response.status();
+      if (status.ok())
+        call.responder.Finish(wire::Encode(*response), grpc::Status::OK,
+                              call.operation.Start());
+    }
+    if (!status.ok())
+      call.responder.FinishWithError(wire::ToGrpc(status),
+                                     call.operation.Start());
+    co_await call.operation.Wait();
+    co_await call.end.Wait();
+  }
+
+  template <typename Method, typename Request, typename Response>
+  void ServeCatalog(Queue& queue, Method method,
+                    absl::StatusOr<Response> (*answer)(Engine&,
+                                                       const Request&)) {
+    // The closure lives in ServeUnary's frame, which outlives this coroutine.
+    ServeUnary<Request>(
+        queue, method,
+        [answer](CallScope scope,
+                 Request request) -> Task<absl::StatusOr<Response>> {
+          co_return answer(scope.engine, request);
+        });
+  }
+
+  CallScope ScopeOf(const CallEnd& end) {
+    return {engine_, threads_, end.cancellation};
+  }
+
+  Engine& engine_;
+  RawService raw_;
+  CallCount calls_;
+  ThreadPool threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> Service::Create(Engine& engine) {
+  return std::make_unique<ServiceImpl>(engine);
+}
+
+}  // namespace gatherd

@@ -1,0 +1,34 @@
+#ifndef GATHERD_SERVER_RPC_SERVICE_H_
+#define GATHERD_SERVER_RPC_SERVICE_H_
+
+#include <memory>
+
+#include "server/engine/engine.h"
+
+namespace grpc {
+class ServerCompletionQueue;
+class Service;
+}  // namespace grpc
+
+namespace gatherd {
+
+// Accepts the calls of gatherd.v1.TensorService, and runs each as a coroutine.
+class Service {
+ public:
+  static std::unique_ptr<Service> Create(Engine& engine);
+
+  virtual ~Service() = default;
+
+  // For ServerBuilder::RegisterService.
+  virtual grpc::Service* registration() = 0;
+
+  // Starts accepting calls on `queue`, whose tags are all Operations.
+  virtual void Accept(grpc::ServerCompletionQueue& queue) = 0;
+
+  // After the server's shutdown, waits until no coroutine can use a queue.
+  virtual void Join() = 0;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_RPC_SERVICE_H_

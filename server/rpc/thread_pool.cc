@@ -1,0 +1,39 @@
+#include "server/rpc/thread_pool.h"
+
+namespace gatherd {
+
+ThreadPool::~ThreadPool() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void ThreadPool::Schedule(std::coroutine_handle<> coroutine) {
+  {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(coroutine);
+    if (queue_.size() > idle_ && threads_.size() < kMaxThreads)
+      threads_.emplace_back(&ThreadPool::Work, this);
+  }
+  wake_.notify_one();
+}
+
+void ThreadPool::Work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    ++idle_;
+    wake_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+    --idle_;
+    if (queue_.empty()) return;
+    const std::coroutine_handle<> coroutine = queue_.front();
+    queue_.pop_front();
+    lock.unlock();
+    coroutine.resume();
+    lock.lock();
+  }
+}
+
+}  // namespace gatherd

@@ -1,0 +1,113 @@
+// Methods that remove tensors declare a holder before the lock, so that the
+// memory is freed after the lock is released.
+
+#include "server/store/store.h"
+
+#include <algorithm>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd {
+namespace {
+
+std::string UnguessableId() {
+  std::random_device random("/dev/urandom");
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
+                         random());
+}
+
+absl::Status NotFound(const TensorKey& key) {
+  return absl::NotFoundError(
+      key.named ? absl::StrCat("there is no tensor named ", Quote(key.text))
+                : "the unnamed tensor is gone: it was dropped, its client "
+                  "closed, or the server restarted");
+}
+
+}  // namespace
+
+std::string Store::OpenLease() {
+  std::string lease = UnguessableId();
+  const absl::MutexLock lock(&mutex_);
+  leases_.try_emplace(lease);
+  return lease;
+}
+
+void Store::CloseLease(const std::string& lease) {
+  std::vector<ResidentPtr> dropped;
+  const absl::MutexLock lock(&mutex_);
+  const auto closed = leases_.extract(lease);
+  if (!closed) return;
+  for (const TensorKey& key : closed.mapped())
+    dropped.push_back(std::move(residents_.extract(key).mapped()));
+}
+
+absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
+    std::vector<Resident> residents, const std::string& lease) {
+  std::vector<ResidentPtr> committed;
+  if (residents.empty()) return committed;
+  bool needs_lease = false;
+  for (Resident& resident : residents) {
+    if (resident.key.named) continue;
+    resident.key.text = UnguessableId();
+    resident.lease = lease;
+    needs_lease = true;
+  }
+
+  std::vector<ResidentPtr> replaced;
+  const absl::MutexLock lock(&mutex_);
+  const auto owner = leases_.find(lease);
+  if (needs_lease && owner == leases_.end()) {
+    return absl::FailedPreconditionError(
+        "the lease has ended, so it cannot own an unnamed tensor");
+  }
+  for (Resident& resident : residents) {
+    resident.generation = ++generation_;
+    if (!resident.key.named) owner->second.insert(resident.key);
+    const ResidentPtr& stored =
+        committed.emplace_back(std::make_shared<Resident>(std::move(resident)));
+    replaced.push_back(std::exchange(residents_[stored->key], stored));
+  }
+  return committed;
+}
+
+absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
+    std::span<const TensorKey> keys) const {
+  std::vector<ResidentPtr> found;
+  found.reserve(keys.size());
+  const absl::ReaderMutexLock lock(&mutex_);
+  for (const TensorKey& key : keys) {
+    const auto entry = residents_.find(key);
+    if (entry == residents_.end()) return NotFound(key);
+    found.push_back(entry->second);
+  }
+  return found;
+}
+
+std::vector<ResidentPtr> Store::List() const {
+  std::vector<ResidentPtr> named;
+  {
+    const absl::ReaderMutexLock lock(&mutex_);
+    for (const auto& [key, resident] : residents_) {
+      if (key.named) named.push_back(resident);
+    }
+  }
+  std::ranges::sort(named, [](const auto& a, const auto& b) {
+    return a->key.text < b->key.text;
+  });
+  return named;
+}
+
+absl::Status Store::Drop(const TensorKey& key) {
+  ResidentPtr dropped;
+  const absl::MutexLock lock(&mutex_);
+  auto entry = residents_.extract(key);
+  if (!entry) return NotFound(key);
+  dropped = std::move(entry.mapped());
+  if (!key.named) leases_[dropped->lease].erase(key);
+  return absl::OkStatus();
+}
+
+}  // namespace gatherd

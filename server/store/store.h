@@ -1,0 +1,81 @@
+#ifndef GATHERD_SERVER_STORE_STORE_H_
+#define GATHERD_SERVER_STORE_STORE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "kernels/tensor/tensor.h"
+#include "server/devices/device.h"
+
+namespace gatherd {
+
+// A name that a client chose, or the unguessable id of an unnamed tensor.
+struct TensorKey {
+  bool named = true;
+  std::string text;
+
+  bool operator==(const TensorKey&) const = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const TensorKey& key) {
+    return Hash::combine(std::move(hash), key.named, key.text);
+  }
+};
+
+struct Resident {
+  TensorKey key;
+  Tensor tensor;  // The host copy.
+  Device* device = nullptr;
+  Residency residency = nullptr;
+  uint64_t generation = 0;
+  std::string lease = {};  // Owns it, if it is unnamed.
+};
+
+// A resident never changes, and stays readable after it is dropped or replaced.
+using ResidentPtr = std::shared_ptr<const Resident>;
+
+// The tensors that live on the server. Thread-safe; each method is atomic.
+class Store {
+ public:
+  // Returns the id of a new lease.
+  std::string OpenLease();
+
+  // Drops the lease's tensors.
+  void CloseLease(const std::string& lease);
+
+  // Stores all of `residents` or, if `lease` is needed and gone, none. Fills in
+  // their generations, and the ids of the unnamed ones.
+  absl::StatusOr<std::vector<ResidentPtr>> Commit(
+      std::vector<Resident> residents, const std::string& lease);
+
+  // NOT_FOUND unless all of them exist.
+  absl::StatusOr<std::vector<ResidentPtr>> Find(
+      std::span<const TensorKey> keys) const;
+
+  // The named tensors, sorted by name.
+  std::vector<ResidentPtr> List() const;
+
+  absl::Status Drop(const TensorKey& key);
+
+ private:
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<TensorKey, ResidentPtr> residents_
+      ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, absl::flat_hash_set<TensorKey>> leases_
+      ABSL_GUARDED_BY(mutex_);
+  uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_STORE_STORE_H_
