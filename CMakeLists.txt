@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+project(gatherd VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GATHERD_PYTHON "Build the Python module" OFF)
+option(GATHERD_TESTS "Build the tests, examples and benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra)
+
+find_package(absl CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(TBB CONFIG REQUIRED)
+
+# Declares one part of the project. A part lists what it may use, so that a wrong
+# dependency does not link.
+function(gatherd_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(gatherd_${name} STATIC ${ARG_SOURCES})
+  add_library(gatherd::${name} ALIAS gatherd_${name})
+  target_include_directories(gatherd_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_features(gatherd_${name} PUBLIC cxx_std_20)
+  target_link_libraries(gatherd_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+add_subdirectory(kernels)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client)
+
+if(GATHERD_TESTS)
+  enable_testing()
+  add_subdirectory(docs/examples)
+  add_subdirectory(tests)
+endif()

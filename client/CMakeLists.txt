@@ -1,0 +1,10 @@
+gatherd_library(client
+  SOURCES cpp/client.cc cpp/expr.cc cpp/internal/connection.cc cpp/internal/exchanges.cc
+          cpp/internal/patience.cc cpp/internal/private_server.cc cpp/internal/request.cc
+          cpp/internal/session.cc cpp/internal/stream.cc
+  PUBLIC gatherd::tensor
+  PRIVATE gatherd::wire absl::cleanup absl::flat_hash_map absl::str_format)
+
+if(GATHERD_PYTHON)
+  add_subdirectory(python)
+endif()

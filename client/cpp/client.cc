@@ -1,0 +1,142 @@
+#include "client/cpp/client.h"
+
+#include "client/cpp/internal/request.h"
+#include "client/cpp/internal/session.h"
+#include "kernels/tensor/status.h"
+#include "proto/wire/convert.h"
+
+namespace gatherd {
+namespace {
+
+using internal::Answer;
+using internal::Effect;
+using internal::Request;
+using internal::Session;
+
+absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message) {
+  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.type()));
+  return RemoteTensor{message.ref().name(), message.ref().id(),
+                      std::move(type),      message.device(),
+                      message.generation(), nullptr};
+}
+
+absl::Status DropOn(Session& session, const RemoteTensor& handle,
+                    Effect effect) {
+  v1::DropTensorRequest request;
+  *request.mutable_ref() = internal::RefTo(handle);
+  v1::DropTensorResponse response;
+  return session.Call("DropTensor", request, response, effect);
+}
+
+std::shared_ptr<const void> DropWhenUnused(
+    const RemoteTensor& handle, const std::shared_ptr<Session>& session) {
+  return {new RemoteTensor(handle),
+          [weak = std::weak_ptr(session)](const RemoteTensor* unused) {
+            const std::unique_ptr<const RemoteTensor> owned(unused);
+            // If this fails, the end of the lease frees the tensor.
+            if (const auto alive = weak.lock())
+              DropOn(*alive, *owned, Effect::kCleanUp).IgnoreError();
+          }};
+}
+
+}  // namespace
+
+absl::StatusOr<Client> Client::Connect(const std::string& address,
+                                       ClientOptions options) {
+  return Greet(std::make_shared<Session>(address, std::move(options)));
+}
+
+absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
+                                            ClientOptions options) {
+  GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<internal::PrivateServer> server,
+                           internal::PrivateServer::Start(program));
+  const std::string address = server->address();
+  return Greet(std::make_shared<Session>(address, std::move(options),
+                                         std::move(server)));
+}
+
+absl::StatusOr<Client> Client::Greet(std::shared_ptr<Session> session) {
+  GATHERD_RETURN_IF_ERROR(session->Run(Request(), Effect::kNone).status());
+  return Client(std::move(session));
+}
+
+absl::StatusOr<Tensor> Client::Run(const Expr& expr) const {
+  GATHERD_ASSIGN_OR_RETURN(std::vector<Tensor> results, Run({&expr, 1}));
+  return std::move(results.front());
+}
+
+absl::StatusOr<std::vector<Tensor>> Client::Run(
+    std::span<const Expr> exprs) const {
+  GATHERD_ASSIGN_OR_RETURN(const Request request,
+                           internal::BuildRequest(exprs));
+  GATHERD_ASSIGN_OR_RETURN(Answer answer,
+                           session_->Run(request, Effect::kNone));
+  return std::move(answer.results);
+}
+
+absl::StatusOr<RemoteTensor> Client::Put(const Expr& value,
+                                         const PutOptions& options) const {
+  GATHERD_ASSIGN_OR_RETURN(Request request,
+                           internal::BuildRequest({&value, 1}));
+  v1::RunRequest& program = *request.first.mutable_request();
+  v1::Output::Store& store = *program.mutable_outputs(0)->mutable_store();
+  store.set_name(options.name);
+  store.set_device(options.device);
+
+  GATHERD_ASSIGN_OR_RETURN(const Answer answer,
+                           options.name.empty()
+                               ? session_->RunUnderLease(request)
+                               : session_->Run(request, Effect::kChanges));
+  GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle,
+                           ReadHandle(answer.outcome.stored(0)));
+  if (options.name.empty()) handle.ownership = DropWhenUnused(handle, session_);
+  return handle;
+}
+
+absl::StatusOr<RemoteTensor> Client::Open(const std::string& name) const {
+  v1::GetTensorRequest request;
+  request.mutable_ref()->set_name(name);
+  v1::GetTensorResponse response;
+  GATHERD_RETURN_IF_ERROR(
+      session_->Call("GetTensor", request, response, Effect::kNone));
+  return ReadHandle(response.tensor());
+}
+
+absl::StatusOr<std::vector<RemoteTensor>> Client::Tensors() const {
+  v1::ListTensorsResponse response;
+  GATHERD_RETURN_IF_ERROR(session_->Call(
+      "ListTensors", v1::ListTensorsRequest(), response, Effect::kNone));
+  std::vector<RemoteTensor> handles;
+  for (const v1::ResidentTensor& tensor : response.tensors()) {
+    GATHERD_ASSIGN_OR_RETURN(handles.emplace_back(), ReadHandle(tensor));
+  }
+  return handles;
+}
+
+absl::Status Client::Drop(const std::string& name) const {
+  RemoteTensor handle;
+  handle.name = name;
+  return Drop(handle);
+}
+
+absl::Status Client::Drop(const RemoteTensor& handle) const {
+  return DropOn(*session_, handle, Effect::kChanges);
+}
+
+absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
+  v1::ListDevicesResponse response;
+  GATHERD_RETURN_IF_ERROR(session_->Call(
+      "ListDevices", v1::ListDevicesRequest(), response, Effect::kNone));
+  std::vector<DeviceInfo> devices;
+  for (const v1::Device& device : response.devices()) {
+    devices.push_back(
+        {device.name(), device.memory_used(), device.memory_limit()});
+  }
+  return devices;
+}
+
+const std::string& Client::address() const { return session_->address(); }
+
+void Client::Close() const { session_->Close(); }
+
+}  // namespace gatherd

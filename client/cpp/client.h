@@ -1,0 +1,110 @@
+// The C++ client. docs/cpp.md is its manual.
+//
+//   absl::StatusOr<gatherd::Client> client =
+//   gatherd::Client::Connect("127.0.0.1:50051");
+//   absl::StatusOr<gatherd::RemoteTensor> table = client->Open("emb");
+//   absl::StatusOr<gatherd::Tensor> rows = client->IndexSelect(*table, 0,
+//   gatherd::Tensor::View(ids));
+
+#ifndef GATHERD_CLIENT_CPP_CLIENT_H_
+#define GATHERD_CLIENT_CPP_CLIENT_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/cpp/expr.h"
+#include "client/cpp/options.h"
+
+namespace gatherd {
+
+namespace internal {
+class Session;
+}  // namespace internal
+
+struct PutOptions {
+  std::string name =
+      {};  // If empty, the tensor goes with its handle or its client.
+  std::string device = {};  // If empty, where the value is computed.
+};
+
+struct DeviceInfo {
+  std::string name;
+  int64_t memory_used = 0;
+  int64_t memory_limit = 0;
+};
+
+// Thread-safe, and calls from different threads overlap. Copies share their
+// connections, which close with the last one. Results are the caller's to keep
+// and to write to.
+class Client {
+ public:
+  // `address` is "host:port" or "unix:path". Fails if no server answers.
+  static absl::StatusOr<Client> Connect(const std::string& address,
+                                        ClientOptions options = {});
+
+  // Starts `program`, a path or a name on PATH, as a server that ends with the
+  // client or with this process.
+  static absl::StatusOr<Client> StartPrivate(
+      const std::string& program = "gatherd", ClientOptions options = {});
+
+  absl::StatusOr<Tensor> Index(const Expr& data, Key key,
+                               OpOptions options = {}) const {
+    return Run(data.Index(std::move(key), std::move(options)));
+  }
+  absl::StatusOr<Tensor> IndexSelect(const Expr& data, int64_t dim, Expr index,
+                                     OpOptions options = {}) const {
+    return Run(data.IndexSelect(dim, std::move(index), std::move(options)));
+  }
+  absl::StatusOr<Tensor> Tril(const Expr& data, int64_t diagonal = 0,
+                              OpOptions options = {}) const {
+    return Run(data.Tril(diagonal, std::move(options)));
+  }
+  absl::StatusOr<Tensor> Triu(const Expr& data, int64_t diagonal = 0,
+                              OpOptions options = {}) const {
+    return Run(data.Triu(diagonal, std::move(options)));
+  }
+
+  // Computes expressions in one round trip. A bare handle reads its tensor.
+  absl::StatusOr<Tensor> Run(const Expr& expr) const;
+  absl::StatusOr<std::vector<Tensor>> Run(std::span<const Expr> exprs) const;
+
+  // Keeps a value on the server, atomically replacing any of the same name.
+  absl::StatusOr<RemoteTensor> Put(const Expr& value,
+                                   const PutOptions& options = {}) const;
+
+  absl::StatusOr<RemoteTensor> Open(const std::string& name) const;
+
+  // The named tensors, sorted by name.
+  absl::StatusOr<std::vector<RemoteTensor>> Tensors() const;
+
+  absl::Status Drop(const std::string& name) const;
+  absl::Status Drop(const RemoteTensor& handle) const;
+
+  absl::StatusOr<std::vector<DeviceInfo>> Devices() const;
+
+  const std::string& address() const;
+
+  // Cancels the calls in flight and refuses new ones, frees the unnamed tensors
+  // and stops a private server.
+  void Close() const;
+
+ private:
+  explicit Client(std::shared_ptr<internal::Session> session)
+      : session_(std::move(session)) {}
+
+  // Returns a client once its server has answered.
+  static absl::StatusOr<Client> Greet(
+      std::shared_ptr<internal::Session> session);
+
+  std::shared_ptr<internal::Session> session_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_CLIENT_CPP_CLIENT_H_

@@ -1,0 +1,102 @@
+#include "client/cpp/expr.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+#include <variant>
+
+#include "client/cpp/internal/node.h"
+
+namespace gatherd {
+namespace {
+
+std::shared_ptr<Expr::Node> NewStep(const Expr& data, OpOptions options) {
+  auto node = std::make_shared<Expr::Node>();
+  v1::Step& step = node->what.emplace<v1::Step>();
+  step.set_device(std::move(options.device));
+  step.set_convention(options.convention == Convention::kTorch
+                          ? v1::CONVENTION_TORCH
+                          : v1::CONVENTION_NUMPY);
+  node->operands.push_back(data);
+  return node;
+}
+
+v1::Step& StepOf(Expr::Node& node) { return std::get<v1::Step>(node.what); }
+
+uint32_t AddOperand(Expr::Node& node, Expr operand) {
+  node.operands.push_back(std::move(operand));
+  return node.operands.size() - 1;
+}
+
+void WriteSlice(const Slice& slice, v1::Slice& message) {
+  if (slice.start) message.set_start(*slice.start);
+  if (slice.stop) message.set_stop(*slice.stop);
+  if (slice.step) message.set_step(*slice.step);
+}
+
+}  // namespace
+
+// Takes a chain apart in a loop, since recursion could overflow the stack.
+Expr::Node::~Node() {
+  while (!operands.empty()) {
+    const std::shared_ptr<Node> last = std::move(operands.back().node_);
+    operands.pop_back();
+    if (last.use_count() > 1) continue;
+    std::ranges::move(last->operands, std::back_inserter(operands));
+    last->operands.clear();
+  }
+}
+
+Expr::Expr(std::shared_ptr<Node> node) : node_(std::move(node)) {}
+
+Expr::Expr(Tensor tensor) : node_(std::make_shared<Node>()) {
+  node_->what = std::move(tensor);
+}
+
+Expr::Expr(RemoteTensor handle) : node_(std::make_shared<Node>()) {
+  node_->what = std::move(handle);
+}
+
+Expr Expr::Index(Key key, OpOptions options) const {
+  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
+  v1::Index& index = *StepOf(*node).mutable_index();
+  for (KeyItem& item : key) {
+    v1::KeyItem& message = *index.add_key();
+    std::visit(Overloaded{
+                   [&](int64_t integer) { message.set_integer(integer); },
+                   [&](const Slice& slice) {
+                     WriteSlice(slice, *message.mutable_slice());
+                   },
+                   [&](NewAxis) { message.mutable_new_axis(); },
+                   [&](Ellipsis) { message.mutable_ellipsis(); },
+                   [&](bool flag) { message.set_flag(flag); },
+                   [&](Expr& array) {
+                     message.set_array(AddOperand(*node, std::move(array)));
+                   },
+               },
+               item);
+  }
+  return Expr(std::move(node));
+}
+
+Expr Expr::IndexSelect(int64_t dim, Expr index, OpOptions options) const {
+  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
+  v1::IndexSelect& select = *StepOf(*node).mutable_index_select();
+  select.set_dim(dim);
+  select.set_index(AddOperand(*node, std::move(index)));
+  return Expr(std::move(node));
+}
+
+Expr Expr::Tril(int64_t diagonal, OpOptions options) const {
+  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
+  StepOf(*node).mutable_tril()->set_diagonal(diagonal);
+  return Expr(std::move(node));
+}
+
+Expr Expr::Triu(int64_t diagonal, OpOptions options) const {
+  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
+  StepOf(*node).mutable_triu()->set_diagonal(diagonal);
+  return Expr(std::move(node));
+}
+
+}  // namespace gatherd

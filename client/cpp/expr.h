@@ -1,0 +1,66 @@
+// What a client can ask for. Building an expression sends nothing and checks
+// nothing; the server holds all the rules.
+
+#ifndef GATHERD_CLIENT_CPP_EXPR_H_
+#define GATHERD_CLIENT_CPP_EXPR_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/tensor/key.h"
+#include "kernels/tensor/tensor.h"
+
+namespace gatherd {
+
+// A handle to a tensor on the server. A named one follows its name; the other
+// fields describe the generation that the handle was made from.
+struct RemoteTensor {
+  std::string name;  // Empty if it is unnamed.
+  std::string id;    // Empty if it is named.
+  TensorType type;
+  std::string device;
+  uint64_t generation = 0;
+
+  // An unnamed tensor is dropped when the last copy of this goes.
+  std::shared_ptr<const void> ownership;
+};
+
+struct OpOptions {
+  std::string device = {};  // If empty, where the data lives.
+  Convention convention = Convention::kNumpy;
+};
+
+class Expr;
+using KeyItem = BasicKeyItem<Expr>;
+using Key = std::vector<KeyItem>;
+
+// A tensor to send, a resident one, or an op on other expressions. Immutable
+// and cheap to copy. One that a request uses twice is sent and computed once.
+class Expr {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): either is an operand as it
+  // stands.
+  Expr(Tensor tensor);
+  Expr(RemoteTensor handle);
+  // NOLINTEND(google-explicit-constructor)
+
+  Expr Index(Key key, OpOptions options = {}) const;
+  Expr IndexSelect(int64_t dim, Expr index, OpOptions options = {}) const;
+  Expr Tril(int64_t diagonal = 0, OpOptions options = {}) const;
+  Expr Triu(int64_t diagonal = 0, OpOptions options = {}) const;
+
+  // Defined in internal/node.h.
+  struct Node;
+  const Node& node() const { return *node_; }
+
+ private:
+  explicit Expr(std::shared_ptr<Node> node);
+
+  std::shared_ptr<Node> node_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_CLIENT_CPP_EXPR_H_

@@ -1,0 +1,112 @@
+#include "client/cpp/internal/connection.h"
+
+#include <thread>
+
+#include "grpcpp/create_channel.h"
+#include "grpcpp/security/credentials.h"
+#include "grpcpp/support/channel_arguments.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd::internal {
+namespace {
+
+using WallClock = std::chrono::system_clock;
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  // Otherwise channels to one address share a socket.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Otherwise http_proxy diverts even calls to this host.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Only Session knows which calls are safe to repeat.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetMaxReceiveMessageSize(-1);  // A list of tensors has no bound.
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+}  // namespace
+
+void Connection::Closer::operator()(Connection* connection) const {
+  for (std::optional<Stream>* stream :
+       {&connection->run_stream_, &connection->other_stream_}) {
+    if (stream->has_value()) (*stream)->Cancel(absl::CancelledError());
+  }
+  if (connection->Drain(WallClock::now() + std::chrono::milliseconds(20))) {
+    delete connection;
+    return;
+  }
+  std::thread([connection] {
+    connection->Drain(WallClock::time_point::max());
+    delete connection;
+  }).detach();
+}
+
+Connection::Ptr Connection::Create(const std::string& address) {
+  return Ptr(new Connection(address));
+}
+
+Connection::Connection(const std::string& address)
+    : stub_(OpenChannel(address)) {}
+
+Connection::~Connection() {
+  queue_.Shutdown();
+  Poll(WallClock::time_point::max());  // gRPC asks that a queue be seen to end.
+}
+
+absl::Status Connection::Run(Exchange& exchange, Patience& patience) {
+  if (!run_stream_)
+    run_stream_.emplace(stub_, queue_, "RunStream", Stream::Requests::kMany);
+  return Drive(*run_stream_, exchange, patience);
+}
+
+absl::Status Connection::Call(const std::string& method, Exchange& exchange,
+                              Patience& patience) {
+  Stream& stream =
+      other_stream_.emplace(stub_, queue_, method, Stream::Requests::kOne);
+  absl::Status status = Drive(stream, exchange, patience);
+  // A refusal, unlike a lost connection, says nothing against the socket.
+  reusable_ |= !stream.busy() && !absl::IsUnavailable(status);
+  return status;
+}
+
+absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
+                               Patience& patience) {
+  reusable_ = false;
+  stream.Begin(exchange);
+  while (stream.busy()) {
+    if (absl::Status status = patience.Check(); !status.ok()) {
+      stream.Cancel(status);
+      return status;
+    }
+    Poll(patience.NextCheck());
+  }
+  if (!exchange.answered()) {
+    return stream.status().ok()
+               ? absl::UnavailableError(
+                     "the server ended the call without an answer")
+               : stream.status();
+  }
+  reusable_ = true;
+  last_heard_ = Clock::now();
+  return absl::OkStatus();
+}
+
+bool Connection::Poll(WallClock::time_point until) {
+  void* tag = nullptr;
+  bool ok = false;
+  if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT)
+    return false;
+  Stream::Dispatch(tag, ok);
+  return true;
+}
+
+bool Connection::Drain(WallClock::time_point until) {
+  while ((run_stream_ && run_stream_->busy()) ||
+         (other_stream_ && other_stream_->busy())) {
+    if (!Poll(until)) return false;
+  }
+  return true;
+}
+
+}  // namespace gatherd::internal

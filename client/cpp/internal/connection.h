@@ -1,0 +1,70 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_CONNECTION_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_CONNECTION_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "client/cpp/internal/patience.h"
+#include "client/cpp/internal/stream.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/completion_queue.h"
+
+namespace gatherd::internal {
+
+// A socket to the server, with a completion queue that the calling thread polls
+// itself, which saves waking another thread twice per call. It serves one
+// caller at a time, so a small call never queues behind a large one.
+class Connection {
+ public:
+  // Cancels the streams. gRPC returns their tags only when a pending socket
+  // write ends, so with a stalled server the rest is left to a thread of its
+  // own.
+  struct Closer {
+    void operator()(Connection* connection) const;
+  };
+  using Ptr = std::unique_ptr<Connection, Closer>;
+
+  // Connects on first use.
+  static Ptr Create(const std::string& address);
+
+  // Runs an exchange on the long-lived RunStream call.
+  absl::Status Run(Exchange& exchange, Patience& patience);
+
+  // Starts a call that takes one message, and reads its first answer, which a
+  // unary method sends only if it succeeds. If the server keeps the call open,
+  // it lasts until the next one starts or the connection closes.
+  absl::Status Call(const std::string& method, Exchange& exchange,
+                    Patience& patience);
+
+  // Whether the last exchange was answered, and the next one can begin.
+  bool reusable() const { return reusable_; }
+
+  // When the server last answered.
+  Clock::time_point last_heard() const { return last_heard_; }
+
+ private:
+  explicit Connection(const std::string& address);
+  ~Connection();
+
+  // Returns once the stream is not busy, or has been cancelled for impatience.
+  absl::Status Drive(Stream& stream, Exchange& exchange, Patience& patience);
+
+  // Handles one tag, unless `until` comes first.
+  bool Poll(std::chrono::system_clock::time_point until);
+
+  // Returns whether gRPC gave back every tag before `until`.
+  bool Drain(std::chrono::system_clock::time_point until);
+
+  grpc::GenericStub stub_;
+  grpc::CompletionQueue queue_;
+  std::optional<Stream> run_stream_;
+  std::optional<Stream> other_stream_;
+  bool reusable_ = true;
+  Clock::time_point last_heard_;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_CONNECTION_H_

@@ -1,0 +1,79 @@
+#include "client/cpp/internal/exchanges.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "kernels/tensor/status.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/frame.h"
+
+namespace gatherd::internal {
+namespace {
+
+absl::Status BadAnswer() {
+  return absl::InternalError("the server's answer does not match the request");
+}
+
+}  // namespace
+
+SingleExchange::SingleExchange(const google::protobuf::MessageLite& request,
+                               google::protobuf::MessageLite& response)
+    : request_(wire::Encode(request)), response_(response) {}
+
+std::optional<grpc::ByteBuffer> SingleExchange::Next() {
+  return std::exchange(request_, std::nullopt);
+}
+
+absl::Status SingleExchange::Receive(const grpc::ByteBuffer& message) {
+  GATHERD_RETURN_IF_ERROR(wire::Decode(message, response_).status());
+  answered_ = true;
+  return absl::OkStatus();
+}
+
+std::optional<grpc::ByteBuffer> RunExchange::Next() {
+  if (!more_) return std::nullopt;
+  // An early answer is a refusal, so the rest of the payload can stay here.
+  if (answered_) unsent_ = {};
+  const std::vector<Buffer> chunk = unsent_.Take(wire::kChunkBytes);
+  more_ = unsent_.remaining() > 0;
+  if (!std::exchange(started_, true))
+    return wire::Encode(request_.first, chunk);
+  v1::RunStreamRequest header;
+  header.set_more(more_);
+  return wire::Encode(header, chunk);
+}
+
+absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
+  v1::RunStreamResponse header;
+  GATHERD_ASSIGN_OR_RETURN(const wire::Chunk chunk,
+                           wire::Decode(message, header));
+  for (const v1::TensorType& result : header.results()) {
+    GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(result));
+    absl::StatusOr<Tensor> tensor = Tensor::Allocate(std::move(type), pool_);
+    if (!tensor.ok())
+      return WithContext("the result does not fit in the client's memory",
+                         tensor.status());
+    unreceived_.Append(tensor->buffer);
+    answer_.results.push_back(*std::move(tensor));
+  }
+  for (const auto& piece : chunk.pieces) {
+    if (!unreceived_.Fill(piece)) return BadAnswer();
+  }
+  answered_ = header.has_outcome();
+  if (answered_) answer_.outcome = std::move(*header.mutable_outcome());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Answer> RunExchange::TakeAnswer() {
+  GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome));
+  const auto& outputs = request_.first.request().outputs();
+  const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
+  if (unreceived_.remaining() > 0 || answer_.outcome.stored_size() != stored ||
+      std::ssize(answer_.results) != outputs.size() - stored) {
+    return BadAnswer();
+  }
+  return std::move(answer_);
+}
+
+}  // namespace gatherd::internal

@@ -1,0 +1,65 @@
+// The two kinds of conversation that the protocol has.
+
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_
+
+#include <optional>
+#include <vector>
+
+#include "client/cpp/internal/request.h"
+#include "client/cpp/internal/stream.h"
+#include "gatherd/v1/gatherd.pb.h"
+#include "kernels/tensor/tensor.h"
+#include "proto/wire/payload.h"
+
+namespace gatherd::internal {
+
+// Sends one message and parses one.
+class SingleExchange final : public Exchange {
+ public:
+  SingleExchange(const google::protobuf::MessageLite& request,
+                 google::protobuf::MessageLite& response);
+
+  std::optional<grpc::ByteBuffer> Next() override;
+  absl::Status Receive(const grpc::ByteBuffer& message) override;
+  bool answered() const override { return answered_; }
+
+ private:
+  std::optional<grpc::ByteBuffer> request_;
+  google::protobuf::MessageLite& response_;
+  bool answered_ = false;
+};
+
+struct Answer {
+  std::vector<Tensor> results;
+  v1::Outcome outcome;
+};
+
+// One request of RunStream. Results arrive straight in their final buffers.
+class RunExchange final : public Exchange {
+ public:
+  RunExchange(const Request& request, const MemoryPool& pool)
+      : request_(request), pool_(pool), unsent_(request.payload) {}
+
+  std::optional<grpc::ByteBuffer> Next() override;
+  absl::Status Receive(const grpc::ByteBuffer& message) override;
+  bool answered() const override { return answered_; }
+
+  // Needs answered(). Returns the request's own status if it failed.
+  absl::StatusOr<Answer> TakeAnswer();
+
+ private:
+  const Request& request_;
+  const MemoryPool& pool_;
+  wire::Payload unsent_;
+  bool started_ = false;
+  bool more_ = true;
+
+  Answer answer_;
+  wire::Payload unreceived_;
+  bool answered_ = false;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_

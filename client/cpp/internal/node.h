@@ -1,0 +1,22 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_NODE_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_NODE_H_
+
+#include <variant>
+#include <vector>
+
+#include "client/cpp/expr.h"
+#include "gatherd/v1/gatherd.pb.h"
+
+namespace gatherd {
+
+struct Expr::Node {
+  ~Node();
+
+  // A step's value numbers count within `operands`, until a request is built.
+  std::variant<Tensor, RemoteTensor, v1::Step> what;
+  std::vector<Expr> operands;  // The data comes first.
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_NODE_H_

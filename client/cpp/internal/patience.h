@@ -1,0 +1,36 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_PATIENCE_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_PATIENCE_H_
+
+#include <atomic>
+#include <chrono>
+
+#include "absl/status/status.h"
+#include "client/cpp/options.h"
+
+namespace gatherd::internal {
+
+using Clock = std::chrono::steady_clock;
+
+// Decides when one call should stop waiting: at its deadline, when the user
+// interrupts it, or when its client closes.
+class Patience {
+ public:
+  Patience(const ClientOptions& options, const std::atomic<bool>& closed);
+
+  // Once it is an error, it stays that error.
+  absl::Status Check();
+
+  // When to check again, on the clock that gRPC takes.
+  std::chrono::system_clock::time_point NextCheck() const;
+
+ private:
+  const ClientOptions& options_;
+  const std::atomic<bool>& closed_;
+  Clock::time_point deadline_ = Clock::time_point::max();
+  Clock::time_point next_poll_;
+  absl::Status status_;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_PATIENCE_H_

@@ -1,0 +1,31 @@
+// Flattens expressions into a request.
+
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/expr.h"
+#include "gatherd/v1/gatherd.pb.h"
+#include "proto/wire/payload.h"
+
+namespace gatherd::internal {
+
+struct Request {
+  // An empty program, which serves as a ping.
+  Request() { first.mutable_request(); }
+
+  v1::RunStreamRequest first;  // The first message, less its chunk.
+  wire::Payload payload;
+};
+
+// Returns each of `outputs`. Fails only if a tensor's buffer does not match its
+// type.
+absl::StatusOr<Request> BuildRequest(std::span<const Expr> outputs);
+
+v1::TensorRef RefTo(const RemoteTensor& handle);
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_

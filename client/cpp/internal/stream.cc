@@ -1,0 +1,71 @@
+#include "client/cpp/internal/stream.h"
+
+#include <utility>
+
+#include "proto/wire/convert.h"
+
+namespace gatherd::internal {
+
+Stream::Stream(grpc::GenericStub& stub, grpc::CompletionQueue& queue,
+               const std::string& method, Requests requests)
+    : requests_(requests) {
+  // The headers then leave with the first message, and starting needs no tag.
+  context_.set_initial_metadata_corked(true);
+  call_ = stub.PrepareCall(&context_, "/gatherd.v1.TensorService/" + method,
+                           &queue);
+  call_->StartCall(nullptr);
+}
+
+void Stream::Begin(Exchange& exchange) {
+  exchange_ = &exchange;
+  WriteNext(/*ok=*/true);
+  call_->Read(&received_, read_.Start());
+}
+
+void Stream::Cancel(absl::Status reason) {
+  exchange_ = nullptr;
+  status_.Update(std::move(reason));
+  context_.TryCancel();
+  if (!read_.pending) Finish();
+}
+
+void Stream::Dispatch(void* tag, bool ok) {
+  auto& done = *static_cast<Tag*>(tag);
+  done.pending = false;
+  (done.stream->*done.on_done)(ok);
+}
+
+// A failed write needs no handling: the read fails too, and fetches the status.
+void Stream::WriteNext(bool ok) {
+  if (!ok || ended_ || exchange_ == nullptr) return;
+  const std::optional<grpc::ByteBuffer> message = exchange_->Next();
+  if (!message) return;
+  grpc::WriteOptions options;
+  if (requests_ == Requests::kOne) options.set_last_message();
+  call_->Write(*message, options, write_.Start());
+}
+
+void Stream::OnRead(bool ok) {
+  if (!ok || exchange_ == nullptr) {
+    Finish();
+    return;
+  }
+  absl::Status status = exchange_->Receive(received_);
+  received_.Clear();
+  if (!status.ok()) {
+    Cancel(std::move(status));
+  } else if (!exchange_->answered()) {
+    call_->Read(&received_, read_.Start());
+  }
+}
+
+void Stream::Finish() {
+  if (!std::exchange(ended_, true))
+    call_->Finish(&grpc_status_, finish_.Start());
+}
+
+void Stream::OnFinish(bool /*ok*/) {
+  status_.Update(wire::FromGrpc(grpc_status_));
+}
+
+}  // namespace gatherd::internal

@@ -1,0 +1,37 @@
+"""The Python client of gatherd, which runs index, index_select, tril and triu over gRPC."""
+
+from ._client import Client, Device, connect
+from ._errors import (
+    ClosedError,
+    DeadlineExceededError,
+    DeviceError,
+    Error,
+    InvalidArgumentError,
+    InvalidKeyError,
+    InvalidTypeError,
+    NotFoundError,
+    OutOfRangeError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+from ._lazy import Lazy
+from ._remote import RemoteTensor
+
+__all__ = [
+    "Client",
+    "ClosedError",
+    "DeadlineExceededError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "InvalidArgumentError",
+    "InvalidKeyError",
+    "InvalidTypeError",
+    "Lazy",
+    "NotFoundError",
+    "OutOfRangeError",
+    "RemoteTensor",
+    "ResourceExhaustedError",
+    "UnavailableError",
+    "connect",
+]

@@ -1,0 +1,123 @@
+"""The client, and how to get one."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from . import _core
+from ._errors import InvalidArgumentError
+from ._lazy import Lazy, as_lazy, checked_text, device_name
+from ._libraries import NUMPY, Array, library_named
+from ._programs import SERVER
+from ._remote import RemoteTensor
+
+
+@dataclass(frozen=True)
+class Device:
+    """One of the server's devices. Memory is in bytes."""
+
+    name: str
+    memory_used: int
+    memory_limit: int
+
+
+def connect(address: str | None = None, *, timeout: float | None = None) -> "Client":
+    """Connects to "host:port" or "unix:path".
+
+    Without an address, starts a private server that ends with the client. `timeout` bounds each
+    call, in seconds.
+    """
+    if timeout is not None and not timeout >= 0:
+        raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
+    if address is None:
+        return Client(_core.Client.start_private(str(SERVER), timeout))
+    return Client(_core.Client.connect(checked_text("address", address), timeout))
+
+
+class Client:
+    """A connection to a server. Threads may share it, and their calls overlap.
+
+    Wherever a method takes a tensor, it may be an ndarray, a torch tensor, a list, a RemoteTensor
+    or a Lazy. The result has the type, and follows the rules, of the data's library.
+    """
+
+    def __init__(self, core: _core.Client) -> None:
+        self._core = core
+        self._finalizer = weakref.finalize(self, core.close)
+
+    @property
+    def address(self) -> str:
+        return self._core.address
+
+    def index(self, x: object, key: object, *, device: str | None = None) -> Array:
+        """Returns x[key]."""
+        return self.run(as_lazy(x).index(key, device=device))
+
+    def index_select(
+        self, x: object, dim: int, index: object, *, device: str | None = None
+    ) -> Array:
+        """Returns the positions `index` along axis `dim`."""
+        return self.run(as_lazy(x).index_select(dim, index, device=device))
+
+    def tril(self, x: object, diagonal: int = 0, *, device: str | None = None) -> Array:
+        """Zeroes what lies above a diagonal of the last two axes."""
+        return self.run(as_lazy(x).tril(diagonal, device=device))
+
+    def triu(self, x: object, diagonal: int = 0, *, device: str | None = None) -> Array:
+        """Zeroes what lies below a diagonal of the last two axes."""
+        return self.run(as_lazy(x).triu(diagonal, device=device))
+
+    def lazy(self, x: object) -> Lazy:
+        """Starts an expression."""
+        return as_lazy(x)
+
+    def run(self, *values: object) -> Any:
+        """Computes expressions in one round trip. One gives an array, and several a tuple."""
+        lazies = [as_lazy(value) for value in values]
+        results = self._core.run([lazy._expr for lazy in lazies])
+        arrays = [lazy._library.wrap(*raw) for lazy, raw in zip(lazies, results, strict=True)]
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    def put(self, x: object, name: str | None = None, *, device: str | None = None) -> RemoteTensor:
+        """Keeps a tensor on the server, atomically replacing any of the same name.
+
+        A named tensor stays until it is dropped. An unnamed one goes with its handle or client.
+        """
+        if name is not None and not checked_text("name", name):
+            raise InvalidArgumentError("name is empty; pass None for an unnamed tensor")
+        lazy = as_lazy(x)
+        handle = self._core.put(lazy._expr, name or "", device_name(device))
+        return RemoteTensor(self, handle, lazy._library)
+
+    def tensor(self, name: str, *, library: Literal["numpy", "torch"] = "numpy") -> RemoteTensor:
+        """Opens a named tensor."""
+        return RemoteTensor(
+            self, self._core.open(checked_text("name", name)), library_named(library)
+        )
+
+    def tensors(self) -> list[RemoteTensor]:
+        """Lists the named tensors, sorted by name."""
+        return [RemoteTensor(self, handle, NUMPY) for handle in self._core.tensors()]
+
+    def drop(self, tensor: str | RemoteTensor) -> None:
+        """Removes a tensor from the server."""
+        if isinstance(tensor, RemoteTensor):
+            self._core.drop(tensor._handle)
+        else:
+            self._core.drop(checked_text("name", tensor))
+
+    def devices(self) -> list[Device]:
+        return [Device(d.name, d.memory_used, d.memory_limit) for d in self._core.devices()]
+
+    def close(self) -> None:
+        """Frees the unnamed tensors and stops a private server. Results stay valid."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Client({self.address!r})"

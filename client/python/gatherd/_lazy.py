@@ -1,0 +1,124 @@
+"""Expressions, and the conversion of Python's arguments into them. The rules are the server's."""
+
+import operator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from . import _core
+from ._errors import InvalidKeyError, InvalidTypeError, OutOfRangeError
+from ._libraries import Library, as_ndarray, encode, is_torch_tensor
+
+_INT64_MIN = -(2**63)
+_INT64_MAX = 2**63 - 1
+
+
+class Lazy:
+    """An expression that Client.run or Client.put computes. Building one sends nothing.
+
+    It refers to its arrays rather than copying them, so leave them unchanged until it has run.
+    """
+
+    __slots__ = ("_expr", "_library")
+
+    def __init__(self, expr: _core.Expr, library: Library) -> None:
+        self._expr = expr
+        self._library = library
+
+    @property
+    def lazy(self) -> "Lazy":
+        return self
+
+    def index(self, key: object, *, device: str | None = None) -> "Lazy":
+        items = [_key_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+        return Lazy(self._expr.index(items, self._options(device)), self._library)
+
+    __getitem__ = index
+
+    def index_select(self, dim: int, index: object, *, device: str | None = None) -> "Lazy":
+        expr = self._expr.index_select(
+            _strict_int("dim", dim), _index(index), self._options(device)
+        )
+        return Lazy(expr, self._library)
+
+    def tril(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
+        expr = self._expr.tril(_strict_int("diagonal", diagonal), self._options(device))
+        return Lazy(expr, self._library)
+
+    def triu(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
+        expr = self._expr.triu(_strict_int("diagonal", diagonal), self._options(device))
+        return Lazy(expr, self._library)
+
+    def __iter__(self) -> NoReturn:
+        # Python would otherwise index with 0, 1, 2, ... for ever.
+        raise InvalidTypeError("a lazy expression has no elements until Client.run computes it")
+
+    def _options(self, device: str | None) -> _core.OpOptions:
+        return _core.OpOptions(device_name(device), self._library.is_torch)
+
+
+def as_lazy(value: object) -> Lazy:
+    """Accepts an array, a list, a RemoteTensor or a Lazy."""
+    lazy = getattr(value, "lazy", None)
+    return lazy if isinstance(lazy, Lazy) else Lazy(*encode(value))
+
+
+def device_name(device: object) -> str:
+    """Accepts None, a string or a torch.device."""
+    return "" if device is None else checked_text("device", str(device))
+
+
+def checked_text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidTypeError(f"{name} has type {type(value).__name__}, but must be a string")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InvalidTypeError(f"{name} is {value!a}, which is not valid Unicode") from None
+    return value
+
+
+def _key_item(item: Any) -> "_core.KeyItem":
+    # Arrays have __index__ too, but keep their dtype and rank for the server to judge.
+    if isinstance(item, np.ndarray) or is_torch_tensor(item):
+        return _index(item)
+    if item is None or item is Ellipsis:
+        return item
+    if isinstance(item, bool | np.bool_):
+        return bool(item)
+    if isinstance(item, slice):
+        parts = (item.start, item.stop, item.step)
+        return slice(
+            *(None if part is None else _clamped_int("a slice's part", part) for part in parts)
+        )
+    if not hasattr(item, "__index__") or getattr(item, "ndim", 0) > 0:
+        return _index(item)
+    position = operator.index(item)
+    if not _INT64_MIN <= position <= _INT64_MAX:
+        raise OutOfRangeError(f"index: an integer in the key is {position}, but must fit in int64")
+    return position
+
+
+def _index(value: object) -> _core.Expr:
+    if isinstance(value, list | tuple | range):
+        array = as_ndarray(value)
+        # NumPy gives an empty list a float dtype.
+        value = array if array.size else array.astype(np.int64)
+    try:
+        return as_lazy(value)._expr
+    except InvalidTypeError as error:
+        raise InvalidKeyError(f"an index must hold 64-bit integers or bools: {error}") from None
+
+
+def _clamped_int(name: str, value: Any) -> int:
+    """Past int64, a slice's part, a dim or a diagonal acts as it does at the limit."""
+    try:
+        return max(_INT64_MIN, min(operator.index(value), _INT64_MAX))
+    except TypeError:
+        raise InvalidTypeError(f"{name} is {value!r}, but must be an integer") from None
+
+
+def _strict_int(name: str, value: object) -> int:
+    if isinstance(value, bool | np.bool_):
+        raise InvalidTypeError(f"{name} is {value!r}, but must be an integer")
+    return _clamped_int(name, value)

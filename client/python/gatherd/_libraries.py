@@ -1,0 +1,125 @@
+"""Turns the arrays of NumPy and PyTorch into bytes and back."""
+
+import functools
+import sys
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._errors import InvalidArgumentError, InvalidTypeError
+
+Array: TypeAlias = Any
+"""An ndarray or a torch tensor."""
+
+_DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
+
+
+class Library(Protocol):
+    """Decides the type of a result, and whose rules it follows."""
+
+    @property
+    def is_torch(self) -> bool: ...
+
+    def dtype(self, number: int) -> Any: ...
+
+    def wrap(self, data: NDArray[np.uint8], dtype: int, shape: tuple[int, ...]) -> Array: ...
+
+
+class _Numpy:
+    is_torch = False
+
+    def dtype(self, number: int) -> Any:
+        return _numpy_dtype(number)
+
+    def wrap(self, data: NDArray[np.uint8], dtype: int, shape: tuple[int, ...]) -> Array:
+        return np.ndarray(shape, _numpy_dtype(dtype), data)
+
+
+@dataclass(frozen=True)
+class _Torch:
+    device: Any = "cpu"
+    is_torch = True
+
+    def dtype(self, number: int) -> Any:
+        import torch
+
+        return getattr(torch, _DTYPE_NAMES[number])
+
+    def wrap(self, data: NDArray[np.uint8], dtype: int, shape: tuple[int, ...]) -> Array:
+        import torch
+
+        if data.size == 0:
+            return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
+        return torch.from_numpy(data).view(self.dtype(dtype)).view(shape).to(self.device)
+
+
+NUMPY = _Numpy()
+
+
+def library_named(name: str) -> Library:
+    if name not in ("numpy", "torch"):
+        raise InvalidArgumentError(f"library is {name!r}, but must be 'numpy' or 'torch'")
+    return NUMPY if name == "numpy" else _Torch()
+
+
+def is_torch_tensor(value: object) -> bool:
+    # Whoever has a torch tensor has imported torch.
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_ndarray(value: object) -> NDArray[Any]:
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidTypeError("a masked array would lose its mask; pass its .filled() or .data")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise InvalidArgumentError(f"cannot make an array: {error}") from None
+
+
+def encode(value: Any) -> tuple[_core.Expr, Library]:
+    """Refers to the bytes of an array or a list, copying only if they are not in C order."""
+    if is_torch_tensor(value):
+        return _encode_torch(value), _Torch(value.device)
+    return _encode_numpy(as_ndarray(value)), NUMPY
+
+
+def _encode_numpy(array: NDArray[Any]) -> _core.Expr:
+    number = _dtype_number(array.dtype)
+    native = np.ascontiguousarray(array, _numpy_dtype(number))
+    return _core.Expr.from_bytes(native.ravel().view(np.uint8), number, array.shape)
+
+
+def _encode_torch(tensor: Any) -> _core.Expr:
+    import torch
+
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        raise InvalidTypeError("a sparse, nested or meta tensor cannot be sent; pass a dense one")
+    number = _dtype_number(tensor.dtype)
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    # Unlike reshape, this gives stride 1 even to a single element, as view() demands.
+    flat = dense.as_strided((dense.numel(),), (1,))
+    return _core.Expr.from_bytes(flat.view(torch.uint8).numpy(), number, tuple(tensor.shape))
+
+
+@functools.cache
+def _dtype_number(dtype: Any) -> int:
+    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    if name not in _core.DTYPES:
+        raise InvalidTypeError(f"dtype is {name}, but must be one of {', '.join(_core.DTYPES)}")
+    return _core.DTYPES[name]
+
+
+@functools.cache
+def _numpy_dtype(number: int) -> np.dtype[Any]:
+    name = _DTYPE_NAMES[number]
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # Slow to import, and few need it.
+
+    return np.dtype(getattr(ml_dtypes, name))

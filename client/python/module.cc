@@ -1,0 +1,224 @@
+// gatherd._core: the C++ client for Python. Arrays cross as flat bytes; the
+// package around this module knows NumPy and PyTorch. _core.pyi has the types.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "client/cpp/client.h"
+#include "kernels/tensor/status.h"
+#include "nanobind/nanobind.h"
+#include "nanobind/ndarray.h"
+#include "nanobind/stl/optional.h"
+#include "nanobind/stl/string.h"
+#include "nanobind/stl/vector.h"
+
+namespace gatherd {
+namespace {
+
+namespace nb = nanobind;
+
+using InputBytes =
+    nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using ResultBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+
+void RaiseIfError(const absl::Status& status) {
+  // Interrupted() leaves the signal handler's exception behind.
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (status.ok()) return;
+  const nb::bytes message(status.message().data(), status.message().size());
+  nb::module_::import_("gatherd._errors")
+      .attr("raise_status")(status.raw_code(), message, IsInvalidKey(status));
+}
+
+template <typename T>
+T RaiseIfError(absl::StatusOr<T> result) {
+  RaiseIfError(result.status());
+  return *std::move(result);
+}
+
+// Makes a call without the GIL, and unwraps its status.
+template <typename Call>
+auto Blocking(const Call& call) {
+  return RaiseIfError([&] {
+    const nb::gil_scoped_release release;
+    return call();
+  }());
+}
+
+bool Interrupted() {
+  const nb::gil_scoped_acquire acquire;
+  return PyErr_CheckSignals() != 0;
+}
+
+ClientOptions OptionsWith(std::optional<double> timeout) {
+  ClientOptions options{.interrupted = Interrupted};
+  if (timeout) options.timeout.emplace(*timeout);
+  return options;
+}
+
+// Letting go of `owner` makes a call, which must not hold up other threads.
+std::shared_ptr<const void> ReleasedWithoutGil(
+    std::shared_ptr<const void> owner) {
+  return {nullptr, [owner = std::move(owner)](std::nullptr_t) mutable {
+            std::optional<nb::gil_scoped_release> release;
+            if (PyGILState_Check() != 0) release.emplace();
+            owner.reset();
+          }};
+}
+
+nb::tuple ToTuple(const Shape& shape) {
+  nb::list extents;
+  for (const int64_t extent : shape) extents.append(extent);
+  return nb::tuple(extents);
+}
+
+nb::tuple ToPython(const Tensor& tensor) {
+  const nb::capsule owner(new Buffer(tensor.buffer), [](void* kept) noexcept {
+    delete static_cast<Buffer*>(kept);
+  });
+  return nb::make_tuple(
+      ResultBytes(tensor.buffer.data(), {tensor.buffer.bytes().size()}, owner),
+      static_cast<int>(tensor.dtype()), ToTuple(tensor.shape()));
+}
+
+Expr FromBytes(InputBytes bytes, int dtype, const std::vector<int64_t>& shape) {
+  const auto owner = std::make_shared<InputBytes>(std::move(bytes));
+  return Tensor{
+      {static_cast<DType>(dtype), {shape.begin(), shape.end()}},
+      Buffer::Borrow(std::as_bytes(std::span(owner->data(), owner->size())),
+                     owner)};
+}
+
+KeyItem ToKeyItem(nb::handle item) {
+  if (nb::isinstance<Expr>(item)) return nb::cast<Expr>(item);
+  if (item.is_none()) return NewAxis();
+  if (nb::isinstance<nb::ellipsis>(item)) return Ellipsis();
+  if (nb::isinstance<nb::bool_>(item)) return nb::cast<bool>(item);
+  if (!nb::isinstance<nb::slice>(item)) return nb::cast<int64_t>(item);
+  const auto bound = [&](const char* name) {
+    return nb::cast<std::optional<int64_t>>(item.attr(name));
+  };
+  return Slice{bound("start"), bound("stop"), bound("step")};
+}
+
+void BindExpr(nb::module_& module) {
+  nb::class_<OpOptions>(module, "OpOptions")
+      .def("__init__", [](OpOptions* self, std::string device, bool torch) {
+        new (self) OpOptions{std::move(device),
+                             torch ? Convention::kTorch : Convention::kNumpy};
+      });
+
+  nb::class_<RemoteTensor>(module, "Handle")
+      .def_ro("name", &RemoteTensor::name)
+      .def_ro("device", &RemoteTensor::device)
+      .def_ro("generation", &RemoteTensor::generation)
+      .def_prop_ro("dtype",
+                   [](const RemoteTensor& self) {
+                     return static_cast<int>(self.type.dtype);
+                   })
+      .def_prop_ro("shape", [](const RemoteTensor& self) {
+        return ToTuple(self.type.shape);
+      });
+
+  nb::class_<Expr>(module, "Expr")
+      .def(nb::init<RemoteTensor>())
+      .def_static("from_bytes", FromBytes)
+      .def("index",
+           [](const Expr& self, const nb::list& items, OpOptions options) {
+             Key key;
+             for (const nb::handle item : items) key.push_back(ToKeyItem(item));
+             return self.Index(std::move(key), std::move(options));
+           })
+      .def("index_select", &Expr::IndexSelect)
+      .def("tril", &Expr::Tril)
+      .def("triu", &Expr::Triu);
+}
+
+void BindClient(nb::module_& module) {
+  nb::class_<DeviceInfo>(module, "DeviceInfo")
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("memory_used", &DeviceInfo::memory_used)
+      .def_ro("memory_limit", &DeviceInfo::memory_limit);
+
+  nb::class_<Client>(module, "Client")
+      .def_static(
+          "connect",
+          [](const std::string& address, std::optional<double> timeout) {
+            return Blocking(
+                [&] { return Client::Connect(address, OptionsWith(timeout)); });
+          },
+          nb::arg(), nb::arg().none())
+      .def_static(
+          "start_private",
+          [](const std::string& program, std::optional<double> timeout) {
+            return Blocking([&] {
+              return Client::StartPrivate(program, OptionsWith(timeout));
+            });
+          },
+          nb::arg(), nb::arg().none())
+      .def("run",
+           [](const Client& self, const std::vector<Expr>& exprs) {
+             nb::list results;
+             for (const Tensor& tensor :
+                  Blocking([&] { return self.Run(exprs); }))
+               results.append(ToPython(tensor));
+             return results;
+           })
+      .def("put",
+           [](const Client& self, const Expr& value, const std::string& name,
+              const std::string& device) {
+             RemoteTensor handle =
+                 Blocking([&] { return self.Put(value, {name, device}); });
+             if (name.empty())
+               handle.ownership =
+                   ReleasedWithoutGil(std::move(handle.ownership));
+             return handle;
+           })
+      .def("open",
+           [](const Client& self, const std::string& name) {
+             return Blocking([&] { return self.Open(name); });
+           })
+      .def("tensors",
+           [](const Client& self) {
+             return Blocking([&] { return self.Tensors(); });
+           })
+      .def("drop",
+           [](const Client& self, const std::string& name) {
+             Blocking([&] { return self.Drop(name); });
+           })
+      .def("drop",
+           [](const Client& self, const RemoteTensor& handle) {
+             Blocking([&] { return self.Drop(handle); });
+           })
+      .def("devices",
+           [](const Client& self) {
+             return Blocking([&] { return self.Devices(); });
+           })
+      .def_prop_ro("address", &Client::address)
+      .def("close", &Client::Close, nb::call_guard<nb::gil_scoped_release>());
+}
+
+// Maps each dtype's name to its number.
+nb::dict DTypes() {
+  nb::dict numbers;
+  for (int number = 1; const std::optional<DType> dtype = DTypeNumbered(number);
+       ++number) {
+    numbers[std::string(NameOf(*dtype)).c_str()] = number;
+  }
+  return numbers;
+}
+
+}  // namespace
+}  // namespace gatherd
+
+NB_MODULE(_core, module) {
+  // Daemon threads and tracebacks may hold objects at exit, which is no leak.
+  nanobind::set_leak_warnings(false);
+  module.attr("DTYPES") = gatherd::DTypes();
+  gatherd::BindExpr(module);
+  gatherd::BindClient(module);
+}

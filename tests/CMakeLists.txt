@@ -1,0 +1,5 @@
+if(GATHERD_PYTHON)
+  nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)
+  target_link_libraries(gatherd_in_process PRIVATE gatherd::devices)
+  set_target_properties(gatherd_in_process PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
+endif()

@@ -1,0 +1,99 @@
+// The planner and the CPU device without gRPC, so that Python can time them
+// beside PyTorch and NumPy. Memory comes from a pool, as it does in the server.
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "kernels/plan/ops.h"
+#include "nanobind/nanobind.h"
+#include "nanobind/ndarray.h"
+#include "nanobind/stl/vector.h"
+#include "server/devices/cpu_device.h"
+
+namespace gatherd {
+namespace {
+
+namespace nb = nanobind;
+
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+template <typename T>
+T Unwrap(absl::StatusOr<T> result) {
+  if (!result.ok()) throw std::runtime_error(result.status().ToString());
+  return *std::move(result);
+}
+
+Tensor View(const Array& array) {
+  DType dtype = DType::kFloat32;
+  if (array.dtype() == nb::dtype<bool>()) dtype = DType::kBool;
+  if (array.dtype() == nb::dtype<int64_t>()) dtype = DType::kInt64;
+  return {{dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim())},
+          Buffer::Borrow(
+              {static_cast<const std::byte*>(array.data()), array.nbytes()})};
+}
+
+// Has the methods of gatherd.Lazy that the workloads use. The arrays given to
+// them must stay alive until `compute`.
+struct Chain {
+  static Chain Put(const Array& array) {
+    const MemoryPool pool(std::numeric_limits<int64_t>::max());
+    const Tensor view = View(array);
+    const Buffer copy = Unwrap(pool.Allocate(view.buffer.size()));
+    std::ranges::copy(view.buffer.bytes(), copy.data());
+    return {pool, copy, Plan::Identity(view.type)};
+  }
+
+  Chain Then(Fused fused) const {
+    std::optional<Plan> next = Unwrap(std::move(fused));
+    if (!next) throw std::runtime_error("the steps do not fuse");
+    return {pool, source, *std::move(next)};
+  }
+
+  Chain Index(const std::vector<Array>& arrays) const {
+    std::vector<TensorKeyItem> key(arrays.size());
+    std::ranges::transform(arrays, key.begin(), View);
+    return Then(PlanIndex(plan, key, Convention::kNumpy, pool));
+  }
+
+  Chain IndexSelect(int64_t dim, const Array& index) const {
+    return Then(
+        PlanIndexSelect(plan, dim, View(index), Convention::kNumpy, pool));
+  }
+
+  Chain Tril() const {
+    return Then(PlanTriangle(plan, Triangle::kLower, 0, pool));
+  }
+
+  nb::ndarray<nb::numpy, uint8_t> Compute() const {
+    const Buffer out = Unwrap(pool.Allocate(plan.type.byte_size()));
+    MakeCpuDevice(pool)
+        ->Run(plan, source, {0, plan.size()}, out.data(), Cancellation())
+        .IgnoreError();
+    const nb::capsule owner(new Buffer(out), [](void* kept) noexcept {
+      delete static_cast<Buffer*>(kept);
+    });
+    return {out.data(), {out.bytes().size()}, owner};
+  }
+
+  MemoryPool pool;
+  Buffer source;
+  Plan plan;
+};
+
+}  // namespace
+}  // namespace gatherd
+
+NB_MODULE(gatherd_in_process, module) {
+  using gatherd::Chain;
+  nanobind::class_<Chain>(module, "Chain")
+      .def_static("put", &Chain::Put)
+      .def("__getitem__", &Chain::Index)
+      .def("index_select", &Chain::IndexSelect)
+      .def("tril", &Chain::Tril)
+      .def("compute", &Chain::Compute);
+}
