@@ -1,5 +1,29 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+gatherd_library(test_support
+  SOURCES support/random_chain.cc
+  PUBLIC gatherd::plan GTest::gmock GTest::gtest_main)
+
+function(gatherd_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE gatherd::test_support ${ARG_LIBRARIES})
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+endfunction()
+
+gatherd_test(kernels_test
+  SOURCES kernels/buffer_test.cc kernels/gather_test.cc kernels/plan_test.cc
+  LIBRARIES gatherd::cpu gatherd_simd)
+gatherd_test(proto_test SOURCES proto/frame_test.cc LIBRARIES gatherd::wire)
+gatherd_test(server_test SOURCES server/job_test.cc LIBRARIES gatherd::engine)
+gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
+target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
+add_dependencies(client_test gatherd)
+
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)
   target_link_libraries(gatherd_in_process PRIVATE gatherd::devices)
-  set_target_properties(gatherd_in_process PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
+  set_target_properties(gatherd_in_process PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 endif()

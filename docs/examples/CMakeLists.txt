@@ -1,0 +1,2 @@
+add_executable(lookup lookup.cc)
+target_link_libraries(lookup PRIVATE gatherd::client)

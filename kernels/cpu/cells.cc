@@ -98,23 +98,27 @@ class Stage {
   uint8_t* out_;
 };
 
-void MoveWideCells(const CellBatch& batch, Stores stores, uint8_t* out) {
-  const uint8_t* source = Bytes(batch.source);
-  const int64_t width = batch.width;
-  const int64_t size = batch.length * width;
+// Into the L2 cache, which tracks far more misses at once than the L1 does.
+HWY_INLINE void Prefetch(const uint8_t* at) {
+  __builtin_prefetch(at, /*rw=*/0, /*locality=*/2);
+}
+
+void MoveWideCells(const uint8_t* source, const CellBatch& batch,
+                   const KeptBytes* kept, Stores stores, uint8_t* out) {
+  const int64_t size = batch.size;
   // The hardware takes over once it has seen the start of a long cell.
   const int64_t head = std::min(size, kPrefetchBytes / 2);
   const int64_t ahead = kPrefetchBytes / head;
   for (int64_t n = 0; n < batch.count; ++n, out += size) {
-    const uint8_t* from = source + batch.offsets[n] * width;
-    if (batch.keep_begin == nullptr) {
-      const uint8_t* next = source + batch.offsets[n + ahead] * width;
-      for (int64_t at = 0; at < head; at += kLine) hwy::Prefetch(next + at);
-      hwy::Prefetch(next + head - 1);
+    const uint8_t* from = source + batch.offsets[n];
+    if (kept == nullptr) {
+      const uint8_t* next = source + batch.offsets[n + ahead];
+      for (int64_t at = 0; at < head; at += kLine) Prefetch(next + at);
+      Prefetch(next + head - 1);
       Copy(from, size, stores, out);
     } else {
-      const int64_t begin = batch.keep_begin[n] * width;
-      const int64_t end = batch.keep_end[n] * width;
+      const int64_t begin = kept->begin[n];
+      const int64_t end = kept->end[n];
       Clear(begin, stores, out);
       Copy(from + begin, end - begin, stores, out + begin);
       Clear(size - end, stores, out + end);
@@ -150,38 +154,86 @@ HWY_INLINE void MoveFixed(const uint8_t* HWY_RESTRICT from, int64_t begin,
   }
 }
 
-// Moves cells [first, last). With kExact they have kSize bytes; otherwise less
-// than twice that, and two overlapping moves cover each without a branch.
-template <int64_t kSize, bool kExact, bool kGuarded>
-void MoveNarrowCells(const CellBatch& batch, int64_t first, int64_t last,
-                     uint8_t* HWY_RESTRICT out) {
-  constexpr int64_t kAhead = std::min(kLookAhead, kPrefetchBytes / kSize);
-  const uint8_t* HWY_RESTRICT source = Bytes(batch.source);
-  const int64_t* HWY_RESTRICT offsets = batch.offsets;
-  const int64_t* HWY_RESTRICT keep_begin = batch.keep_begin;
-  const int64_t* HWY_RESTRICT keep_end = batch.keep_end;
-  const int64_t width = batch.width;
-  const int64_t size = kExact ? kSize : batch.length * width;
-  const int64_t tail = size - kSize;
-#pragma GCC unroll 4
-  for (int64_t n = first; n < last; ++n) {
-    const uint8_t* next = source + offsets[n + kAhead] * width;
-    for (int64_t at = 0; at < size; at += kLine) hwy::Prefetch(next + at);
-    if constexpr (!kExact) hwy::Prefetch(next + size - 1);
+// Where the next batch reads most lines of a stretch of memory, as a gather
+// within a row does, fetching them in order is about three times as fast as
+// fetching them as the offsets come.
+struct Sweep {
+  int64_t next = 0;  // The offset of the next line to fetch.
+  int64_t end = 0;
+  int64_t pace = 0;  // Bytes to fetch per cell moved; 0 if reads are scattered.
+};
 
-    const uint8_t* from = source + offsets[n] * width;
-    if constexpr (kGuarded) {
-      const int64_t begin = keep_begin[n] * width;
-      const int64_t end = keep_end[n] * width;
-      MoveFixed<kSize>(from, begin, end, out);
-      if constexpr (!kExact)
-        MoveFixed<kSize>(from + tail, begin - tail, end - tail, out + tail);
-    } else {
-      MoveFixed<kSize>(from, out);
-      if constexpr (!kExact) MoveFixed<kSize>(from + tail, out + tail);
-    }
-    out += size;
+Sweep SweepFor(const CellBatch& next, int64_t cells_moved) {
+  if (next.count == 0) return {};
+  int64_t low = next.offsets[0];
+  int64_t high = low;
+  for (int64_t n = 0; n < next.count; ++n) {
+    low = HWY_MIN(low, next.offsets[n]);
+    high = HWY_MAX(high, next.offsets[n]);
   }
+  const int64_t span = high + next.size - low;
+  if (span > next.count * (next.size + kLine)) return {};
+  return {low, low + span, span / cells_moved + 1};
+}
+
+struct NarrowCells {
+  const uint8_t* source;
+  const CellBatch& batch;
+  const KeptBytes* kept;
+  Sweep sweep;
+};
+
+// With kExact the cells have kSize bytes; otherwise less than twice that, and
+// two overlapping moves cover each without a branch.
+template <int64_t kSize, bool kExact, bool kGuarded>
+HWY_INLINE void MoveNarrowCell(const uint8_t* from, int64_t size,
+                               const KeptBytes* kept, int64_t n, uint8_t* out) {
+  const int64_t tail = size - kSize;
+  if constexpr (kGuarded) {
+    const int64_t begin = kept->begin[n];
+    const int64_t end = kept->end[n];
+    MoveFixed<kSize>(from, begin, end, out);
+    if constexpr (!kExact)
+      MoveFixed<kSize>(from + tail, begin - tail, end - tail, out + tail);
+  } else {
+    MoveFixed<kSize>(from, out);
+    if constexpr (!kExact) MoveFixed<kSize>(from + tail, out + tail);
+  }
+}
+
+// Moves cells [n, last), in groups that each begin with their prefetches.
+template <int64_t kSize, bool kExact, bool kGuarded>
+void MoveNarrowCells(NarrowCells& cells, int64_t n, int64_t last,
+                     uint8_t* HWY_RESTRICT out) {
+  constexpr int64_t kGroup = std::min<int64_t>(8, kWideCell / kSize);
+  constexpr int64_t kAhead = std::min(kLookAhead, kPrefetchBytes / kSize);
+  const uint8_t* const source = cells.source;
+  const int64_t* const offsets = cells.batch.offsets.data();
+  const KeptBytes* const kept = cells.kept;
+  const int64_t size = kExact ? kSize : cells.batch.size;
+  Sweep sweep = cells.sweep;
+  for (int64_t due = sweep.next; n + kGroup <= last;) {
+    if (sweep.pace > 0) {
+      due = std::min(due + kGroup * sweep.pace, sweep.end);
+      for (; sweep.next < due; sweep.next += kLine)
+        Prefetch(source + sweep.next);
+    } else {
+      for (int64_t k = 0; k < kGroup; ++k) {
+        const uint8_t* next = source + offsets[n + k + kAhead];
+        for (int64_t at = 0; at < size; at += kLine) Prefetch(next + at);
+        if constexpr (!kExact) Prefetch(next + size - 1);
+      }
+    }
+    for (int64_t k = 0; k < kGroup; ++k, ++n, out += size) {
+      MoveNarrowCell<kSize, kExact, kGuarded>(source + offsets[n], size, kept,
+                                              n, out);
+    }
+  }
+  for (; n < last; ++n, out += size) {
+    MoveNarrowCell<kSize, kExact, kGuarded>(source + offsets[n], size, kept, n,
+                                            out);
+  }
+  cells.sweep = sweep;
 }
 
 template <bool kGuarded, int64_t kSize = kWideCell / 2>
@@ -193,40 +245,46 @@ auto NarrowMoverFor(int64_t size) {
   return &MoveNarrowCells<kSize, true, kGuarded>;
 }
 
-void MoveBatch(const CellBatch& batch, Stores stores, std::byte* out) {
-  const int64_t size = batch.length * batch.width;
-  if (size >= kWideCell) {
-    MoveWideCells(batch, stores, Bytes(out));
+void MoveBatch(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
+               const CellBatch& next, Stores stores, std::byte* out) {
+  int64_t* const scratch = batch.offsets.data() + batch.count;
+  std::fill_n(scratch, kLookAhead, scratch[-1]);
+  std::copy_n(next.offsets.data(), std::min(next.count, kLookAhead), scratch);
+  if (batch.size >= kWideCell) {
+    MoveWideCells(Bytes(source), batch, kept, stores, Bytes(out));
     return;
   }
-  const auto move = batch.keep_begin != nullptr ? NarrowMoverFor<true>(size)
-                                                : NarrowMoverFor<false>(size);
+
+  NarrowCells cells{Bytes(source), batch, kept, SweepFor(next, batch.count)};
+  const auto move = kept != nullptr ? NarrowMoverFor<true>(batch.size)
+                                    : NarrowMoverFor<false>(batch.size);
   if (stores == Stores::kCached) {
-    move(batch, 0, batch.count, Bytes(out));
+    move(cells, 0, batch.count, Bytes(out));
     return;
   }
   Stage stage(stores, Bytes(out));
-  const int64_t group = kStageBytes / size;
-  for (int64_t first = 0; first < batch.count; first += group) {
-    const int64_t last = std::min(first + group, batch.count);
-    move(batch, first, last, stage.end());
-    stage.Commit((last - first) * size);
+  const auto staged =
+      static_cast<int64_t>(std::bit_floor<uint64_t>(kStageBytes / batch.size));
+  for (int64_t first = 0; first < batch.count; first += staged) {
+    const int64_t last = std::min(first + staged, batch.count);
+    move(cells, first, last, stage.end());
+    stage.Commit((last - first) * batch.size);
   }
 }
 
-void NarrowKeptRanges(const int64_t* HWY_RESTRICT guards, int64_t slope,
-                      int64_t count, int64_t* HWY_RESTRICT keep_begin,
-                      int64_t* HWY_RESTRICT keep_end) {
+void NarrowKeptBytes(const int64_t* HWY_RESTRICT guards, int64_t slope,
+                     int64_t width, int64_t count, KeptBytes& kept) {
+  const int shift = std::countr_zero<uint64_t>(width);
   for (int64_t n = 0; n < count; ++n) {
-    const int64_t guard = guards[n];
-    const int64_t begin = keep_begin[n];
-    const int64_t end = keep_end[n];
+    const int64_t guard = guards[n] << shift;
+    const int64_t begin = kept.begin[n];
+    const int64_t end = kept.end[n];
     if (slope < 0) {
-      keep_begin[n] = HWY_MIN(HWY_MAX(guard, begin), end);
+      kept.begin[n] = HWY_MIN(HWY_MAX(guard, begin), end);
     } else if (slope > 0) {
-      keep_end[n] = HWY_MIN(HWY_MAX(1 - guard, begin), end);
+      kept.end[n] = HWY_MIN(HWY_MAX(width - guard, begin), end);
     } else {
-      keep_end[n] = guard > 0 ? begin : end;
+      kept.end[n] = guard > 0 ? begin : end;
     }
   }
 }
@@ -295,17 +353,17 @@ HWY_AFTER_NAMESPACE();
 namespace gatherd::cpu {
 
 HWY_EXPORT(MoveBatch);
-HWY_EXPORT(NarrowKeptRanges);
+HWY_EXPORT(NarrowKeptBytes);
 HWY_EXPORT(CompressElements);
 
-void MoveCells(const CellBatch& batch, Stores stores, std::byte* out) {
-  HWY_DYNAMIC_DISPATCH(MoveBatch)(batch, stores, out);
+void MoveCells(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
+               const CellBatch& next, Stores stores, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(MoveBatch)(source, batch, kept, next, stores, out);
 }
 
-void ApplyGuard(const int64_t* guards, int64_t slope, int64_t count,
-                int64_t* keep_begin, int64_t* keep_end) {
-  HWY_DYNAMIC_DISPATCH(NarrowKeptRanges)(guards, slope, count, keep_begin,
-                                         keep_end);
+void ApplyGuard(const int64_t* guards, int64_t slope, int64_t width,
+                int64_t count, KeptBytes& kept) {
+  HWY_DYNAMIC_DISPATCH(NarrowKeptBytes)(guards, slope, width, count, kept);
 }
 
 void Compress(const std::byte* source, const std::byte* mask, int64_t count,

@@ -1,19 +1,19 @@
 // The inner loops of the CPU kernels. They move cells: runs of bytes that are
 // contiguous in both the source and the output, be it one element or a long
-// row.
+// row. All offsets and sizes here count bytes.
 
 #ifndef GATHERD_KERNELS_CPU_CELLS_H_
 #define GATHERD_KERNELS_CPU_CELLS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
 namespace gatherd::cpu {
 
-// The most cells in one batch, sized so that its offsets stay in the L1 cache.
-inline constexpr int64_t kBatchCells = 1024;
+inline constexpr int64_t kMaxBatchCells = 4096;
 
-// The offsets of a batch are followed by this many more, to prefetch.
+// How many cells ahead a scattered read is prefetched, at most.
 inline constexpr int64_t kLookAhead = 64;
 
 enum class Stores : uint8_t {
@@ -23,24 +23,26 @@ enum class Stores : uint8_t {
 
 // Cells of equal size that lie side by side in the output.
 struct CellBatch {
-  const std::byte* source = nullptr;
-  int64_t width = 0;   // Of an element; offsets and bounds count elements.
-  int64_t length = 0;  // Of a cell.
   int64_t count = 0;
-  const int64_t* offsets = nullptr;
-
-  // If set, cell n keeps its elements in [keep_begin[n], keep_end[n]), a range
-  // within the cell, and the rest are zero.
-  const int64_t* keep_begin = nullptr;
-  const int64_t* keep_end = nullptr;
+  int64_t size = 0;
+  alignas(64) std::array<int64_t, kMaxBatchCells + kLookAhead> offsets;
 };
 
-void MoveCells(const CellBatch& batch, Stores stores, std::byte* out);
+// Cell n keeps its bytes in [begin[n], end[n]), and the rest are zero.
+struct KeptBytes {
+  alignas(64) std::array<int64_t, kMaxBatchCells> begin;
+  alignas(64) std::array<int64_t, kMaxBatchCells> end;
+};
 
-// Narrows the kept range of `count` cells to the elements e for which
+// Moves `batch`, whose offsets past `count` are scratch space, and meanwhile
+// prefetches for `next`, which may be empty. Null `kept` keeps all bytes.
+void MoveCells(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
+               const CellBatch& next, Stores stores, std::byte* out);
+
+// Narrows each cell's kept bytes to its elements e, of `width` bytes, for which
 // guards[n] + slope * e <= 0. `slope` is -1, 0 or 1.
-void ApplyGuard(const int64_t* guards, int64_t slope, int64_t count,
-                int64_t* keep_begin, int64_t* keep_end);
+void ApplyGuard(const int64_t* guards, int64_t slope, int64_t width,
+                int64_t count, KeptBytes& kept);
 
 // Copies those of `count` elements whose byte in `mask` is not zero. `width` is
 // 1, 2, 4 or 8.

@@ -23,6 +23,10 @@ constexpr int64_t kStreamingBytes = int64_t{4} << 20;
 constexpr int64_t kGrainBytes = int64_t{128} << 10;
 constexpr int64_t kGrainCells = 4096;
 
+// The usual batch, whose offsets stay in the L1 cache.
+constexpr int64_t kBatchCells = 512;
+constexpr int64_t kShortestLineBatch = 128;
+
 // Scanning a mask beats jumping between its true cells down to this density.
 constexpr int64_t kSparsestCompressed = 32;
 
@@ -37,6 +41,12 @@ bool EndsInRun(const Plan& plan) {
   return plan.offset.affine.strides[last] == 1 &&
          !plan.offset.LooksUpAlong(last) &&
          std::ranges::all_of(plan.guards, cuts_once);
+}
+
+void Scale(Formula& formula, int64_t factor) {
+  formula.affine.constant *= factor;
+  for (int64_t& stride : formula.affine.strides) stride *= factor;
+  for (Lookup& lookup : formula.lookups) lookup.scale *= factor;
 }
 
 class Kernel {
@@ -54,7 +64,7 @@ class Kernel {
       RemoveAxis(cells_, last);
       cells_ = MergeAxes(std::move(cells_));
     }
-    cell_count_ = cells_.size();
+    Scale(cells_.offset, width_);
   }
 
   // In elements; a multiple of the cell where that is short.
@@ -67,21 +77,27 @@ class Kernel {
 
   void Run(Range range, std::byte* out) const {
     if (TryCompress(range, out)) return;
-    int64_t cell = range.begin / length_;
-    int64_t skip = range.begin % length_;
-    for (int64_t left = range.size(); left > 0; skip = 0) {
-      // The ends of a range may cut a cell; such a part is a batch of its own.
-      const int64_t length = std::min(length_ - skip, left);
-      const int64_t count =
-          length == length_ ? std::min(left / length_, kBatchCells) : 1;
-      RunBatch({cell, cell + count}, {skip, skip + length}, out);
-      cell += count;
-      left -= count * length;
-      out += count * length * width_;
+    // Each batch is found one turn early, so that its reads can be prefetched.
+    std::array<Batch, 2> batches;
+    Batch* batch = &batches.front();
+    Batch* next = &batches.back();
+    KeptBytes kept;
+    const bool guarded = !cells_.guards.empty();
+    for (TakeBatch(range, *batch); batch->count > 0; std::swap(batch, next)) {
+      TakeBatch(range, *next);
+      if (guarded) FindKeptBytes(*batch, kept);
+      MoveCells(source_, *batch, guarded ? &kept : nullptr, *next, stores_,
+                out);
+      out += batch->count * batch->size;
     }
   }
 
  private:
+  struct Batch : CellBatch {
+    int64_t first = 0;  // The number of its first cell.
+    int64_t skip = 0;   // The elements left out at the start of that cell.
+  };
+
   bool TryCompress(Range range, std::byte* out) const {
     if (!cells_.mask || length_ > 1 || width_ > 8) return false;
     const Range span{cells_.mask->Find(range.begin),
@@ -93,55 +109,53 @@ class Kernel {
     return true;
   }
 
-  // Moves the elements `part` of each of `cells`.
-  void RunBatch(Range cells, Range part, std::byte* out) const {
-    alignas(64) std::array<int64_t, kBatchCells + kLookAhead> offsets;
-    const int64_t count = cells.size();
-    const int64_t known =
-        std::min(count + kLookAhead, cell_count_ - cells.begin);
-    FindOffsets(cells.begin, std::span(offsets).first(known));
-    std::fill(offsets.begin() + known, offsets.begin() + count + kLookAhead,
-              offsets[known - 1]);
-    CellBatch batch{source_ + part.begin * width_, width_, part.size(), count,
-                    offsets.data()};
-
-    alignas(64) std::array<int64_t, kBatchCells> keep_begin;
-    alignas(64) std::array<int64_t, kBatchCells> keep_end;
-    if (!cells_.guards.empty()) {
-      FindKeptRanges(cells, part, keep_begin.data(), keep_end.data());
-      batch.keep_begin = keep_begin.data();
-      batch.keep_end = keep_end.data();
-    }
-    MoveCells(batch, stores_, out);
+  // The reads of one line of the last axis tend to lie close together, which
+  // prefetching exploits if the line is a batch of its own.
+  int64_t BatchCells(int64_t first) const {
+    const int64_t line = cells_.shape().back();
+    if (line < kShortestLineBatch || line > kMaxBatchCells) return kBatchCells;
+    return line - first % line;
   }
 
-  void FindOffsets(int64_t first, std::span<int64_t> offsets) const {
-    if (!cells_.mask) {
-      Evaluate(cells_.offset, cells_.shape(), first, offsets);
-      return;
+  // Moves the front of `range` into `batch`.
+  void TakeBatch(Range& range, Batch& batch) const {
+    batch.count = 0;
+    if (range.size() == 0) return;
+    batch.first = range.begin / length_;
+    batch.skip = range.begin % length_;
+    // The ends of a range may cut a cell; such a part is a batch of its own.
+    const int64_t length = std::min(length_ - batch.skip, range.size());
+    batch.size = length * width_;
+    batch.count = length == length_ ? std::min(range.size() / length_,
+                                               BatchCells(batch.first))
+                                    : 1;
+    range.begin += batch.count * length;
+
+    const std::span offsets = std::span(batch.offsets).first(batch.count);
+    if (cells_.mask) {
+      cells_.mask->Find(batch.first, offsets);
+      for (int64_t& offset : offsets) offset *= length_ * width_;
+    } else {
+      Evaluate(cells_.offset, cells_.shape(), batch.first, offsets);
     }
-    cells_.mask->Find(first, offsets);
-    for (int64_t& offset : offsets) offset *= length_;
+    offsets[0] += batch.skip * width_;
   }
 
-  void FindKeptRanges(Range cells, Range part, int64_t* keep_begin,
-                      int64_t* keep_end) const {
-    std::fill_n(keep_begin, cells.size(), 0);
-    std::fill_n(keep_end, cells.size(), part.size());
-    alignas(64) std::array<int64_t, kBatchCells> values;
+  void FindKeptBytes(const Batch& batch, KeptBytes& kept) const {
+    std::fill_n(kept.begin.data(), batch.count, 0);
+    std::fill_n(kept.end.data(), batch.count, batch.size);
+    alignas(64) std::array<int64_t, kMaxBatchCells> values;
     for (int n = 0; const Formula& guard : cells_.guards) {
       const int64_t slope = slopes_[n++];
-      Evaluate(guard, cells_.shape(), cells.begin,
-               std::span(values).first(cells.size()));
-      values[0] +=
-          slope * part.begin;  // Only a batch of one starts inside its cell.
-      ApplyGuard(values.data(), slope, cells.size(), keep_begin, keep_end);
+      Evaluate(guard, cells_.shape(), batch.first,
+               std::span(values).first(batch.count));
+      values[0] += slope * batch.skip;
+      ApplyGuard(values.data(), slope, width_, batch.count, kept);
     }
   }
 
-  Plan cells_;  // Its elements are the first elements of the cells.
-  int64_t cell_count_ = 0;
-  int64_t length_ = 1;                        // Of a cell, in elements.
+  Plan cells_;          // Has one element per cell, and offsets in bytes.
+  int64_t length_ = 1;  // Of a cell, in elements.
   std::array<int64_t, kMaxGuards> slopes_{};  // Of the guards, along a cell.
   const std::byte* source_;
   int64_t width_;

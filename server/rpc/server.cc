@@ -1,5 +1,9 @@
 #include "server/rpc/server.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -8,6 +12,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
@@ -28,6 +33,19 @@ void Configure(grpc::ServerBuilder& builder) {
   // A small compressed message could unpack to any size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+}
+
+// gRPC replaces whatever socket is at a path, even one that is being served.
+bool IsLiveUnixSocket(absl::string_view address) {
+  if (!absl::ConsumePrefix(&address, "unix:")) return false;
+  sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
+  address.copy(target.sun_path, sizeof(target.sun_path) - 1);
+  const int probe =
+      socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const bool live =
+      connect(probe, reinterpret_cast<sockaddr*>(&target), sizeof(target)) == 0;
+  close(probe);
+  return live;
 }
 
 void Poll(grpc::ServerCompletionQueue* queue) {
@@ -59,7 +77,7 @@ class GrpcServer final : public Server {
         std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
 
-    server_ = builder.BuildAndStart();
+    if (!IsLiveUnixSocket(address)) server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError(
           absl::StrCat("cannot listen on ", Quote(address),

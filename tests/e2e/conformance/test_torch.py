@@ -1,0 +1,105 @@
+"""Against PyTorch itself: its OpInfo samples, and random keys."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import gatherd
+from support import keys
+from support.arrays import arange
+
+pytestmark = pytest.mark.extras
+
+
+@pytest.fixture(scope="module")
+def torch():
+    import torch
+
+    return torch
+
+
+def assert_same(torch, actual, expected):
+    assert type(actual) is torch.Tensor
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert actual.is_contiguous()
+    as_bytes = [t.clone(memory_format=torch.contiguous_format).view(-1) for t in (actual, expected)]
+    assert torch.equal(*(t.as_strided(t.shape, (1,)).view(torch.uint8) for t in as_bytes))
+
+
+@pytest.mark.parametrize("name", ["index_select", "tril", "triu", "__getitem__"])
+def test_opinfo_samples(torch, gd, device, name):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    (info,) = (op for op in op_db if op.name == name)
+    ours = gd.index if name == "__getitem__" else getattr(gd, name)
+    checked = 0
+    for dtype in info.supported_dtypes("cpu"):
+        if str(dtype).removeprefix("torch.") not in gatherd._core.DTYPES:
+            continue
+        for plain in info.sample_inputs("cpu", dtype):
+            for sample in (plain, plain.noncontiguous()):
+                args = sample.args
+                # PyTorch still reads a list of lists and slices as a tuple; we never do.
+                if name == "__getitem__" and isinstance(args[0], list):
+                    args = (tuple(args[0]),)
+                expected = info(sample.input, *args, **sample.kwargs)
+                assert_same(
+                    torch, ours(sample.input, *args, **sample.kwargs, device=device), expected
+                )
+                checked += 1
+    assert checked > 50
+
+
+@settings(keys.SEEDED, max_examples=3000)
+@given(st.data(), keys.shapes)
+def test_index_follows_torch(torch, gd, device, data, shape):
+    key = data.draw(keys.keys(shape, ["int32", "int64"], steps=(None, 1, 2, 3)))
+    x = torch.from_numpy(arange(*shape))
+    torch_key = tuple(torch.from_numpy(i) if isinstance(i, np.ndarray) else i for i in key)
+    try:
+        keys.numpy_index(x.numpy(), key)
+    except (IndexError, ValueError):
+        # PyTorch misses some of these errors.
+        with pytest.raises((gatherd.OutOfRangeError, gatherd.InvalidArgumentError)):
+            gd.index(x, torch_key, device=device)
+        return
+    try:
+        expected = x[torch_key]
+    except IndexError:
+        # It refuses empty masks and empty axes where docs/semantics.md follows NumPy.
+        assert 0 in shape or any(np.size(item) == 0 for item in key)
+        assume(False)
+    assert_same(torch, gd.index(x, torch_key, device=device), expected)
+
+
+def test_the_library_of_the_data_decides(torch, gd, device):
+    x, key = arange(2, 3, 3), (0, slice(None), [0, 1, 2])
+    assert gd.index(x, key, device=device).ravel().tolist() == [0, 3, 6, 1, 4, 7, 2, 5, 8]
+    handle = gd.put(torch.from_numpy(x), name="library", device=device)
+    assert handle.dtype == torch.float32
+    assert_same(torch, handle[key], torch.arange(9.0).view(3, 3))
+    assert_same(torch, gd.tensor("library", library="torch")[key], handle[key])
+    np.testing.assert_array_equal(gd.tensor("library")[key], x[key], strict=True)
+    gd.drop("library")
+
+
+def test_negative_and_uint8_indices_are_refused_as_torch_users_expect(torch, gd, device):
+    x = torch.arange(4)
+    with pytest.raises(IndexError, match=r"index\[1\] is -1.*do not wrap"):
+        gd.index_select(x, 0, torch.tensor([0, -1]), device=device)
+    assert gd.index(x, torch.tensor([0, -1]), device=device).tolist() == [0, 3]
+    with pytest.raises(IndexError, match="uint8 index is a deprecated mask"):
+        gd.index(x, torch.ones(4, dtype=torch.uint8), device=device)
+    assert gd.index(x, torch.ones(2, dtype=torch.int8), device=device).tolist() == [1, 1]
+
+
+def test_tensors_as_people_have_them(torch, gd, device):
+    z = torch.randn(3, 4, dtype=torch.complex64)
+    grad = torch.nn.Parameter(torch.randn(3, 4))
+    odd = [z.conj(), z.conj().imag, grad, z.T, z[:1, :1].real, z[0].expand(3, 4), z.real.bfloat16()]
+    for x in odd:
+        expected = torch.tril(x.detach().resolve_conj().resolve_neg())
+        assert_same(torch, gd.tril(x, device=device), expected)
+    with pytest.raises(TypeError, match="sparse"):
+        gd.tril(torch.eye(2).to_sparse())

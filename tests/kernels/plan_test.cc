@@ -1,0 +1,117 @@
+// What plans look like. Their results are tested in gather_test.cc and e2e/.
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "kernels/plan/ops.h"
+#include "tests/support/status_matchers.h"
+
+namespace gatherd {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+
+Plan Floats(Shape shape) {
+  return Plan::Identity({DType::kFloat32, std::move(shape)});
+}
+
+// Throws, and so fails the test, unless the op fused.
+Plan Unwrap(const Fused& fused) {
+  return fused.value().value();
+}  // NOLINT(bugprone-unchecked-optional-access)
+
+class PlanTest : public testing::Test {
+ protected:
+  Fused Index(const Plan& input, const std::vector<TensorKeyItem>& key) {
+    return PlanIndex(input, key, Convention::kNumpy, pool_);
+  }
+  Fused Select(const Plan& input, int64_t dim, const Tensor& index) {
+    return PlanIndexSelect(input, dim, index, Convention::kNumpy, pool_);
+  }
+
+  const MemoryPool pool_{1 << 30};
+};
+
+TEST_F(PlanTest, ValidInt64IndicesAreUsedInPlace) {
+  const std::vector<int64_t> ids = {3, 0, 3};
+  const Plan plan = Unwrap(Select(Floats({4, 8}), 0, Tensor::View(ids)));
+  ASSERT_THAT(plan.offset.lookups, SizeIs(1));
+  EXPECT_EQ(plan.offset.lookups[0].entries(), ids.data());
+  EXPECT_EQ(pool_.bytes_in_use(), 0);
+}
+
+TEST_F(PlanTest, RowsColumnsAndTrilComposeWithoutAllocating) {
+  const std::vector<int64_t> ids = {2, 1, 0};
+  Plan plan = Unwrap(Select(Floats({4, 8}), 0, Tensor::View(ids)));
+  plan = Unwrap(Select(plan, 1, Tensor::View(ids)));
+  plan = Unwrap(PlanTriangle(plan, Triangle::kLower, 0, pool_));
+  EXPECT_THAT(plan.offset.lookups, SizeIs(2));
+  EXPECT_THAT(plan.guards, SizeIs(1));
+  EXPECT_EQ(pool_.bytes_in_use(), 0);
+}
+
+TEST_F(PlanTest, AnOuterProductOfATableDoesNotFuse) {
+  const std::vector<int64_t> zeros(1000);
+  const Plan table = Unwrap(
+      Index(Floats({5}), {Tensor::View(std::span(zeros).first(4), {2, 2})}));
+  const Fused outer =
+      Index(table, {Tensor::View(zeros, {1000, 1}), Tensor::View(zeros)});
+  ASSERT_THAT(outer, IsOk());
+  EXPECT_FALSE(outer->has_value());
+  EXPECT_THAT(
+      Unwrap(Index(table, {Tensor::View(zeros), Tensor::View(zeros)})).shape(),
+      ElementsAre(1000));
+}
+
+TEST_F(PlanTest, APlainMaskIsCountedButNotExpanded) {
+  const Tensor mask =
+      Tensor::Allocate({DType::kBool, {1000, 1000}}, MemoryPool(1 << 30))
+          .value();
+  std::ranges::fill(mask.values<bool>(), true);
+  const Plan plan = Unwrap(Index(Floats({1000, 1000, 3}), {mask}));
+  EXPECT_THAT(plan.shape(), ElementsAre(1'000'000, 3));
+  EXPECT_THAT(plan.offset.lookups, IsEmpty());
+  EXPECT_LT(pool_.bytes_in_use(), 4096);
+}
+
+TEST_F(PlanTest, HugeStepsComposeWithoutOverflow) {
+  Plan plan = Unwrap(Index(Floats({10, 7}), {Slice{.step = int64_t{1} << 62}}));
+  plan =
+      Unwrap(Index(plan, {Slice{.step = 4},
+                          Slice{.step = std::numeric_limits<int64_t>::min()}}));
+  EXPECT_EQ(plan.offset.affine, (Affine{6, {0, 0}}));
+}
+
+TEST_F(PlanTest, EachStepIsCheckedAgainstItsOwnInput) {
+  const Plan head = Unwrap(Index(Floats({10}), {Slice{.stop = 3}}));
+  EXPECT_THAT(Index(head, {3}), StatusIs(absl::StatusCode::kOutOfRange,
+                                         "key[0] is 3, but dim 0 has size 3"));
+  EXPECT_THAT(Index(head, {2}), IsOk());
+}
+
+TEST_F(PlanTest, ABroadcastWhoseSizeOverflowsIsRefused) {
+  const std::vector<int64_t> zeros(1 << 16);
+  std::vector<TensorKeyItem> key;
+  for (Shape shape = {1 << 16}; Rank(shape) <= 4; shape.push_back(1))
+    key.emplace_back(Tensor::View(zeros, shape));
+  EXPECT_THAT(Index(Floats({1, 1, 1, 1}), key),
+              StatusIs(absl::StatusCode::kInvalidArgument, "overflows"));
+  key.pop_back();
+  EXPECT_EQ(Unwrap(Index(Floats({1, 1, 1}), key)).size(), int64_t{1} << 48);
+}
+
+TEST_F(PlanTest, MergeAxesJoinsWhatIsContiguous) {
+  EXPECT_THAT(MergeAxes(Floats({2, 1, 3, 4})).shape(), ElementsAre(24));
+  EXPECT_THAT(MergeAxes(Floats({})).shape(), ElementsAre(1));
+  const Plan triangles =
+      Unwrap(PlanTriangle(Floats({2, 3, 4, 5}), Triangle::kLower, 0, pool_));
+  EXPECT_THAT(MergeAxes(triangles).shape(), ElementsAre(6, 4, 5));
+}
+
+}  // namespace
+}  // namespace gatherd

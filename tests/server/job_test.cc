@@ -1,0 +1,107 @@
+#include "server/engine/job.h"
+
+#include <string>
+
+#include "google/protobuf/text_format.h"
+#include "gtest/gtest.h"
+#include "tests/support/status_matchers.h"
+
+namespace gatherd {
+namespace {
+
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+
+v1::RunRequest Parse(const std::string& text) {
+  v1::RunRequest request;
+  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request));
+  return request;
+}
+
+// Value 3 is a (1024, 1024) uint8 outer product of one element.
+std::string Megabyte() {
+  const std::string zeros = [] {
+    std::string escaped;
+    for (int n = 0; n < 1024; ++n) escaped += "\\0";
+    return escaped;
+  }();
+  return R"(inputs { tensor { dtype: DATA_TYPE_UINT8 shape: [1, 1] data: "x" } }
+            inputs { tensor { dtype: DATA_TYPE_INT8 shape: [1024, 1] data: ")" +
+         zeros + R"(" } }
+            inputs { tensor { dtype: DATA_TYPE_INT8 shape: 1024 data: ")" +
+         zeros + R"(" } }
+            steps { index { key { array: 1 } key { array: 2 } } })";
+}
+
+class JobTest : public testing::Test {
+ protected:
+  absl::Status Prepare(Job& job, const std::string& text) {
+    const absl::Status opened = job.Open(Parse(text));
+    return opened.ok() ? job.Prepare() : opened;
+  }
+
+  Engine engine_{3 << 19};  // Room for one megabyte, but not two.
+  Cancellation cancellation_;
+  google::protobuf::RepeatedPtrField<v1::ResidentTensor> stored_;
+};
+
+TEST_F(JobTest, AChainIsPlannedWithoutAnyIntermediate) {
+  Job job(engine_, cancellation_);
+  ASSERT_THAT(
+      Prepare(job, Megabyte() + "steps { data: 3 tril {} } steps { data: 4 "
+                                "triu {} } outputs { value: 5 }"),
+      IsOk());
+  EXPECT_EQ(job.unread_bytes(), 1 << 20);
+  EXPECT_LT(engine_.pool.bytes_in_use(), 1 << 15);
+}
+
+TEST_F(JobTest, CancellationStopsAResultBetweenRanges) {
+  Job job(engine_, cancellation_);
+  ASSERT_THAT(Prepare(job, Megabyte() + "outputs { value: 3 }"), IsOk());
+  EXPECT_EQ(job.Read(1000).value().size(), 1000);
+  cancellation_.Cancel();
+  EXPECT_THAT(job.Read(1000), StatusIs(absl::StatusCode::kCancelled));
+}
+
+TEST_F(JobTest, NothingIsStoredBeforeTheCommit) {
+  Job job(engine_, cancellation_);
+  ASSERT_THAT(
+      Prepare(job, Megabyte() + R"(outputs { value: 3 store { name: "a" } }
+                                           outputs { value: 0 store { name: "b" } })"),
+      IsOk());
+  EXPECT_THAT(engine_.store.List(), IsEmpty());
+  ASSERT_THAT(job.Commit(stored_), IsOk());
+  EXPECT_THAT(engine_.store.List(), SizeIs(2));
+}
+
+TEST_F(JobTest, RunningOutOfMemoryStoresNothingAndFreesAll) {
+  {
+    Job job(engine_, cancellation_);
+    EXPECT_THAT(Prepare(job, Megabyte() + R"(steps { data: 3 tril {} }
+                                             outputs { value: 3 store { name: "a" } }
+                                             outputs { value: 4 store { name: "b" } })"),
+                StatusIs(absl::StatusCode::kResourceExhausted,
+                         "output 1: cannot allocate"));
+  }
+  EXPECT_THAT(engine_.store.List(), IsEmpty());
+  EXPECT_EQ(engine_.pool.bytes_in_use(), 0);
+}
+
+TEST_F(JobTest, ALeaseThatEndsBeforeTheCommitStoresNothing) {
+  const std::string lease = engine_.store.OpenLease();
+  Job job(engine_, cancellation_);
+  ASSERT_THAT(
+      Prepare(
+          job,
+          Megabyte() +
+              R"(outputs { store { name: "a" } } outputs { store {} } lease: ")" +
+              lease + '"'),
+      IsOk());
+  engine_.store.CloseLease(lease);
+  EXPECT_THAT(job.Commit(stored_),
+              StatusIs(absl::StatusCode::kFailedPrecondition, "lease"));
+  EXPECT_THAT(engine_.store.List(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace gatherd
