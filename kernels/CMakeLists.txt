@@ -18,3 +18,6 @@ gatherd_library(cpu
   SOURCES cpu/cells.cc cpu/gather.cc
   PUBLIC gatherd::plan
   PRIVATE gatherd_simd)
+
+add_subdirectory(cuda)
+add_subdirectory(ascend)

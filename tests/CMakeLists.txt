@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 gatherd_library(test_support
-  SOURCES support/random_chain.cc
+  SOURCES support/backend_harness.cc support/random_chain.cc
   PUBLIC gatherd::plan GTest::gmock GTest::gtest_main)
 
 function(gatherd_test name)
@@ -20,6 +20,8 @@ gatherd_test(server_test SOURCES server/job_test.cc LIBRARIES gatherd::engine)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
 add_dependencies(client_test gatherd)
+
+add_subdirectory(standins)
 
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)

@@ -66,6 +66,10 @@ def measure(workload, gd, rng, rounds):
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
+def print_row(cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the workloads whose name has this text")
@@ -75,10 +79,9 @@ def main():
     print(
         f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, NumPy {np.__version__}"
     )
-    print(
-        "| Workload | NumPy | PyTorch | PyTorch `out=` | Plan + kernel | vs best | vs `out=` | Round trip |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    times = ["NumPy", "PyTorch", "PyTorch `out=`", "Plan + kernel", "Round trip"]
+    print_row(["Workload", *times, "vs best", "vs `out=`"])
+    print_row(["---"] + ["--:"] * 7)
     rng = np.random.default_rng()
     gains, out_gains = [], []
     with gatherd.connect() as gd:
@@ -86,11 +89,8 @@ def main():
             ms = measure(workload, gd, rng, args.rounds)
             gains.append(min(ms["numpy"], ms["torch"]) / ms["kernel"])
             out_gains.append(ms["torch_out"] / ms["kernel"])
-            print(
-                f"| {workload.name} | {ms['numpy']:.1f} | {ms['torch']:.1f} | {ms['torch_out']:.1f} "
-                f"| {ms['kernel']:.2f} | {gains[-1]:.1f}x | {out_gains[-1]:.2f}x | {ms['round_trip']:.1f} |",
-                flush=True,
-            )
+            ratios = [f"{gains[-1]:.1f}x", f"{out_gains[-1]:.1f}x"]
+            print_row([workload.name, *(f"{time:.1f}" for time in ms.values()), *ratios])
     mean, worst = statistics.geometric_mean(gains), min(out_gains)
     print(f"\nGeometric mean against the best: {mean:.2f}x (target {TARGET_MEAN}x)")
     print(f"Worst against out=: {worst:.2f}x (target {TARGET_EACH}x)")

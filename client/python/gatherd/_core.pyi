@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 DTYPES: dict[str, int]
 
-KeyItem: TypeAlias = int | slice | None | EllipsisType | Expr
+KeyItem: TypeAlias = int | slice | EllipsisType | Expr | None
 
 class OpOptions:
     def __init__(self, device: str, torch: bool, /) -> None: ...

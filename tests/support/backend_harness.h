@@ -1,0 +1,45 @@
+#ifndef GATHERD_TESTS_SUPPORT_BACKEND_HARNESS_H_
+#define GATHERD_TESTS_SUPPORT_BACKEND_HARNESS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend/backend.h"
+
+namespace gatherd {
+
+// Drives one stream of a back end as a worker would, without the worker.
+class BackendHarness {
+ public:
+  static constexpr int64_t kResultBytes = 1 << 20;
+
+  explicit BackendHarness(Backend& backend);
+
+  // Uploads what the plan reads, runs `range` in pieces, and frees all again.
+  absl::StatusOr<std::vector<std::byte>> Run(const Plan& plan,
+                                             const Buffer& source, Range range);
+
+  // Computes the whole output into device memory, and then reads that back.
+  absl::StatusOr<std::vector<std::byte>> RunAndKeep(const Plan& plan,
+                                                    const Buffer& source);
+
+  // Fails the current test unless random chains give the naive answer.
+  void CheckRandomChains(int count, int64_t elements);
+
+ private:
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Upload(const Buffer& buffer);
+  absl::StatusOr<std::vector<std::byte>> RunOn(const Plan& plan,
+                                               const DeviceMemory& source,
+                                               Range range, DeviceMemory* keep);
+
+  Backend& backend_;
+  Buffer result_area_;
+  std::unique_ptr<DeviceStream> stream_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_TESTS_SUPPORT_BACKEND_HARNESS_H_
