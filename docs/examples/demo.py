@@ -1,12 +1,12 @@
 """Starts a private server, runs the three ops and checks them against NumPy."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 import gatherd
 
 
-def show(call: str, result: ArrayLike, expected: ArrayLike) -> None:
+def show(call: str, result: NDArray[np.float32], expected: NDArray[np.float32]) -> None:
     np.testing.assert_array_equal(result, expected, strict=True)
     print(f"{call}  (equals NumPy's)\n{result}\n")
 

@@ -20,7 +20,6 @@ weights = load_file(hf_hub_download(MODEL, "model.safetensors"))[
     "embeddings.word_embeddings.weight"
 ]
 tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.no_padding()
 ids = torch.tensor(tokenizer.encode(TEXT).ids)
 
 with gatherd.connect(sys.argv[1] if len(sys.argv) > 1 else None) as gd:

@@ -118,8 +118,6 @@ def _dtype_number(dtype: Any) -> int:
 @functools.cache
 def _numpy_dtype(number: int) -> np.dtype[Any]:
     name = _DTYPE_NAMES[number]
-    if hasattr(np, name):
-        return np.dtype(name)
-    import ml_dtypes  # Slow to import, and few need it.
-
-    return np.dtype(getattr(ml_dtypes, name))
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401  (Teaches NumPy the name; slow to import.)
+    return np.dtype(name)

@@ -71,7 +71,7 @@ class RemoteTensor:
     # Without these two, Python and NumPy would fetch one row per call.
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(self._client.run(self))
+        yield from self._client.run(self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
