@@ -17,6 +17,7 @@ find_package(absl CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 
 # Declares one part of the project. A part lists what it may use, so that a wrong
@@ -30,6 +31,7 @@ function(gatherd_library name)
   target_link_libraries(gatherd_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
+add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(proto)
 add_subdirectory(server)

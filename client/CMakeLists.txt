@@ -3,7 +3,7 @@ gatherd_library(client
           cpp/internal/patience.cc cpp/internal/private_server.cc cpp/internal/request.cc
           cpp/internal/session.cc cpp/internal/stream.cc
   PUBLIC gatherd::tensor
-  PRIVATE gatherd::wire absl::cleanup absl::flat_hash_map absl::str_format)
+  PRIVATE gatherd::wire absl::flat_hash_map absl::str_format)
 
 if(GATHERD_PYTHON)
   add_subdirectory(python)

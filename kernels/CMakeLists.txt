@@ -1,7 +1,6 @@
 gatherd_library(tensor
-  SOURCES tensor/block.cc tensor/buffer.cc tensor/dtype.cc tensor/shape.cc tensor/status.cc
-          tensor/tensor.cc
-  PUBLIC absl::cord absl::inlined_vector absl::status absl::statusor absl::strings)
+  SOURCES tensor/block.cc tensor/buffer.cc tensor/dtype.cc tensor/shape.cc tensor/tensor.cc
+  PUBLIC gatherd::base absl::inlined_vector)
 
 # Highway picks the instruction set at run time. No server stops at SSSE3.
 add_library(gatherd_simd INTERFACE)

@@ -1,7 +1,15 @@
-gatherd_library(devices
-  SOURCES devices/cpu_device.cc devices/device_set.cc
+gatherd_library(worker_protocol SOURCES worker/protocol.cc PUBLIC gatherd::plan)
+
+gatherd_library(worker
+  SOURCES worker/worker.cc
   PUBLIC gatherd::plan
-  PRIVATE gatherd::cpu)
+  PRIVATE gatherd::worker_protocol absl::flat_hash_map)
+
+gatherd_library(devices
+  SOURCES devices/cpu_device.cc devices/device_set.cc devices/supervisor.cc
+          devices/worker_device.cc devices/worker_process.cc
+  PUBLIC gatherd::worker_protocol
+  PRIVATE gatherd::cpu absl::flat_hash_map spdlog::spdlog)
 
 gatherd_library(store
   SOURCES store/store.cc
@@ -19,5 +27,5 @@ gatherd_library(rpc
   PRIVATE gRPC::grpc++_reflection)
 
 add_executable(gatherd main.cc flags.cc)
-target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11)
+target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11 spdlog::spdlog)
 target_compile_definitions(gatherd PRIVATE GATHERD_VERSION="${PROJECT_VERSION}")

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace gatherd {
 
@@ -12,6 +13,9 @@ struct Flags {
   std::string listen = "127.0.0.1:50051";
   int64_t memory_limit = 0;
   int owner = 0;
+  std::vector<std::string> workers;
+  int64_t device_memory_limit = 0;
+  double device_timeout_seconds = 30;
 };
 
 // Returns an exit code if the program should stop, having printed help or an

@@ -1,11 +1,12 @@
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -14,10 +15,13 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "kernels/tensor/status.h"
+#include "base/process.h"
+#include "base/status.h"
 #include "server/engine/engine.h"
 #include "server/flags.h"
 #include "server/rpc/server.h"
+#include "spdlog/sinks/stdout_sinks.h"
+#include "spdlog/spdlog.h"
 
 namespace gatherd {
 namespace {
@@ -32,23 +36,38 @@ int OpenStopSignals() {
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
+// Each tensor on a device holds a descriptor.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 absl::Status Serve(const Flags& flags) {
-  // poll ignores a descriptor of -1.
-  std::array<pollfd, 2> stop{{{OpenStopSignals(), POLLIN, 0}, {-1, POLLIN, 0}}};
-  if (flags.owner != 0) {
-    // Not PR_SET_PDEATHSIG, which fires when the spawning thread ends.
-    stop[1].fd = static_cast<int>(syscall(SYS_pidfd_open, flags.owner, 0));
-    if (stop[1].fd < 0)
-      return absl::ErrnoToStatus(errno, "cannot watch --owner");
-  }
+  const UniqueFd signals(OpenStopSignals());
+  const UniqueFd owner =
+      flags.owner == 0 ? UniqueFd() : WatchProcess(flags.owner);
+  if (flags.owner != 0 && !owner.valid())
+    return absl::ErrnoToStatus(errno, "cannot watch --owner");
   umask(S_IRWXG | S_IRWXO);  // Keeps a Unix socket to its owner.
+  RaiseDescriptorLimit();
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("gatherd"));
 
   Engine engine(flags.memory_limit);
+  const std::chrono::milliseconds watchdog(
+      std::llround(1000 * flags.device_timeout_seconds));
+  GATHERD_RETURN_IF_ERROR(engine.devices.Discover(
+      flags.workers,
+      {.memory_limit = flags.device_memory_limit, .watchdog = watchdog}));
   GATHERD_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                            Server::Start(flags.listen, engine));
   // Clients that start a private server wait for this line.
   std::cout << "gatherd listening on " << server->address() << '\n'
             << std::flush;
+  // poll ignores a descriptor of -1.
+  std::array<pollfd, 2> stop{
+      {{signals.get(), POLLIN, 0}, {owner.get(), POLLIN, 0}}};
   while (poll(stop.data(), stop.size(), -1) < 0) {
   }
   return absl::OkStatus();

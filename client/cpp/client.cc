@@ -1,8 +1,8 @@
 #include "client/cpp/client.h"
 
+#include "base/status.h"
 #include "client/cpp/internal/request.h"
 #include "client/cpp/internal/session.h"
-#include "kernels/tensor/status.h"
 #include "proto/wire/convert.h"
 
 namespace gatherd {
@@ -18,6 +18,11 @@ absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message) {
   return RemoteTensor{message.ref().name(), message.ref().id(),
                       std::move(type),      message.device(),
                       message.generation(), nullptr};
+}
+
+std::string HealthName(v1::DeviceHealth health) {
+  if (health == v1::DEVICE_HEALTH_READY) return "ready";
+  return health == v1::DEVICE_HEALTH_STARTING ? "starting" : "unavailable";
 }
 
 absl::Status DropOn(Session& session, const RemoteTensor& handle,
@@ -129,8 +134,10 @@ absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
       "ListDevices", v1::ListDevicesRequest(), response, Effect::kNone));
   std::vector<DeviceInfo> devices;
   for (const v1::Device& device : response.devices()) {
-    devices.push_back(
-        {device.name(), device.memory_used(), device.memory_limit()});
+    devices.push_back({device.name(), HealthName(device.health()),
+                       device.last_fault(), device.restarts(),
+                       device.memory_used(), device.memory_limit(),
+                       device.bytes_uploaded(), device.bytes_downloaded()});
   }
   return devices;
 }

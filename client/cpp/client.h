@@ -33,10 +33,16 @@ struct PutOptions {
   std::string device = {};  // If empty, where the value is computed.
 };
 
+// gatherd.v1.Device describes the fields.
 struct DeviceInfo {
   std::string name;
+  std::string health;  // "ready", "starting" or "unavailable".
+  std::string last_fault;
+  int64_t restarts = 0;
   int64_t memory_used = 0;
   int64_t memory_limit = 0;
+  int64_t bytes_uploaded = 0;
+  int64_t bytes_downloaded = 0;
 };
 
 // Thread-safe, and calls from different threads overlap. Copies share their

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/status.h"
 #include "client/cpp/client.h"
-#include "kernels/tensor/status.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/ndarray.h"
 #include "nanobind/stl/optional.h"
@@ -85,6 +85,20 @@ nb::tuple ToPython(const Tensor& tensor) {
       static_cast<int>(tensor.dtype()), ToTuple(tensor.shape()));
 }
 
+// In the order of gatherd.Device's fields.
+nb::tuple ToPython(const DeviceInfo& device) {
+  return nb::make_tuple(device.name, device.health, device.last_fault,
+                        device.restarts, device.memory_used,
+                        device.memory_limit, device.bytes_uploaded,
+                        device.bytes_downloaded);
+}
+
+nb::list ToList(const auto& values) {
+  nb::list list;
+  for (const auto& value : values) list.append(ToPython(value));
+  return list;
+}
+
 Expr FromBytes(InputBytes bytes, int dtype, const std::vector<int64_t>& shape) {
   const auto owner = std::make_shared<InputBytes>(std::move(bytes));
   return Tensor{
@@ -139,11 +153,6 @@ void BindExpr(nb::module_& module) {
 }
 
 void BindClient(nb::module_& module) {
-  nb::class_<DeviceInfo>(module, "DeviceInfo")
-      .def_ro("name", &DeviceInfo::name)
-      .def_ro("memory_used", &DeviceInfo::memory_used)
-      .def_ro("memory_limit", &DeviceInfo::memory_limit);
-
   nb::class_<Client>(module, "Client")
       .def_static(
           "connect",
@@ -162,11 +171,7 @@ void BindClient(nb::module_& module) {
           nb::arg(), nb::arg().none())
       .def("run",
            [](const Client& self, const std::vector<Expr>& exprs) {
-             nb::list results;
-             for (const Tensor& tensor :
-                  Blocking([&] { return self.Run(exprs); }))
-               results.append(ToPython(tensor));
-             return results;
+             return ToList(Blocking([&] { return self.Run(exprs); }));
            })
       .def("put",
            [](const Client& self, const Expr& value, const std::string& name,
@@ -196,7 +201,7 @@ void BindClient(nb::module_& module) {
            })
       .def("devices",
            [](const Client& self) {
-             return Blocking([&] { return self.Devices(); });
+             return ToList(Blocking([&] { return self.Devices(); }));
            })
       .def_prop_ro("address", &Client::address)
       .def("close", &Client::Close, nb::call_guard<nb::gil_scoped_release>());

@@ -4,9 +4,9 @@
 #include <span>
 #include <utility>
 
+#include "base/status.h"
 #include "kernels/plan/evaluate.h"
 #include "kernels/plan/parallel.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 namespace {

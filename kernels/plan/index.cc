@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/plan/indices.h"
 #include "kernels/plan/key.h"
 #include "kernels/plan/ops.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 namespace {

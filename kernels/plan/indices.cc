@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "kernels/plan/parallel.h"
-#include "kernels/tensor/status.h"
 
 // Highway compiles the code below once per instruction set; the loops are
 // written for the compiler to vectorise.

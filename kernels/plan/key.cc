@@ -8,8 +8,8 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/plan/indices.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 namespace {

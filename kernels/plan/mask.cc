@@ -6,8 +6,8 @@
 #include <iterator>
 #include <numeric>
 
+#include "base/status.h"
 #include "kernels/plan/parallel.h"
-#include "kernels/tensor/status.h"
 
 // Highway compiles the code below once per instruction set.
 #undef HWY_TARGET_INCLUDE

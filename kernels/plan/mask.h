@@ -19,6 +19,10 @@ class Mask {
 
   static absl::StatusOr<Mask> Count(Buffer cells, const MemoryPool& pool);
 
+  // Puts a mask together again from cells() and count_buffer().
+  Mask(Buffer cells, Buffer counts)
+      : cells_(std::move(cells)), counts_(std::move(counts)) {}
+
   const Buffer& cells() const { return cells_; }
 
   // Entry b is the number of true cells before block b; the last is the total.
@@ -41,9 +45,6 @@ class Mask {
   absl::StatusOr<Buffer> Expand(const MemoryPool& pool) const;
 
  private:
-  Mask(Buffer cells, Buffer counts)
-      : cells_(std::move(cells)), counts_(std::move(counts)) {}
-
   // The block that holds true cell number `n`.
   int64_t BlockOf(int64_t n) const;
 

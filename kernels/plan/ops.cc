@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/plan/indices.h"
 #include "kernels/plan/key.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 namespace {

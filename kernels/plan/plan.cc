@@ -6,14 +6,16 @@
 namespace gatherd {
 namespace {
 
-template <typename Visitor>
-void ForEachStrides(Plan& plan, Visitor visit) {
-  const auto visit_formula = [&](Formula& formula) {
+void ForEachFormula(auto& plan, auto visit) {
+  visit(plan.offset);
+  for (auto& guard : plan.guards) visit(guard);
+}
+
+void ForEachStrides(Plan& plan, auto visit) {
+  ForEachFormula(plan, [&](Formula& formula) {
     visit(formula.affine.strides);
     for (Lookup& lookup : formula.lookups) visit(lookup.position.strides);
-  };
-  visit_formula(plan.offset);
-  for (Formula& guard : plan.guards) visit_formula(guard);
+  });
 }
 
 // Whether a step along `axis` always equals a whole walk along the next one.
@@ -47,12 +49,18 @@ bool Plan::IsIdentity() const {
 std::vector<Buffer> TablesOf(const Plan& plan) {
   if (plan.mask) return {plan.mask->cells(), plan.mask->count_buffer()};
   std::vector<Buffer> tables;
-  for (const Lookup& lookup : plan.offset.lookups)
-    tables.push_back(lookup.table);
-  for (const Formula& guard : plan.guards) {
-    for (const Lookup& lookup : guard.lookups) tables.push_back(lookup.table);
-  }
+  ForEachFormula(plan, [&](const Formula& formula) {
+    for (const Lookup& lookup : formula.lookups) tables.push_back(lookup.table);
+  });
   return tables;
+}
+
+void SetTables(Plan& plan, std::span<const Buffer> tables) {
+  if (plan.mask) plan.mask.emplace(tables[0], tables[1]);
+  auto next = tables.begin();
+  ForEachFormula(plan, [&](Formula& formula) {
+    for (Lookup& lookup : formula.lookups) lookup.table = *next++;
+  });
 }
 
 Plan MergeAxes(Plan plan) {

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "kernels/plan/mask.h"
@@ -81,6 +82,9 @@ struct Plan {
 
 // The index tables and mask buffers that a kernel reads beside the source.
 std::vector<Buffer> TablesOf(const Plan& plan);
+
+// Points the plan at copies of TablesOf(plan), given in that order.
+void SetTables(Plan& plan, std::span<const Buffer> tables);
 
 // Returns a plan for the same bytes with as few axes as can be, and at least
 // one.

@@ -1,5 +1,7 @@
 #include "kernels/tensor/buffer.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <deque>
 #include <iterator>
@@ -7,8 +9,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/tensor/block.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 
@@ -17,6 +19,20 @@ Buffer Buffer::Borrow(std::span<const std::byte> bytes,
   return {
       std::shared_ptr<std::byte>(owner, const_cast<std::byte*>(bytes.data())),
       std::ssize(bytes), -1};
+}
+
+absl::StatusOr<Buffer> Buffer::Map(int fd, int64_t size, Access access) {
+  const int protection =
+      access == Access::kWrite ? PROT_READ | PROT_WRITE : PROT_READ;
+  // Mapping all pages at once is several times as fast as faulting them in.
+  void* data =
+      mmap(nullptr, size, protection, MAP_SHARED | MAP_POPULATE, fd, 0);
+  if (data == MAP_FAILED) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot map ", size, " bytes of shared memory"));
+  }
+  const auto unmap = [size](std::byte* mapped) { munmap(mapped, size); };
+  return Buffer({static_cast<std::byte*>(data), unmap}, size, -1);
 }
 
 class MemoryPool::State {

@@ -25,6 +25,10 @@ class Buffer {
   static Buffer Borrow(std::span<const std::byte> bytes,
                        const std::shared_ptr<const void>& owner = nullptr);
 
+  // Maps the start of a memfd that another process allocated.
+  enum class Access : uint8_t { kRead, kWrite };
+  static absl::StatusOr<Buffer> Map(int fd, int64_t size, Access access);
+
   std::byte* data() const { return data_.get(); }
   int64_t size() const { return size_; }
   std::span<std::byte> bytes() const {

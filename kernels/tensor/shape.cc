@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 
 namespace gatherd {
 

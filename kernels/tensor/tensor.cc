@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 
 namespace gatherd {
 

@@ -10,9 +10,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "grpcpp/support/status.h"
-#include "kernels/tensor/status.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd::wire {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/status.h"
 #include "kernels/cpu/gather.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 namespace {
@@ -18,7 +18,8 @@ class CpuDevice final : public Device {
   bool is_local() const override { return true; }
 
   DeviceState state() const override {
-    return {pool_.bytes_in_use(), pool_.limit_bytes()};
+    return {.memory_used = pool_.bytes_in_use(),
+            .memory_limit = pool_.limit_bytes()};
   }
 
   absl::StatusOr<Residency> Upload(
@@ -40,6 +41,14 @@ class CpuDevice final : public Device {
       destination += count * width;
     }
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<Residency> Compute(const Plan& plan, const Buffer& source,
+                                    const Buffer& result,
+                                    const Cancellation& cancellation) override {
+    GATHERD_RETURN_IF_ERROR(
+        Run(plan, source, {0, plan.size()}, result.data(), cancellation));
+    return Residency();
   }
 
  private:

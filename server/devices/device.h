@@ -33,9 +33,18 @@ class Cancellation {
 // Keeps a buffer's bytes on a device. The last copy to go frees them there.
 using Residency = std::shared_ptr<const void>;
 
+// The numbers are those of gatherd.v1.DeviceHealth.
+enum class DeviceHealth : uint8_t { kReady = 1, kStarting, kUnavailable };
+
+// The fields are those of gatherd.v1.Device.
 struct DeviceState {
+  DeviceHealth health = DeviceHealth::kReady;
+  std::string last_fault = {};
+  int64_t restarts = 0;
   int64_t memory_used = 0;
   int64_t memory_limit = 0;
+  int64_t bytes_uploaded = 0;
+  int64_t bytes_downloaded = 0;
 };
 
 // Thread-safe. Buffers always keep their host copy, which identifies them.
@@ -46,7 +55,9 @@ class Device {
   // "cpu", "cuda:0" and so on.
   virtual const std::string& name() const = 0;
 
-  // Whether it computes in this process, so that small work never waits.
+  // Whether it computes in this process, so that small work never waits. Other
+  // devices copy a buffer once more unless it was allocated as
+  // Sharing::kShared.
   virtual bool is_local() const = 0;
 
   virtual DeviceState state() const = 0;
@@ -60,6 +71,16 @@ class Device {
   virtual absl::Status Run(const Plan& plan, const Buffer& source, Range range,
                            std::byte* destination,
                            const Cancellation& cancellation) = 0;
+
+  // Runs a plan whose output is not empty into all of `result`, which comes
+  // from Allocate(sharing()), and leaves it on the device as well.
+  virtual absl::StatusOr<Residency> Compute(
+      const Plan& plan, const Buffer& source, const Buffer& result,
+      const Cancellation& cancellation) = 0;
+
+  Sharing sharing() const {
+    return is_local() ? Sharing::kPrivate : Sharing::kShared;
+  }
 };
 
 }  // namespace gatherd

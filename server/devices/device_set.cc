@@ -1,15 +1,54 @@
 #include "server/devices/device_set.h"
 
-#include <string>
+#include <sstream>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "kernels/tensor/status.h"
+#include "base/process.h"
+#include "base/status.h"
 #include "server/devices/cpu_device.h"
+#include "server/devices/worker_device.h"
+#include "spdlog/spdlog.h"
 
 namespace gatherd {
+namespace {
 
-DeviceSet::DeviceSet(MemoryPool pool) { Add(MakeCpuDevice(std::move(pool))); }
+constexpr std::chrono::seconds kProbeTimeout{60};
+
+}  // namespace
+
+DeviceSet::DeviceSet(MemoryPool pool) : pool_(std::move(pool)) {
+  devices_.push_back(MakeCpuDevice(pool_));
+}
+
+absl::Status DeviceSet::Discover(const std::vector<std::string>& programs,
+                                 WorkerOptions options) {
+  std::vector<Process> probes;  // They run side by side.
+  for (const std::string& program : programs) {
+    GATHERD_ASSIGN_OR_RETURN(Process probe, Process::Spawn({program, "probe"}));
+    probes.push_back(std::move(probe));
+  }
+  for (size_t n = 0; n < programs.size(); ++n) {
+    std::istringstream answer(probes[n].ReadLine(kProbeTimeout).value_or(""));
+    std::string kind;
+    int count = 0;
+    // A broken driver must not keep the other devices from serving.
+    if (!(answer >> kind >> count))
+      spdlog::warn("{} did not say which devices it has", programs[n]);
+    if (count == 0) std::getline(answer >> std::ws, why_absent_[kind]);
+
+    options.program = programs[n];
+    for (options.ordinal = 0; options.ordinal < count; ++options.ordinal) {
+      const std::string name = absl::StrCat(kind, ":", options.ordinal);
+      auto device =
+          MakeWorkerDevice(name, options, pool_, [this] { NotifyWatcher(); });
+      if (!device.ok()) return WithContext(name, device.status());
+      devices_.push_back(*std::move(device));
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<Device*> DeviceSet::Find(absl::string_view name,
                                         Device* unnamed) const {
@@ -20,9 +59,26 @@ absl::StatusOr<Device*> DeviceSet::Find(absl::string_view name,
   const auto append_name = [](std::string* out, const auto& device) {
     *out += device->name();
   };
-  return absl::NotFoundError(
+  std::string message =
       absl::StrCat("there is no device ", Quote(name), "; this server has ",
-                   absl::StrJoin(devices_, ", ", append_name)));
+                   absl::StrJoin(devices_, ", ", append_name));
+  if (const auto why =
+          why_absent_.find(std::string(name.substr(0, name.find(':'))));
+      why != why_absent_.end()) {
+    absl::StrAppend(&message, " (", why->second, ")");
+  }
+  return absl::NotFoundError(message);
+}
+
+void DeviceSet::Watch(std::function<void()> watcher) {
+  const std::lock_guard lock(mutex_);
+  watcher_ = std::move(watcher);
+  if (watcher_) watcher_();
+}
+
+void DeviceSet::NotifyWatcher() {
+  const std::lock_guard lock(mutex_);
+  if (watcher_) watcher_();
 }
 
 }  // namespace gatherd

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 #include "proto/wire/convert.h"
 
 namespace gatherd {
@@ -41,6 +41,11 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     described.set_name(device->name());
     described.set_memory_used(state.memory_used);
     described.set_memory_limit(state.memory_limit);
+    described.set_health(static_cast<v1::DeviceHealth>(state.health));
+    described.set_last_fault(state.last_fault);
+    described.set_restarts(state.restarts);
+    described.set_bytes_uploaded(state.bytes_uploaded);
+    described.set_bytes_downloaded(state.bytes_downloaded);
   }
   return response;
 }

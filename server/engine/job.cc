@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 #include "proto/wire/convert.h"
 #include "server/engine/catalog.h"
 #include "server/engine/graph.h"
@@ -82,6 +82,7 @@ absl::Status Job::OpenInputs() {
   GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> residents,
                            engine_.store.Find(keys));
 
+  const Sharing sharing = SharingFor(residents);
   auto next_resident = residents.begin();
   inputs_.reserve(request_.inputs_size() + request_.steps_size());
   for (int n = 0; n < request_.inputs_size(); ++n) {
@@ -91,18 +92,36 @@ absl::Status Job::OpenInputs() {
                            resident.residency);
       continue;
     }
-    const absl::StatusOr<Tensor> tensor = AllocateInput(request_.inputs(n));
+    const absl::StatusOr<Tensor> tensor =
+        AllocateInput(request_.inputs(n), sharing);
     if (!tensor.ok()) return InPlace("input", n, tensor.status());
     inputs_.emplace_back(*tensor, &engine_.devices.cpu());
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> Job::AllocateInput(const v1::Input& input) {
+// If a worker takes part, inputs arrive where it can read them without a copy.
+Sharing Job::SharingFor(std::span<const ResidentPtr> residents) const {
+  const auto is_worker = [&](const std::string& device) {
+    return !device.empty() && device != engine_.devices.cpu().name();
+  };
+  bool shared = false;
+  for (const ResidentPtr& resident : residents)
+    shared |= !resident->device->is_local();
+  for (const v1::Step& step : request_.steps())
+    shared |= is_worker(step.device());
+  for (const v1::Output& output : request_.outputs())
+    shared |= is_worker(output.store().device());
+  return shared ? Sharing::kShared : Sharing::kPrivate;
+}
+
+absl::StatusOr<Tensor> Job::AllocateInput(const v1::Input& input,
+                                          Sharing sharing) {
   if (input.has_streamed()) {
     GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(input.streamed()));
-    GATHERD_ASSIGN_OR_RETURN(Tensor tensor,
-                             Tensor::Allocate(std::move(type), engine_.pool));
+    GATHERD_ASSIGN_OR_RETURN(
+        Tensor tensor,
+        Tensor::Allocate(std::move(type), engine_.pool, sharing));
     streamed_.Append(tensor.buffer);
     return tensor;
   }
@@ -112,8 +131,8 @@ absl::StatusOr<Tensor> Job::AllocateInput(const v1::Input& input) {
   const std::string& data = input.tensor().data();
   GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(input.tensor()));
   GATHERD_RETURN_IF_ERROR(CheckPayloadSize(type, std::ssize(data)));
-  GATHERD_ASSIGN_OR_RETURN(Tensor tensor,
-                           Tensor::Allocate(std::move(type), engine_.pool));
+  GATHERD_ASSIGN_OR_RETURN(
+      Tensor tensor, Tensor::Allocate(std::move(type), engine_.pool, sharing));
   std::ranges::copy(std::as_bytes(std::span(data)), tensor.buffer.data());
   return tensor;
 }

@@ -57,7 +57,8 @@ class Job {
 
  private:
   absl::Status OpenInputs();
-  absl::StatusOr<Tensor> AllocateInput(const v1::Input& input);
+  absl::StatusOr<Tensor> AllocateInput(const v1::Input& input, Sharing sharing);
+  Sharing SharingFor(std::span<const ResidentPtr> residents) const;
   absl::Status CheckOutput(const v1::Output& output) const;
   absl::Status PrepareOutput(const v1::Output& output, Value value);
 

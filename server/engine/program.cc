@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 #include "server/engine/graph.h"
 #include "server/engine/step.h"
 

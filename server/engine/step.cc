@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/plan/ops.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd {
 namespace {

@@ -42,11 +42,13 @@ class Value {
                        const Cancellation& cancellation);
 
  private:
+  absl::Status UploadOnce(const Cancellation& cancellation);
+
   Plan plan_;
   Buffer source_;
   Device* device_ = nullptr;
   Residency resident_;
-  std::vector<Residency> uploads_;  // Made by the first Read.
+  std::vector<Residency> uploads_;
 };
 
 }  // namespace gatherd

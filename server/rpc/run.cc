@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
 #include "server/engine/job.h"

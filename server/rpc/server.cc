@@ -1,9 +1,5 @@
 #include "server/rpc/server.h"
 
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -13,11 +9,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/socket.h"
+#include "base/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
-#include "kernels/tensor/status.h"
 #include "server/rpc/coroutine.h"
 #include "server/rpc/run.h"
 #include "server/rpc/service.h"
@@ -37,15 +35,20 @@ void Configure(grpc::ServerBuilder& builder) {
 
 // gRPC replaces whatever socket is at a path, even one that is being served.
 bool IsLiveUnixSocket(absl::string_view address) {
-  if (!absl::ConsumePrefix(&address, "unix:")) return false;
-  sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
-  address.copy(target.sun_path, sizeof(target.sun_path) - 1);
-  const int probe =
-      socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  const bool live =
-      connect(probe, reinterpret_cast<sockaddr*>(&target), sizeof(target)) == 0;
-  close(probe);
-  return live;
+  return absl::ConsumePrefix(&address, "unix:") && ConnectUnix(address).valid();
+}
+
+// Each device is a service of its own. The server as a whole stays healthy
+// while a worker is being replaced, because requests then only wait.
+void ReportHealth(const DeviceSet& devices,
+                  grpc::HealthCheckServiceInterface& service) {
+  bool serving = true;
+  for (const auto& device : devices.all()) {
+    const DeviceHealth health = device->state().health;
+    service.SetServingStatus(device->name(), health == DeviceHealth::kReady);
+    serving &= health != DeviceHealth::kUnavailable;
+  }
+  service.SetServingStatus("", serving);
 }
 
 void Poll(grpc::ServerCompletionQueue* queue) {
@@ -56,9 +59,11 @@ void Poll(grpc::ServerCompletionQueue* queue) {
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(Engine& engine) : service_(Service::Create(engine)) {}
+  explicit GrpcServer(Engine& engine)
+      : devices_(engine.devices), service_(Service::Create(engine)) {}
 
   ~GrpcServer() override {
+    devices_.Watch(nullptr);
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
     service_->Join();
     for (const auto& queue : queues_) queue->Shutdown();
@@ -67,6 +72,7 @@ class GrpcServer final : public Server {
 
   absl::Status Listen(const std::string& address) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     Configure(builder);
     int port = 0;
@@ -88,6 +94,8 @@ class GrpcServer final : public Server {
     address_ = any_port
                    ? absl::StrCat(address.substr(0, address.size() - 1), port)
                    : address;
+    devices_.Watch(
+        [this] { ReportHealth(devices_, *server_->GetHealthCheckService()); });
     for (const auto& queue : queues_) {
       service_->Accept(*queue);
       pollers_.emplace_back(Poll, queue.get());
@@ -98,6 +106,7 @@ class GrpcServer final : public Server {
   const std::string& address() const override { return address_; }
 
  private:
+  DeviceSet& devices_;
   std::unique_ptr<Service> service_;
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;

@@ -9,8 +9,8 @@
 
 namespace gatherd {
 
-// Serves gatherd.v1.TensorService and reflection until it is destroyed, which
-// cancels the calls in flight.
+// Serves gatherd.v1.TensorService, health and reflection until it is destroyed,
+// which cancels the calls in flight.
 class Server {
  public:
   // `address` is "host:port" or "unix:path". `engine` must outlive the server.

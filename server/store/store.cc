@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 
 namespace gatherd {
 namespace {

@@ -76,12 +76,13 @@ TEST_F(ClientTest, KeepsANamedTensorUntilItIsDropped) {
 }
 
 TEST_F(ClientTest, FreesAnUnnamedTensorWithItsLastHandle) {
+  const int64_t before = MemoryUsed();
   {
     const Expr expr = Expr(client_.Put(matrix_).value()).Tril();
-    EXPECT_GT(MemoryUsed(), 0);
+    EXPECT_GT(MemoryUsed(), before);
     EXPECT_THAT(client_.Run(expr), IsOk());
   }
-  EXPECT_EQ(MemoryUsed(), 0);
+  EXPECT_EQ(MemoryUsed(), before);
 }
 
 TEST_F(ClientTest, RefusesAnEndlessChainWithoutOverflowingTheStack) {

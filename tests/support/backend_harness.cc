@@ -4,8 +4,8 @@
 #include <random>
 #include <span>
 
+#include "base/status.h"
 #include "gtest/gtest.h"
-#include "kernels/tensor/status.h"
 #include "tests/support/random_chain.h"
 
 namespace gatherd {

@@ -2,10 +2,10 @@
 
 #include <thread>
 
+#include "base/status.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/channel_arguments.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::internal {
 namespace {

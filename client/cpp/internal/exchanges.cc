@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
 

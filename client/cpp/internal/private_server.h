@@ -1,12 +1,12 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_PRIVATE_SERVER_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_PRIVATE_SERVER_H_
 
-#include <sys/types.h>
-
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/process.h"
 
 namespace gatherd::internal {
 
@@ -18,17 +18,15 @@ class PrivateServer {
   static absl::StatusOr<std::unique_ptr<PrivateServer>> Start(
       const std::string& program);
 
-  PrivateServer(const PrivateServer&) = delete;
-  PrivateServer& operator=(const PrivateServer&) = delete;
+  PrivateServer(Process process, std::string address)
+      : process_(std::move(process)), address_(std::move(address)) {}
   ~PrivateServer();
 
   const std::string& address() const { return address_; }
 
  private:
-  PrivateServer() = default;
-
-  std::string address_;
-  pid_t pid_ = 0;
+  const Process process_;
+  const std::string address_;
 };
 
 }  // namespace gatherd::internal

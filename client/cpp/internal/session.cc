@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 
 namespace gatherd::internal {
 namespace {

@@ -17,8 +17,13 @@ class Device:
     """One of the server's devices. Memory is in bytes."""
 
     name: str
+    health: Literal["ready", "starting", "unavailable"]
+    last_fault: str
+    restarts: int
     memory_used: int
     memory_limit: int
+    bytes_uploaded: int
+    bytes_downloaded: int
 
 
 def connect(address: str | None = None, *, timeout: float | None = None) -> "Client":
@@ -107,7 +112,7 @@ class Client:
             self._core.drop(checked_text("name", tensor))
 
     def devices(self) -> list[Device]:
-        return [Device(d.name, d.memory_used, d.memory_limit) for d in self._core.devices()]
+        return [Device(*fields) for fields in self._core.devices()]
 
     def close(self) -> None:
         """Frees the unnamed tensors and stops a private server. Results stay valid."""

@@ -1,4 +1,4 @@
-#include "kernels/tensor/status.h"
+#include "base/status.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -1,7 +1,7 @@
 // Helpers for building and propagating absl::Status.
 
-#ifndef GATHERD_KERNELS_TENSOR_STATUS_H_
-#define GATHERD_KERNELS_TENSOR_STATUS_H_
+#ifndef GATHERD_BASE_STATUS_H_
+#define GATHERD_BASE_STATUS_H_
 
 #include <cstdint>
 #include <string>
@@ -45,4 +45,4 @@ std::string Quote(absl::string_view text);
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 
-#endif  // GATHERD_KERNELS_TENSOR_STATUS_H_
+#endif  // GATHERD_BASE_STATUS_H_

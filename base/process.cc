@@ -1,0 +1,120 @@
+#include "base/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <iterator>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+
+namespace gatherd {
+namespace {
+
+// Returns an errno. `files` become the child's standard output and then 3, 4,
+// ...
+int SpawnWith(std::vector<std::string>& command, const std::vector<int>& files,
+              pid_t& pid) {
+  const auto first_unused = static_cast<int>(STDERR_FILENO + files.size());
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  // Moved out of the way first, or one dup2 could overwrite the next one's
+  // source.
+  std::vector<UniqueFd> copies;
+  for (int n = 0; n < std::ssize(files); ++n) {
+    const UniqueFd& copy =
+        copies.emplace_back(fcntl(files[n], F_DUPFD_CLOEXEC, first_unused));
+    posix_spawn_file_actions_adddup2(
+        &actions, copy.get(), n == 0 ? STDOUT_FILENO : STDERR_FILENO + n);
+  }
+  posix_spawn_file_actions_addclosefrom_np(&actions, first_unused);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t no_signals;
+  sigemptyset(&no_signals);
+  posix_spawnattr_setsigmask(&attributes, &no_signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t n = 0; n < command.size(); ++n) argv[n] = command[n].data();
+  const int error = posix_spawnp(&pid, command[0].c_str(), &actions,
+                                 &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
+absl::Status CannotStart(const std::string& program, int error) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot start ", Quote(program), ": ",
+                   std::generic_category().message(error)));
+}
+
+}  // namespace
+
+UniqueFd WatchProcess(pid_t pid) {
+  return UniqueFd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+}
+
+bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {
+  pollfd request{fd, POLLIN, 0};
+  return TEMP_FAILURE_RETRY(
+             poll(&request, 1, static_cast<int>(timeout.count()))) > 0;
+}
+
+absl::StatusOr<Process> Process::Spawn(std::vector<std::string> command,
+                                       std::span<const int> shared) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return CannotStart(command[0], errno);
+  UniqueFd reader(ends[0]);
+  const UniqueFd writer(ends[1]);
+  std::vector<int> files = {writer.get()};
+  files.insert(files.end(), shared.begin(), shared.end());
+  pid_t pid = 0;
+  if (const int error = SpawnWith(command, files, pid); error != 0)
+    return CannotStart(command[0], error);
+  Process process(pid, std::move(reader));
+  if (!process.watch_.valid()) return CannotStart(command[0], errno);
+  return process;
+}
+
+Process::Process(pid_t pid, UniqueFd output)
+    : pid_(pid), watch_(WatchProcess(pid)), output_(std::move(output)) {}
+
+Process::~Process() {
+  if (!output_.valid()) return;  // Moved from.
+  Signal(SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+}
+
+std::optional<std::string> Process::ReadLine(
+    std::chrono::milliseconds timeout) {
+  std::string line;
+  for (char next = 0; AwaitReadable(output_.get(), timeout) &&
+                      read(output_.get(), &next, 1) == 1;
+       line += next) {
+    if (next == '\n') return line;
+  }
+  return std::nullopt;
+}
+
+void Process::Signal(int signal) const { kill(pid_, signal); }
+
+int Process::Kill() const {
+  Signal(SIGKILL);
+  siginfo_t end{};
+  TEMP_FAILURE_RETRY(waitid(P_PID, pid_, &end, WEXITED | WNOWAIT));
+  return end.si_code == CLD_EXITED ? 0 : end.si_status;
+}
+
+}  // namespace gatherd

@@ -1,0 +1,59 @@
+#ifndef GATHERD_BASE_PROCESS_H_
+#define GATHERD_BASE_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+
+namespace gatherd {
+
+// Returns a descriptor that turns readable when the process ends. Unlike
+// PR_SET_PDEATHSIG, it ignores the end of the thread that spawned us.
+UniqueFd WatchProcess(pid_t pid);
+
+// Returns whether `fd` turned readable, or reached its end, in time.
+bool AwaitReadable(int fd, std::chrono::milliseconds timeout);
+
+// A child, which is killed and reaped with this object. It runs in a session of
+// its own, so that a Ctrl-C in the terminal does not reach it. Thread-safe, but
+// for ReadLine.
+class Process {
+ public:
+  // The child's descriptors from 3 on are `shared`, and no others.
+  static absl::StatusOr<Process> Spawn(std::vector<std::string> command,
+                                       std::span<const int> shared = {});
+
+  Process(Process&&) = default;
+  ~Process();
+
+  // The next line of its standard output, unless that ends or stalls first.
+  std::optional<std::string> ReadLine(std::chrono::milliseconds timeout);
+
+  void Signal(int signal) const;
+
+  // Returns whether it ended in time.
+  bool AwaitExit(std::chrono::milliseconds timeout) const {
+    return AwaitReadable(watch_.get(), timeout);
+  }
+
+  // Kills it unless it has ended, and returns the signal that ended it, or 0.
+  int Kill() const;
+
+ private:
+  Process(pid_t pid, UniqueFd output);
+
+  pid_t pid_;  // Stays ours until the destructor reaps it.
+  UniqueFd watch_;
+  UniqueFd output_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_BASE_PROCESS_H_

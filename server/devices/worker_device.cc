@@ -1,0 +1,217 @@
+#include "server/devices/worker_device.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "server/devices/supervisor.h"
+
+namespace gatherd {
+namespace {
+
+using worker::Command;
+using Lane = Supervisor::Lane;
+
+class WorkerDevice final : public Device {
+ public:
+  WorkerDevice(std::string name, WorkerOptions options, MemoryPool pool,
+               std::vector<Buffer> result_areas,
+               std::function<void()> on_change)
+      : name_(std::move(name)),
+        pool_(std::move(pool)),
+        supervisor_(name_, std::move(options), std::move(result_areas),
+                    {[this](Lane& lane) { return Restore(lane); },
+                     std::move(on_change)}) {}
+
+  const std::string& name() const override { return name_; }
+
+  bool is_local() const override { return false; }
+
+  DeviceState state() const override {
+    DeviceState state = supervisor_.state();
+    state.bytes_uploaded = bytes_uploaded_;
+    state.bytes_downloaded = bytes_downloaded_;
+    return state;
+  }
+
+  absl::StatusOr<Residency> Upload(const Buffer& buffer,
+                                   const Cancellation& cancellation) override {
+    if (buffer.size() == 0) return Residency();
+    if (CopyPtr known = Find(buffer)) return known;
+    GATHERD_ASSIGN_OR_RETURN(const CopyPtr copy, NewCopy(buffer));
+    GATHERD_RETURN_IF_ERROR(supervisor_.Perform(
+        [&](Lane& lane) { return Place(*copy, lane); }, cancellation));
+    return Register(copy);
+  }
+
+  absl::Status Run(const Plan& plan, const Buffer& source, Range range,
+                   std::byte* destination,
+                   const Cancellation& cancellation) override {
+    return RunInPieces(plan, source, range, destination, /*keep=*/nullptr,
+                       cancellation);
+  }
+
+  absl::StatusOr<Residency> Compute(const Plan& plan, const Buffer& source,
+                                    const Buffer& result,
+                                    const Cancellation& cancellation) override {
+    GATHERD_ASSIGN_OR_RETURN(const CopyPtr copy, NewCopy(result));
+    copy->blank = true;
+    GATHERD_RETURN_IF_ERROR(RunInPieces(plan, source, {0, plan.size()},
+                                        result.data(), copy.get(),
+                                        cancellation));
+    return Register(copy);
+  }
+
+ private:
+  // A buffer's copy on the device. A new worker lacks it until it is placed
+  // again.
+  struct Copy {
+    ~Copy() { device->Forget(*this); }
+
+    WorkerDevice* device = nullptr;
+    worker::BufferId id = 0;
+    Buffer original =
+        {};  // Held so that its address cannot come to mean another.
+    Buffer shared =
+        {};  // The same bytes in a memfd; `original` if that is one.
+
+    std::mutex mutex = {};   // Guards all below.
+    int64_t generation = 0;  // Of the worker that has it.
+    bool blank = false;      // Whether there is nothing to upload yet.
+  };
+  using CopyPtr = std::shared_ptr<Copy>;
+  using Key = std::pair<const std::byte*, int64_t>;
+
+  static Key KeyOf(const Buffer& buffer) {
+    return {buffer.data(), buffer.size()};
+  }
+
+  absl::StatusOr<CopyPtr> NewCopy(const Buffer& buffer) {
+    Buffer shared = buffer;
+    if (buffer.fd() < 0) {
+      GATHERD_ASSIGN_OR_RETURN(shared,
+                               pool_.Allocate(buffer.size(), Sharing::kShared));
+      std::ranges::copy(buffer.bytes(), shared.data());
+    }
+    return CopyPtr(new Copy{this, ++last_id_, buffer, std::move(shared)});
+  }
+
+  CopyPtr Find(const Buffer& buffer) {
+    const std::lock_guard lock(mutex_);
+    const auto found = copies_.find(KeyOf(buffer));
+    return found == copies_.end() ? nullptr : found->second.lock();
+  }
+
+  // Returns the copy that stands for the buffer: another thread's, if it came
+  // first.
+  CopyPtr Register(const CopyPtr& copy) {
+    const std::lock_guard lock(mutex_);
+    std::weak_ptr<Copy>& slot = copies_[KeyOf(copy->original)];
+    if (CopyPtr earlier = slot.lock()) return earlier;
+    slot = copy;
+    return copy;
+  }
+
+  void Forget(const Copy& copy) {
+    supervisor_.Free(copy.id);
+    const std::lock_guard lock(mutex_);
+    const auto found = copies_.find(KeyOf(copy.original));
+    if (found != copies_.end() && found->second.expired()) copies_.erase(found);
+  }
+
+  // Makes sure that the lane's worker has the buffer.
+  absl::Status Place(Copy& copy, Lane& lane) {
+    const std::lock_guard lock(copy.mutex);
+    if (copy.generation == lane.generation()) return absl::OkStatus();
+    const Command::Kind kind =
+        copy.blank ? Command::Kind::kAllocate : Command::Kind::kUpload;
+    GATHERD_RETURN_IF_ERROR(
+        lane.Call({.kind = kind, .buffer = copy.id, .size = copy.shared.size()},
+                  copy.shared.fd()));
+    if (!std::exchange(copy.blank, false))
+      bytes_uploaded_ += copy.shared.size();
+    copy.generation = lane.generation();
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(Lane& lane) {
+    std::vector<std::weak_ptr<Copy>> copies;
+    {
+      const std::lock_guard lock(mutex_);
+      for (const auto& [key, copy] : copies_) copies.push_back(copy);
+    }
+    for (const std::weak_ptr<Copy>& weak : copies) {
+      const CopyPtr copy = weak.lock();
+      absl::Status status =
+          copy == nullptr ? absl::OkStatus() : Place(*copy, lane);
+      // After any other failure, the buffer's next reader tries again.
+      if (IsWorkerLost(status)) return status;
+    }
+    return absl::OkStatus();
+  }
+
+  // Only whole, synchronised pieces reach `destination`, so that a fault
+  // resumes at the piece that it hit. The next worker gets the earlier pieces
+  // of `keep` from its host copy, which is the destination.
+  absl::Status RunInPieces(const Plan& plan, const Buffer& source, Range range,
+                           std::byte* destination, Copy* keep,
+                           const Cancellation& cancellation) {
+    std::vector<Copy*> needed = {Find(source).get()};
+    Command command{
+        .kind = Command::Kind::kRun, .buffer = needed[0]->id, .plan = plan};
+    for (const Buffer& table : TablesOf(plan))
+      command.tables.push_back(needed.emplace_back(Find(table).get())->id);
+    if (keep != nullptr) command.keep = needed.emplace_back(keep)->id;
+
+    const int64_t width = WidthOf(plan.type.dtype);
+    while (range.size() > 0) {
+      const int64_t bytes =
+          std::min(range.size() * width, worker::kResultAreaBytes);
+      command.range = {range.begin, range.begin + bytes / width};
+      const auto run_piece = [&](Lane& lane) {
+        for (Copy* copy : needed) GATHERD_RETURN_IF_ERROR(Place(*copy, lane));
+        GATHERD_RETURN_IF_ERROR(lane.Call(command));
+        std::memcpy(destination, lane.results(), bytes);
+        return absl::OkStatus();
+      };
+      GATHERD_RETURN_IF_ERROR(supervisor_.Perform(run_piece, cancellation));
+      bytes_downloaded_ += bytes;
+      destination += bytes;
+      range.begin = command.range.end;
+    }
+    return absl::OkStatus();
+  }
+
+  const std::string name_;
+  const MemoryPool pool_;
+  std::atomic<worker::BufferId> last_id_ = 0;
+  std::atomic<int64_t> bytes_uploaded_ = 0;
+  std::atomic<int64_t> bytes_downloaded_ = 0;
+
+  std::mutex mutex_;  // Guards `copies_`.
+  absl::flat_hash_map<Key, std::weak_ptr<Copy>> copies_;
+
+  Supervisor supervisor_;  // Last, since its thread uses the rest.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> MakeWorkerDevice(
+    std::string name, WorkerOptions options, const MemoryPool& pool,
+    std::function<void()> on_change) {
+  std::vector<Buffer> result_areas(worker::kLanes);
+  for (Buffer& area : result_areas) {
+    GATHERD_ASSIGN_OR_RETURN(
+        area, pool.Allocate(worker::kResultAreaBytes, Sharing::kShared));
+  }
+  return std::make_unique<WorkerDevice>(std::move(name), std::move(options),
+                                        pool, std::move(result_areas),
+                                        std::move(on_change));
+}
+
+}  // namespace gatherd

@@ -1,0 +1,23 @@
+#ifndef GATHERD_SERVER_DEVICES_WORKER_DEVICE_H_
+#define GATHERD_SERVER_DEVICES_WORKER_DEVICE_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/tensor/buffer.h"
+#include "server/devices/device.h"
+#include "server/devices/worker_process.h"
+
+namespace gatherd {
+
+// A device whose context lives in a replaceable worker process. `on_change` is
+// called, on another thread, when its health may have changed.
+absl::StatusOr<std::unique_ptr<Device>> MakeWorkerDevice(
+    std::string name, WorkerOptions options, const MemoryPool& pool,
+    std::function<void()> on_change);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_DEVICES_WORKER_DEVICE_H_

@@ -1,0 +1,126 @@
+#include "server/devices/worker_process.h"
+
+#include <algorithm>
+#include <csignal>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/socket.h"
+#include "base/status.h"
+#include "kernels/backend/backend.h"
+
+namespace gatherd {
+namespace {
+
+using std::chrono::milliseconds;
+using worker::Command;
+
+// Opening a device can take many seconds, whatever the watchdog is set to.
+constexpr milliseconds kOpenTimeout{60'000};
+constexpr milliseconds kCloseTimeout{2'000};
+constexpr int64_t kSlowestBytesPerMillisecond = 50'000;
+
+milliseconds TimeoutFor(const Command& command, milliseconds watchdog) {
+  if (command.kind == Command::Kind::kOpen)
+    return std::max(watchdog, kOpenTimeout);
+  return watchdog + milliseconds(command.size / kSlowestBytesPerMillisecond);
+}
+
+}  // namespace
+
+bool IsWorkerLost(const absl::Status& status) {
+  return IsPoisoned(status) || absl::IsAborted(status);
+}
+
+absl::Status WorkerProcess::Lane::Call(Command command, int memfd) {
+  const milliseconds timeout = TimeoutFor(command, worker_->watchdog_);
+  {
+    const std::lock_guard lock(worker_->mutex_);
+    command.frees.swap(worker_->pending_frees_);
+  }
+  if (!SendMessage(socket_.get(), Encode(std::move(command)), memfd))
+    return worker_->Kill();
+  if (!AwaitReadable(socket_.get(), timeout)) {
+    worker_->Kill().IgnoreError();
+    return PoisonedError(
+        absl::StrCat("the worker hung for ", timeout.count(), " ms"));
+  }
+  const std::optional<SocketMessage> message = ReceiveMessage(socket_.get());
+  if (!message) return worker_->Kill();
+
+  const worker::Reply reply = worker::DecodeReply(message->bytes);
+  if (IsPoisoned(reply.status)) worker_->Kill().IgnoreError();
+  const std::lock_guard lock(worker_->mutex_);
+  if (reply.memory.sequence > worker_->memory_.sequence)
+    worker_->memory_ = reply.memory;
+  return reply.status;
+}
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
+    const WorkerOptions& options, int64_t generation,
+    const std::vector<Buffer>& result_areas) {
+  std::vector<Lane> lanes(result_areas.size());
+  std::vector<UniqueFd> far_ends;
+  std::vector<int> shared;
+  for (Lane& lane : lanes) {
+    GATHERD_ASSIGN_OR_RETURN(auto ends, SocketPair());
+    lane.socket_ = std::move(ends.first);
+    shared.push_back(far_ends.emplace_back(std::move(ends.second)).get());
+  }
+  GATHERD_ASSIGN_OR_RETURN(
+      Process process,
+      Process::Spawn(
+          {options.program, "serve", absl::StrCat(options.ordinal),
+           absl::StrCat(options.memory_limit), absl::StrCat(getpid())},
+          shared));
+  far_ends.clear();  // Or its death would not close the lanes.
+
+  std::unique_ptr<WorkerProcess> worker(
+      new WorkerProcess(std::move(process), options, generation));
+  worker->lanes_ = std::move(lanes);
+  for (auto area = result_areas.begin(); Lane & lane : worker->lanes_) {
+    lane.worker_ = worker.get();
+    lane.result_area_ = *area++;
+    GATHERD_RETURN_IF_ERROR(lane.Call(
+        {.kind = Command::Kind::kOpen, .size = lane.result_area_.size()},
+        lane.result_area_.fd()));
+  }
+  return worker;
+}
+
+WorkerProcess::WorkerProcess(Process process, const WorkerOptions& options,
+                             int64_t generation)
+    : process_(std::move(process)),
+      watchdog_(options.watchdog),
+      generation_(generation) {}
+
+WorkerProcess::~WorkerProcess() {
+  lanes_.clear();
+  process_.AwaitExit(kCloseTimeout);
+}
+
+void WorkerProcess::FreeLater(worker::BufferId buffer) {
+  const std::lock_guard lock(mutex_);
+  pending_frees_.push_back(buffer);
+}
+
+bool WorkerProcess::has_pending_frees() const {
+  const std::lock_guard lock(mutex_);
+  return !pending_frees_.empty();
+}
+
+worker::MemoryReport WorkerProcess::memory() const {
+  const std::lock_guard lock(mutex_);
+  return memory_;
+}
+
+absl::Status WorkerProcess::Kill() const {
+  const int signal = process_.Kill();
+  if (signal == 0) return PoisonedError("the worker exited");
+  const std::string cause = absl::StrCat("the worker died of signal ", signal);
+  return signal == SIGKILL || signal == SIGTERM ? absl::AbortedError(cause)
+                                                : PoisonedError(cause);
+}
+
+}  // namespace gatherd

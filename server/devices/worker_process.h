@@ -1,0 +1,93 @@
+#ifndef GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
+#define GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/process.h"
+#include "base/unique_fd.h"
+#include "kernels/tensor/buffer.h"
+#include "server/worker/protocol.h"
+
+namespace gatherd {
+
+struct WorkerOptions {
+  std::string program = {};
+  int ordinal = 0;
+  int64_t memory_limit = 0;  // 0 leaves it to the back end.
+  std::chrono::milliseconds watchdog{30'000};
+};
+
+// Whether a status means that the worker is gone: PoisonedError if it faulted,
+// crashed or hung, and ABORTED if something outside killed it.
+bool IsWorkerLost(const absl::Status& status);
+
+// One worker process, from its start to its end.
+class WorkerProcess {
+ public:
+  // One thread at a time may use a lane.
+  class Lane {
+   public:
+    // Sends a command with the pending frees, and waits for its reply. If the
+    // worker is lost, it has been killed by the time this returns.
+    absl::Status Call(worker::Command command, int memfd = -1);
+
+    const std::byte* results() const { return result_area_.data(); }
+    int64_t generation() const { return worker_->generation_; }
+
+   private:
+    friend class WorkerProcess;
+
+    WorkerProcess* worker_ = nullptr;
+    UniqueFd socket_;
+    Buffer result_area_;
+  };
+
+  // Returns once the device is open. There is one lane per result area.
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Start(
+      const WorkerOptions& options, int64_t generation,
+      const std::vector<Buffer>& result_areas);
+
+  // Gives the worker a moment to close its device.
+  ~WorkerProcess();
+
+  std::vector<Lane>& lanes() { return lanes_; }
+
+  // The methods below are thread-safe.
+
+  // The next command frees the buffer.
+  void FreeLater(worker::BufferId buffer);
+  bool has_pending_frees() const;
+
+  worker::MemoryReport memory() const;
+
+  bool AwaitExit(std::chrono::milliseconds timeout) const {
+    return process_.AwaitExit(timeout);
+  }
+
+  // Kills it unless it has ended, and says why it ended.
+  absl::Status Kill() const;
+
+ private:
+  WorkerProcess(Process process, const WorkerOptions& options,
+                int64_t generation);
+
+  const Process process_;
+  const std::chrono::milliseconds watchdog_;
+  const int64_t generation_;
+  std::vector<Lane> lanes_;
+
+  mutable std::mutex mutex_;  // Guards all below.
+  std::vector<worker::BufferId> pending_frees_;
+  worker::MemoryReport memory_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
