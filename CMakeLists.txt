@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(gatherd VERSION 0.1.0 LANGUAGES C CXX)
 
+option(GATHERD_CUDA "Build the CUDA back end, if there is a CUDA compiler" ON)
 option(GATHERD_PYTHON "Build the Python module" OFF)
 option(GATHERD_TESTS "Build the tests, examples and benchmarks" OFF)
 
@@ -12,6 +13,15 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra)
+
+if(GATHERD_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to compile for")
+    enable_language(CUDA)
+  endif()
+endif()
 
 find_package(absl CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
