@@ -1,0 +1,149 @@
+#include "kernels/cuda/enqueue.h"
+
+#include <algorithm>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/cuda/errors.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/program.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd::cuda {
+namespace {
+
+// Turns formulas into expressions, and collects their terms and reads.
+template <typename Index>
+class Compiler {
+ public:
+  Compiler(const Launch& launch, std::span<const std::byte* const> tables)
+      : shape_(launch.plan.shape()), tables_(tables) {
+    if (launch.tier == Tier::kRows) shape_.pop_back();
+  }
+
+  // Formulas must come in the order of TablesOf.
+  Expression<Index> Compile(const Formula& formula) {
+    const int begin = static_cast<int>(reads_.size());
+    for (const Lookup& lookup : formula.lookups) {
+      reads_.push_back(
+          {reinterpret_cast<const int64_t*>(tables_[reads_.size()]),
+           Compile(lookup.position), static_cast<Index>(lookup.scale)});
+    }
+    return {Compile(formula.affine), begin, static_cast<int>(reads_.size()),
+            static_cast<int>(formula.affine.strides.back())};
+  }
+
+  std::span<const Term<Index>> terms() const { return terms_; }
+  std::span<const Read<Index>> reads() const { return reads_; }
+
+ private:
+  Sum<Index> Compile(const Affine& affine) {
+    const int begin = static_cast<int>(terms_.size());
+    Index step = 1;
+    Index inner_walk = 0;  // What a whole walk along the next axis adds.
+    for (int axis = Rank(shape_) - 1; axis >= 0; --axis) {
+      const auto stride = static_cast<Index>(affine.strides[axis]);
+      const auto extent = static_cast<Index>(shape_[axis]);
+      if (stride != inner_walk)
+        terms_.push_back({Divisor<Index>::Of(step), stride - inner_walk});
+      step *= extent;
+      inner_walk = stride * extent;
+    }
+    return {static_cast<Index>(affine.constant), begin,
+            static_cast<int>(terms_.size())};
+  }
+
+  Shape shape_;  // Of what the kernel numbers: rows or elements.
+  std::span<const std::byte* const> tables_;
+  std::vector<Term<Index>> terms_;
+  std::vector<Read<Index>> reads_;
+};
+
+// Copies `items` to the front of `scratch`, and moves that past them.
+template <typename T>
+absl::StatusOr<const T*> Spill(std::span<const T> items, std::byte*& scratch,
+                               cudaStream_t stream) {
+  if (items.empty()) return nullptr;
+  const auto* copy = reinterpret_cast<const T*>(scratch);
+  GATHERD_RETURN_IF_ERROR(
+      Check("copying a plan",
+            cudaMemcpyAsync(scratch, items.data(), items.size_bytes(),
+                            cudaMemcpyHostToDevice, stream)));
+  // The copy must not outlive `items`.
+  GATHERD_RETURN_IF_ERROR(Synchronize(stream));
+  scratch += items.size_bytes();
+  return copy;
+}
+
+template <typename Program>
+absl::Status EnqueueProgram(const Launch& launch, Operands operands,
+                            cudaStream_t stream) {
+  using Index = Program::Index;
+  const Plan& plan = launch.plan;
+  Program program{};
+  program.width = WidthOf(plan.type.dtype);
+  const Index unit = launch.tier == Tier::kRows ? program.width : 1;
+  program.begin = launch.range.begin * unit;
+  program.end = launch.range.end * unit;
+  program.row_bytes = plan.shape().back() * program.width;
+  program.row_divisor = Divisor<Index>::Of(program.row_bytes);
+
+  Compiler<Index> compiler(launch, operands.tables);
+  program.offset = compiler.Compile(plan.offset);
+  for (const Formula& guard : plan.guards)
+    program.guards[program.guard_count++] = compiler.Compile(guard);
+  if constexpr (std::is_same_v<Program, SpilledProgram>) {
+    GATHERD_ASSIGN_OR_RETURN(program.terms,
+                             Spill(compiler.terms(), operands.scratch, stream));
+    GATHERD_ASSIGN_OR_RETURN(program.reads,
+                             Spill(compiler.reads(), operands.scratch, stream));
+  } else {
+    std::ranges::copy(compiler.terms(), program.terms.begin());
+    std::ranges::copy(compiler.reads(), program.reads.begin());
+  }
+  return Check("launching a gather",
+               LaunchGather(launch.tier, launch.blocks, program,
+                            operands.source, operands.out, stream));
+}
+
+absl::Status EnqueueInForm(const Launch& launch, const Operands& operands,
+                           cudaStream_t stream) {
+  if (launch.form == Form::kNarrow)
+    return EnqueueProgram<NarrowProgram>(launch, operands, stream);
+  if (launch.form == Form::kWide)
+    return EnqueueProgram<WideProgram>(launch, operands, stream);
+  return EnqueueProgram<SpilledProgram>(launch, operands, stream);
+}
+
+int64_t PositionBytes(const MaskScan& scan) {
+  return (scan.end - scan.first) * int64_t{sizeof(int64_t)};
+}
+
+}  // namespace
+
+int64_t ScratchBytes(const Launch& launch) {
+  const int64_t positions = launch.scan ? PositionBytes(*launch.scan) : 0;
+  if (launch.form != Form::kSpilled) return positions;
+  const ProgramLength length = ProgramLengthOf(launch.plan);
+  return positions + length.terms * int64_t{sizeof(Term<uint64_t>)} +
+         length.reads * int64_t{sizeof(Read<uint64_t>)};
+}
+
+absl::Status EnqueueGather(const Launch& launch, const Operands& operands,
+                           cudaStream_t stream) {
+  if (!launch.scan) return EnqueueInForm(launch, operands, stream);
+  std::byte* const positions = operands.scratch;
+  GATHERD_RETURN_IF_ERROR(
+      Check("launching a mask scan",
+            LaunchMaskScan(launch.scan_blocks, *launch.scan, operands.tables[0],
+                           reinterpret_cast<const int64_t*>(operands.tables[1]),
+                           reinterpret_cast<int64_t*>(positions), stream)));
+  return EnqueueInForm(launch,
+                       {operands.source,
+                        {&positions, 1},
+                        positions + PositionBytes(*launch.scan),
+                        operands.out},
+                       stream);
+}
+
+}  // namespace gatherd::cuda

@@ -1,0 +1,121 @@
+#include "kernels/cuda/launch.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <span>
+#include <utility>
+
+namespace gatherd::cuda {
+namespace {
+
+static_assert(kMaskBlockCells == Mask::kBlockSize);
+static_assert(kProgramGuards == kMaxGuards);
+
+// Dividends and guards have 31 bits. Offsets, which are never divided, have 32.
+constexpr int64_t kNarrowSignedLimit = int64_t{1} << 31;
+constexpr int64_t kNarrowOffsetLimit = int64_t{1} << 32;
+
+int BlocksFor(int64_t size, int64_t tile) {
+  return static_cast<int>(std::min<int64_t>((size - 1) / tile + 1, kMaxBlocks));
+}
+
+MaskScan ScanFor(const Plan& plan, const Mask& mask, Range range) {
+  const int64_t row = plan.size() / plan.shape()[0];
+  const int64_t first = range.begin / row;
+  const int64_t last = (range.end - 1) / row;
+  const auto block_start = [counts = mask.counts()](int64_t number) {
+    return (std::ranges::upper_bound(counts, number) - counts.begin() - 1) *
+           Mask::kBlockSize;
+  };
+  return {first, last + 1, block_start(first),
+          std::min(block_start(last) + Mask::kBlockSize, mask.cells().size())};
+}
+
+// Looks the rows up in a table that starts at true cell number `first`.
+void ReplaceMask(int64_t first, Plan& plan) {
+  Affine position{-first, Dims(plan.shape().size())};
+  position.strides[0] = 1;
+  plan.offset.lookups.push_back(
+      {Buffer(), std::move(position),
+       std::exchange(plan.offset.affine.strides[0], 0)});
+  plan.mask.reset();
+}
+
+// An upper bound on the size of a guard's affine part, and of 1 minus it.
+double Reach(const Affine& affine, const Shape& shape) {
+  double reach = std::abs(static_cast<double>(affine.constant)) + 1;
+  for (int axis = 0; axis < Rank(shape); ++axis) {
+    reach += std::abs(static_cast<double>(affine.strides[axis])) *
+             static_cast<double>(shape[axis] - 1);
+  }
+  return reach;
+}
+
+// Whether the last axis is contiguous, and each guard cuts it at one point.
+bool HasRows(const Plan& plan) {
+  const int last = Rank(plan.shape()) - 1;
+  const auto cuts_once = [&](const Formula& guard) {
+    return std::abs(guard.affine.strides[last]) <= 1 &&
+           !guard.LooksUpAlong(last);
+  };
+  return plan.offset.affine.strides[last] == 1 &&
+         !plan.offset.LooksUpAlong(last) &&
+         std::ranges::all_of(plan.guards, cuts_once);
+}
+
+bool FitsNarrow(const Plan& plan, int64_t source_bytes) {
+  const auto table_fits = [](const Lookup& lookup) {
+    return lookup.table.size() <= kNarrowOffsetLimit;
+  };
+  // Nothing in a plan bounds the entries that a guard looks up.
+  const auto guard_fits = [&](const Formula& guard) {
+    const auto width = static_cast<double>(WidthOf(plan.type.dtype));
+    return guard.lookups.empty() &&
+           Reach(guard.affine, plan.shape()) * width < kNarrowSignedLimit;
+  };
+  // Threads may start up to a tile past the end.
+  return plan.type.byte_size() <= kNarrowSignedLimit - kRowTileBytes &&
+         source_bytes <= kNarrowOffsetLimit &&
+         std::ranges::all_of(plan.offset.lookups, table_fits) &&
+         std::ranges::all_of(plan.guards, guard_fits);
+}
+
+Form FormOf(const Plan& plan, int64_t source_bytes) {
+  const ProgramLength length = ProgramLengthOf(plan);
+  if (length.terms > kInlineTerms || length.reads > kInlineReads)
+    return Form::kSpilled;
+  return FitsNarrow(plan, source_bytes) ? Form::kNarrow : Form::kWide;
+}
+
+}  // namespace
+
+Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes) {
+  Launch launch{plan, range};
+  if (plan.mask) {
+    const MaskScan scan = ScanFor(plan, *plan.mask, range);
+    launch.scan = scan;
+    launch.scan_blocks =
+        BlocksFor(scan.cells_end - scan.cells_begin, kMaskTileCells);
+    ReplaceMask(scan.first, launch.plan);
+  }
+  launch.plan = MergeAxes(std::move(launch.plan));
+  launch.form = FormOf(launch.plan, source_bytes);
+
+  const int64_t width = WidthOf(plan.type.dtype);
+  if (HasRows(launch.plan)) {
+    launch.tier = Tier::kRows;
+    launch.blocks = BlocksFor(range.size() * width, kRowTileBytes);
+  } else {
+    launch.blocks = BlocksFor(range.size(), kBlockThreads * PackLength(width));
+  }
+  return launch;
+}
+
+ProgramLength ProgramLengthOf(const Plan& plan) {
+  int64_t reads = std::ssize(plan.offset.lookups);
+  for (const Formula& guard : plan.guards) reads += std::ssize(guard.lookups);
+  const int64_t sums = 1 + std::ssize(plan.guards) + reads;
+  return {sums * Rank(plan.shape()), reads};
+}
+
+}  // namespace gatherd::cuda

@@ -1,0 +1,48 @@
+// Decides how a range of a plan is to run. Pure: it needs no device.
+
+#ifndef GATHERD_KERNELS_CUDA_LAUNCH_H_
+#define GATHERD_KERNELS_CUDA_LAUNCH_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/plan/plan.h"
+
+namespace gatherd::cuda {
+
+// Which program the kernel gets. Each can do whatever those before it can.
+enum class Form : uint8_t {
+  kNarrow,   // 32-bit arithmetic.
+  kWide,     // 64-bit arithmetic.
+  kSpilled,  // Also too long for kernel parameters, and so in device memory.
+};
+
+// Enough to fill any GPU many times over. Past it, blocks take several tiles.
+inline constexpr int kMaxBlocks = 1 << 20;
+
+struct Launch {
+  // Has merged axes. A mask has become a lookup, whose table `scan` fills.
+  Plan plan;
+  Range range;
+  Tier tier = Tier::kElements;
+  Form form = Form::kSpilled;
+  int blocks = 1;
+  std::optional<MaskScan> scan = std::nullopt;
+  int scan_blocks = 0;
+};
+
+// `range` is not empty. The size of the source bounds the plan's offsets, so
+// that its tables need not be read.
+Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes);
+
+// What a plan's program holds at most.
+struct ProgramLength {
+  int64_t terms = 0;
+  int64_t reads = 0;
+};
+ProgramLength ProgramLengthOf(const Plan& plan);
+
+}  // namespace gatherd::cuda
+
+#endif  // GATHERD_KERNELS_CUDA_LAUNCH_H_

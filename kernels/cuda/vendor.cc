@@ -1,0 +1,85 @@
+#include "kernels/cuda/vendor.h"
+
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/errors.h"
+#include "kernels/cuda/pool.h"
+#include "kernels/cuda/stream.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd::cuda {
+namespace {
+
+absl::Status UseDevice(int ordinal) {
+  return Check(absl::StrCat("opening GPU ", ordinal), cudaSetDevice(ordinal));
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int ordinal, std::unique_ptr<Pool> pool)
+      : ordinal_(ordinal), pool_(std::move(pool)) {}
+
+  absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStream(
+      std::span<std::byte> result_area) override {
+    // Each thread has its own current device.
+    GATHERD_RETURN_IF_ERROR(UseDevice(ordinal_));
+    return OpenStreamOn(*pool_, result_area);
+  }
+
+  int64_t memory_used() const override { return pool_->used(); }
+  int64_t memory_limit() const override { return pool_->limit(); }
+
+ private:
+  int ordinal_;
+  std::unique_ptr<Pool> pool_;
+};
+
+std::string FormatVersion(int version) {
+  return absl::StrCat(version / 1000, ".", version % 1000 / 10);
+}
+
+absl::StatusOr<int> CountDevices() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  absl::Status status = Check("counting GPUs", error);
+  if (status.ok() && count > 0) return count;
+  if (status.ok() || error == cudaErrorNoDevice) {
+    return absl::NotFoundError(
+        "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES");
+  }
+  if (error != cudaErrorInsufficientDriver) return status;
+
+  int driver = 0;
+  Discard(cudaDriverGetVersion(&driver));
+  if (driver == 0) return absl::NotFoundError("no NVIDIA driver is installed");
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the NVIDIA driver is too old: it supports CUDA ", FormatVersion(driver),
+      ", but this build uses ", FormatVersion(CUDART_VERSION)));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
+                                              int64_t memory_limit) {
+  GATHERD_RETURN_IF_ERROR(UseDevice(ordinal));
+  if (memory_limit == 0) {
+    size_t available = 0;
+    size_t total = 0;
+    GATHERD_RETURN_IF_ERROR(
+        Check("measuring device memory", cudaMemGetInfo(&available, &total)));
+    // The rest is for kernel code and for the gaps in the pool.
+    memory_limit = static_cast<int64_t>(available / 10 * 9);
+  }
+  GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool,
+                           Pool::Create(ordinal, memory_limit));
+  return std::make_unique<CudaBackend>(ordinal, std::move(pool));
+}
+
+}  // namespace
+
+Vendor GetVendor() { return {"cuda", CountDevices, Open}; }
+
+}  // namespace gatherd::cuda
