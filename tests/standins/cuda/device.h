@@ -1,0 +1,75 @@
+// The state of a stand-in GPU, which runtime.cc drives and tests may inspect.
+
+#ifndef GATHERD_TESTS_STANDINS_CUDA_DEVICE_H_
+#define GATHERD_TESTS_STANDINS_CUDA_DEVICE_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "tests/standins/faults.h"
+
+namespace gatherd::standin {
+
+// Fills memory that nobody should rely on.
+inline constexpr int kGarbage = 0xCD;
+
+// Thread-safe. Whatever is still held when it is destroyed is a Violation.
+class Gpu {
+ public:
+  static constexpr int64_t kMemoryBytes = int64_t{32} << 30;
+
+  enum class Kind : uint8_t {
+    kPromised,  // Device memory, until its stream reaches the allocation.
+    kMemory,
+    kPinned,
+    kRegistered,
+    kStream,
+    kPool,
+  };
+
+  // GATHERD_STANDIN_GPUS, or 1.
+  static int Count();
+  static Gpu& At(int ordinal);
+
+  explicit Gpu(int ordinal);
+  ~Gpu();
+
+  FaultInjector& faults() { return faults_; }
+
+  // Whether a sticky error has happened. Clearing it stands for a new process.
+  bool lost() const { return lost_; }
+  void set_lost(bool lost) { lost_ = lost; }
+
+  // False if the bytes overlap others, or if the device's memory is full.
+  bool Hold(Kind kind, const void* start, size_t size);
+  void Deliver(const void* promised);
+  void Release(Kind kind, const void* start);
+
+  // The held bytes of that kind around `address`, or none.
+  std::span<const std::byte> Find(Kind kind, const void* address) const;
+
+  int64_t memory_used() const { return memory_used_; }
+  int64_t held_count() const;
+
+ private:
+  struct Held {
+    Kind kind;
+    size_t size;
+  };
+
+  std::string name_;
+  FaultInjector faults_;
+  std::atomic<bool> lost_ = false;
+  std::atomic<int64_t> memory_used_ = 0;
+  mutable std::mutex mutex_;
+  std::map<const std::byte*, Held> held_;
+};
+
+}  // namespace gatherd::standin
+
+#endif  // GATHERD_TESTS_STANDINS_CUDA_DEVICE_H_
