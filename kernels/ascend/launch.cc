@@ -1,0 +1,182 @@
+#include "kernels/ascend/launch.h"
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/backend/backend.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd::ascend {
+namespace {
+
+constexpr int64_t kIndexWidth = sizeof(int64_t);
+
+// Integers, so that no operator touches a NaN's bits.
+acl::DataType IntegerOfWidth(int64_t width) {
+  switch (width) {
+    case 1:
+      return acl::DataType::kInt8;
+    case 2:
+      return acl::DataType::kInt16;
+    case 4:
+      return acl::DataType::kInt32;
+    default:
+      return acl::DataType::kInt64;
+  }
+}
+
+template <typename T, typename Parameter = const T*>
+struct Destroy {
+  Context* context = nullptr;
+  acl::Code (*function)(Parameter) = nullptr;
+
+  void operator()(T* handle) const {
+    context->Check("destroying a descriptor", function(handle)).IgnoreError();
+  }
+};
+
+using TensorHandle = std::unique_ptr<acl::Tensor, Destroy<acl::Tensor>>;
+using ListHandle = std::unique_ptr<acl::TensorList, Destroy<acl::TensorList>>;
+using ExecutorHandle =
+    std::unique_ptr<acl::Executor, Destroy<acl::Executor, acl::Executor*>>;
+
+// Owns everything that one operator call needs until its stream is idle.
+class Call {
+ public:
+  Call(Context& context, const Step& step, const Operands& operands)
+      : context_(context),
+        api_(context.api()),
+        step_(step),
+        operands_(operands) {}
+
+  absl::Status Submit(acl::Stream stream) {
+    GATHERD_RETURN_IF_ERROR(DescribeOperands());
+    acl::Executor* prepared = nullptr;
+    uint64_t size = 0;
+    const auto [name, launch, code] = Prepare(&size, &prepared);
+    GATHERD_RETURN_IF_ERROR(
+        context_.Check(absl::StrCat(name, "GetWorkspaceSize"), code));
+    ExecutorHandle executor(prepared,
+                            {&context_, api_.aclDestroyAclOpExecutor});
+    if (size > 0) {
+      GATHERD_ASSIGN_OR_RETURN(workspace_, context_.Allocate(size));
+    }
+    return context_.Check(
+        name, launch(workspace_.get(), size, executor.release(), stream));
+  }
+
+ private:
+  // Runs the first phase. Returns the operator's name and second phase too.
+  std::tuple<const char*, acl::Launch*, acl::Code> Prepare(
+      uint64_t* size, acl::Executor** executor) const {
+    const acl::Tensor* in = input_.get();
+    acl::Tensor* out = output_.get();
+    if (step_.op == Operator::kIndexSelect) {
+      return {"aclnnIndexSelect", api_.aclnnIndexSelect,
+              api_.aclnnIndexSelectGetWorkspaceSize(
+                  in, /*dim=*/0, indices_[0].get(), out, size, executor)};
+    }
+    if (step_.op == Operator::kIndex) {
+      return {"aclnnIndex", api_.aclnnIndex,
+              api_.aclnnIndexGetWorkspaceSize(in, index_list_.get(), out, size,
+                                              executor)};
+    }
+    if (step_.op == Operator::kTril) {
+      return {"aclnnTril", api_.aclnnTril,
+              api_.aclnnTrilGetWorkspaceSize(in, step_.diagonal, out, size,
+                                             executor)};
+    }
+    return {"aclnnTriu", api_.aclnnTriu,
+            api_.aclnnTriuGetWorkspaceSize(in, step_.diagonal, out, size,
+                                           executor)};
+  }
+
+  absl::Status DescribeOperands() {
+    const int64_t width = operands_.width;
+    GATHERD_ASSIGN_OR_RETURN(
+        input_, Describe(operands_.source + step_.input_first * width,
+                         step_.input_shape, width));
+    GATHERD_ASSIGN_OR_RETURN(
+        output_, Describe(operands_.output, step_.output_shape, width));
+    if (!step_.positions.empty()) {
+      const auto bytes = std::as_bytes(std::span(step_.positions));
+      GATHERD_ASSIGN_OR_RETURN(positions_, context_.Allocate(bytes.size()));
+      GATHERD_RETURN_IF_ERROR(context_.CopyToDevice(bytes, positions_.get()));
+      GATHERD_RETURN_IF_ERROR(AddIndex({&positions_}));
+    }
+    for (const auto [table, first] : step_.tables) {
+      GATHERD_RETURN_IF_ERROR(
+          AddIndex(operands_.tables[table] + first * kIndexWidth));
+    }
+    return step_.op == Operator::kIndex ? ListIndices() : absl::OkStatus();
+  }
+
+  absl::Status AddIndex(Place place) {
+    GATHERD_ASSIGN_OR_RETURN(
+        indices_.emplace_back(),
+        Describe(place, {step_.output_shape[0]}, kIndexWidth));
+    return absl::OkStatus();
+  }
+
+  absl::Status ListIndices() {
+    std::vector<const acl::Tensor*> members(indices_.size());
+    std::ranges::transform(indices_, members.begin(), &TensorHandle::get);
+    index_list_ = {api_.aclCreateTensorList(members.data(), members.size()),
+                   {&context_, api_.aclDestroyTensorList}};
+    if (!index_list_)
+      return context_.Check("aclCreateTensorList", acl::kOperatorNullArgument);
+    // A list destroys its members.
+    for (TensorHandle& index : indices_) std::ignore = index.release();
+    return absl::OkStatus();
+  }
+
+  // A contiguous tensor. An element of 16 bytes is two along the last axis.
+  absl::StatusOr<TensorHandle> Describe(Place place, Shape shape,
+                                        int64_t width) {
+    const int64_t word = std::min<int64_t>(width, 8);
+    shape.back() *= width / word;
+    Dims strides(shape.size(), 1);
+    for (int axis = Rank(shape) - 1; axis > 0; --axis)
+      strides[axis - 1] = strides[axis] * shape[axis];
+    const int64_t storage = place.allocation->get_deleter().size / word;
+    TensorHandle tensor(
+        api_.aclCreateTensor(shape.data(), shape.size(), IntegerOfWidth(word),
+                             strides.data(), place.offset / word,
+                             acl::Format::kNd, &storage, 1,
+                             place.allocation->get()),
+        {&context_, api_.aclDestroyTensor});
+    if (!tensor)
+      return context_.Check("aclCreateTensor", acl::kOperatorNullArgument);
+    return tensor;
+  }
+
+  Context& context_;
+  const acl::Api& api_;
+  const Step& step_;
+  const Operands& operands_;
+  Allocation positions_;
+  Allocation workspace_;
+  TensorHandle input_;
+  TensorHandle output_;
+  std::vector<TensorHandle> indices_;
+  ListHandle index_list_;
+};
+
+}  // namespace
+
+absl::Status RunStep(Context& context, acl::Stream stream, const Step& step,
+                     const Operands& operands) {
+  Call call(context, step, operands);
+  absl::Status submitted = call.Submit(stream);
+  if (IsPoisoned(submitted)) return submitted;
+  // A failed operator may have queued some tasks, or be reporting a fault.
+  absl::Status finished = context.Synchronize(stream);
+  if (submitted.ok() || IsPoisoned(finished)) return finished;
+  return submitted;
+}
+
+}  // namespace gatherd::ascend

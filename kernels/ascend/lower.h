@@ -1,0 +1,51 @@
+// Turns a range of a plan into calls of the vendor's operators.
+
+#ifndef GATHERD_KERNELS_ASCEND_LOWER_H_
+#define GATHERD_KERNELS_ASCEND_LOWER_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/plan/plan.h"
+#include "kernels/tensor/shape.h"
+
+namespace gatherd::ascend {
+
+// Dropped cells read this element, so a source must have a zero in front of it.
+inline constexpr int64_t kZeroElement = -1;
+
+// The most entries that an index of a step has.
+inline constexpr int64_t kMaxStepIndices = int64_t{1} << 18;
+
+enum class Operator : uint8_t { kIndexSelect, kIndex, kTril, kTriu };
+
+// One operator call, in elements. Its tensors are never empty, and always
+// contiguous: the vendor would first copy a strided one whole.
+struct Step {
+  // The entries of TablesOf(plan)[table] from `first` on.
+  struct TableSlice {
+    int table = 0;
+    int64_t first = 0;
+  };
+
+  Operator op = Operator::kIndexSelect;
+  int64_t input_first = 0;  // Where in the source the input starts.
+  Shape input_shape;
+  Shape output_shape;
+
+  // kIndexSelect and kIndex take the input's leading axes at output_shape[0]
+  // positions, and keep its last axis. The positions were either computed for
+  // this step, or are on the device already, in one table per axis.
+  std::vector<int64_t> positions = {};
+  std::vector<TableSlice> tables = {};
+
+  int64_t diagonal = 0;  // Of kTril and kTriu.
+};
+
+// The step that computes the front of `range`, which is not empty, from a
+// source of `source_size` elements. Pure; its cost grows with the range alone.
+Step LowerFront(const Plan& plan, int64_t source_size, Range range);
+
+}  // namespace gatherd::ascend
+
+#endif  // GATHERD_KERNELS_ASCEND_LOWER_H_

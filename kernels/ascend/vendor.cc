@@ -1,0 +1,126 @@
+#include "kernels/ascend/vendor.h"
+
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "kernels/ascend/acl.h"
+#include "kernels/ascend/context.h"
+#include "kernels/ascend/launch.h"
+#include "kernels/ascend/lower.h"
+#include "kernels/tensor/status.h"
+
+namespace gatherd::ascend {
+namespace {
+
+// Holds kZeroElement at any width, and keeps the data aligned.
+constexpr int64_t kZeroPrefixBytes = 64;
+
+struct NpuMemory final : DeviceMemory {
+  explicit NpuMemory(Allocation bytes) : allocation(std::move(bytes)) {}
+
+  static const NpuMemory& Of(const DeviceMemory& memory) {
+    return static_cast<const NpuMemory&>(memory);
+  }
+
+  Place data() const { return {&allocation, kZeroPrefixBytes}; }
+  int64_t size() const {
+    return allocation.get_deleter().size - kZeroPrefixBytes;
+  }
+
+  Allocation allocation;
+};
+
+class NpuStream final : public DeviceStream {
+ public:
+  NpuStream(Context& context, acl::Stream stream,
+            std::span<std::byte> result_area)
+      : context_(context), stream_(stream), result_area_(result_area) {}
+  NpuStream(const NpuStream&) = delete;
+  NpuStream& operator=(const NpuStream&) = delete;
+  ~NpuStream() override { context_.DestroyStream(stream_); }
+
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Allocate(
+      int64_t size) override {
+    GATHERD_ASSIGN_OR_RETURN(Allocation allocation,
+                             context_.Allocate(kZeroPrefixBytes + size));
+    GATHERD_RETURN_IF_ERROR(context_.Clear(allocation.get(), kZeroPrefixBytes));
+    return std::make_unique<NpuMemory>(std::move(allocation));
+  }
+
+  absl::Status Upload(std::span<const std::byte> bytes,
+                      DeviceMemory& memory) override {
+    return context_.CopyToDevice(bytes, NpuMemory::Of(memory).data().address());
+  }
+
+  absl::Status Run(const DevicePlan& plan, Range range,
+                   DeviceMemory* keep) override {
+    const int64_t width = WidthOf(plan.plan.type.dtype);
+    const std::span result = result_area_.first(range.size() * width);
+    Allocation scratch;
+    Place output{&scratch};
+    if (keep == nullptr) {
+      GATHERD_ASSIGN_OR_RETURN(scratch, context_.Allocate(result.size()));
+    } else {
+      output = NpuMemory::Of(*keep).data() + range.begin * width;
+    }
+    GATHERD_RETURN_IF_ERROR(Gather(plan, range, output));
+    return context_.CopyToHost(output.address(), result);
+  }
+
+ private:
+  absl::Status Gather(const DevicePlan& plan, Range range, Place output) {
+    const NpuMemory& source = NpuMemory::Of(plan.source);
+    const int64_t width = WidthOf(plan.plan.type.dtype);
+    Operands operands{width, source.data(), {}, output};
+    for (const DeviceMemory* table : plan.tables)
+      operands.tables.push_back(NpuMemory::Of(*table).data());
+    while (range.size() > 0) {
+      const Step step = LowerFront(plan.plan, source.size() / width, range);
+      GATHERD_RETURN_IF_ERROR(RunStep(context_, stream_, step, operands));
+      const int64_t done = ElementCount(step.output_shape);
+      range.begin += done;
+      operands.output.offset += done * width;
+    }
+    return absl::OkStatus();
+  }
+
+  Context& context_;
+  acl::Stream stream_;
+  std::span<std::byte> result_area_;
+};
+
+class NpuBackend final : public Backend {
+ public:
+  explicit NpuBackend(std::unique_ptr<Context> context)
+      : context_(std::move(context)) {}
+
+  absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStream(
+      std::span<std::byte> result_area) override {
+    GATHERD_ASSIGN_OR_RETURN(acl::Stream stream, context_->CreateStream());
+    return std::make_unique<NpuStream>(*context_, stream, result_area);
+  }
+
+  int64_t memory_used() const override { return context_->memory_used(); }
+  int64_t memory_limit() const override { return context_->memory_limit(); }
+
+ private:
+  std::unique_ptr<Context> context_;
+};
+
+absl::StatusOr<int> LoadAndCountDevices() {
+  GATHERD_ASSIGN_OR_RETURN(const acl::Api api, acl::Load());
+  return CountDevices(api);
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
+                                              int64_t memory_limit) {
+  GATHERD_ASSIGN_OR_RETURN(auto context, Context::Open(ordinal, memory_limit));
+  return std::make_unique<NpuBackend>(std::move(context));
+}
+
+}  // namespace
+
+Vendor GetVendor() { return {"npu", &LoadAndCountDevices, &Open}; }
+
+}  // namespace gatherd::ascend
