@@ -34,3 +34,5 @@ cann_library(cann-legacy nnopbase cann_descriptors)
 cann_library(cann-legacy opapi cann_index cann_triangle cann-legacy_nnopbase)
 target_link_options(gatherd_cann-legacy_ascendcl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/legacy.map)
+
+add_subdirectory(../../kernels/ascend ${PROJECT_BINARY_DIR}/tests/kernels/ascend)
