@@ -29,3 +29,17 @@ gatherd_library(rpc
 add_executable(gatherd main.cc flags.cc)
 target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11 spdlog::spdlog)
 target_compile_definitions(gatherd PRIVATE GATHERD_VERSION="${PROJECT_VERSION}")
+
+# Only these programs ever load a vendor's library.
+foreach(vendor ascend cuda)
+  if(TARGET gatherd::${vendor})
+    add_executable(gatherd-${vendor}-worker worker/${vendor}_main.cc)
+    target_link_libraries(gatherd-${vendor}-worker PRIVATE gatherd::worker gatherd::${vendor})
+    add_dependencies(gatherd gatherd-${vendor}-worker)
+    list(APPEND programs gatherd-${vendor}-worker)
+  endif()
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS gatherd ${programs} DESTINATION gatherd/bin)
+endif()

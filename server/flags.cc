@@ -58,9 +58,9 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
                                         "Serve this program's devices, not the "
                                         "installed workers'; repeatable")
                              ->type_name("PROGRAM");
-  const CLI::Option* cpu_only =
-      app.add_flag("--cpu-only")->description("Leave GPUs and NPUs alone")
-          ->excludes(workers);
+  const CLI::Option* cpu_only = app.add_flag("--cpu-only")
+                                    ->description("Leave GPUs and NPUs alone")
+                                    ->excludes(workers);
   app.add_option("--owner", flags.owner, "Stop when this process ends")
       ->type_name("PID");
   try {

@@ -6,6 +6,12 @@ from support import stock
 from support.servers import Server
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", help="run the conformance tests on this real device, such as cuda:0"
+    )
+
+
 @pytest.fixture(scope="session")
 def server():
     with Server() as running:
@@ -22,9 +28,3 @@ def gd(server):
 def stub(server):
     with grpc.insecure_channel(server.address) as channel:
         yield stock.pb_grpc.TensorServiceStub(channel)
-
-
-@pytest.fixture(scope="session")
-def device():
-    """Where the conformance tests run their ops."""
-    return "cpu"

@@ -7,7 +7,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc)
 target_link_libraries(_core PRIVATE gatherd::client)
 
 if(SKBUILD)
-  install(TARGETS _core gatherd LIBRARY DESTINATION gatherd RUNTIME DESTINATION gatherd/bin)
+  install(TARGETS _core DESTINATION gatherd)
   return()
 endif()
 

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/backend/backend.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::ascend {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/backend/backend.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::ascend {
 namespace {

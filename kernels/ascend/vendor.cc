@@ -4,11 +4,11 @@
 #include <span>
 #include <utility>
 
+#include "base/status.h"
 #include "kernels/ascend/acl.h"
 #include "kernels/ascend/context.h"
 #include "kernels/ascend/launch.h"
 #include "kernels/ascend/lower.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::ascend {
 namespace {

@@ -4,10 +4,10 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/status.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/program.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::cuda {
 namespace {

@@ -9,8 +9,8 @@
 #include <type_traits>
 
 #include "absl/status/statusor.h"
+#include "base/status.h"
 #include "kernels/cuda/errors.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::cuda {
 

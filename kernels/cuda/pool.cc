@@ -1,9 +1,9 @@
 #include "kernels/cuda/pool.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/kernels.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::cuda {
 

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/status.h"
 #include "kernels/cuda/enqueue.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/handles.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::cuda {
 namespace {

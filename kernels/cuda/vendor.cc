@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/stream.h"
-#include "kernels/tensor/status.h"
 
 namespace gatherd::cuda {
 namespace {

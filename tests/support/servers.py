@@ -1,48 +1,85 @@
 """Runs server processes for tests."""
 
+import contextlib
 import os
+import re
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-BIN = ROOT / "build" / "default" / "bin"
-# Lets the suite run against another build, such as the one with sanitizers.
-SERVER = Path(os.environ.get("GATHERD_TEST_SERVER", BIN / "gatherd"))
+# The suite can run against another build, such as the one with sanitizers.
+BUILD = Path(os.environ.get("GATHERD_TEST_BUILD", ROOT / "build" / "default")).resolve()
+BIN = BUILD / "bin"
+SERVER = BIN / "gatherd"
 
 
 class Server:
     """Listens on a free loopback port. Leaving the `with` block checks for a clean exit."""
 
-    def __init__(self, *flags, listen="127.0.0.1:0", program=SERVER, env=None):
-        command = [program, "--listen", listen, "--owner", str(os.getpid()), *flags]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
+    def __init__(
+        self, *flags, devices=("--cpu-only",), listen="127.0.0.1:0", program=SERVER, env=None
+    ):
+        command = [program, "--listen", listen, "--owner", str(os.getpid()), *devices, *flags]
+        self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+        output = {"stdout": subprocess.PIPE, "stderr": self.log, "text": True}
+        self.process = subprocess.Popen(command, env=env, **output)
         with self.process.stdout as output:
             line = output.readline()
-        assert line.startswith("gatherd listening on "), "the server did not start"
+        assert line.startswith("gatherd listening on "), self.errors()
         self.address = line.split()[-1]
 
     def descriptors(self):
-        return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+        """Counts all but the memory pool's memfds, which it caches and memory_used accounts for."""
+        targets = []
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                targets.append(str(link.readlink()))
+        return sum(not target.startswith("/memfd:gatherd") for target in targets)
 
-    def resident_bytes(self):
-        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGESIZE")
+    def workers(self):
+        """Maps the process id of each child to its command line."""
+        pids = [
+            int(pid)
+            for children in Path(f"/proc/{self.process.pid}/task").glob("*/children")
+            for pid in read_if_alive(children).split()
+        ]
+        return {pid: read_if_alive(Path(f"/proc/{pid}/cmdline")).split("\0") for pid in pids}
+
+    def errors(self):
+        self.log.seek(0)
+        return self.log.read()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.process.terminate()
-        assert self.process.wait(60) == 0
+        code, errors = self.process.wait(60), self.errors()
+        self.log.close()
+        # A worker that aborts is replaced, so only its last words would show it.
+        assert not re.search("VIOLATION|Sanitizer|runtime error", errors), errors[-9000:]
+        assert code == 0, errors[-9000:]
+
+
+def read_if_alive(path):
+    try:
+        return path.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def state_of(gd, device):
+    return next(state for state in gd.devices() if state.name == device)
 
 
 def memory_used(gd):
-    return gd.devices()[0].memory_used
+    return state_of(gd, "cpu").memory_used
 
 
 def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition did not come true"
-        time.sleep(0.01)
+        time.sleep(0.002)

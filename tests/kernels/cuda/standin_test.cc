@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "kernels/cpu/gather.h"
@@ -14,7 +15,6 @@
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/vendor.h"
-#include "kernels/tensor/status.h"
 #include "tests/standins/cuda/device.h"
 #include "tests/support/backend_harness.h"
 #include "tests/support/status_matchers.h"

@@ -1,0 +1,22 @@
+import pytest
+
+import gatherd
+from support.standins import StandInServer
+
+
+@pytest.fixture(params=["cuda:0", "npu:0"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def server(request):
+    marker = request.node.get_closest_marker("flags")
+    with StandInServer(*(marker.args if marker else ())) as running:
+        yield running
+
+
+@pytest.fixture
+def gd(server):
+    with gatherd.connect(server.address) as client:
+        yield client
