@@ -1,7 +1,7 @@
 gatherd_library(client
-  SOURCES cpp/client.cc cpp/expr.cc cpp/internal/connection.cc cpp/internal/exchanges.cc
-          cpp/internal/patience.cc cpp/internal/private_server.cc cpp/internal/request.cc
-          cpp/internal/session.cc cpp/internal/stream.cc
+  SOURCES cpp/client.cc cpp/explanation.cc cpp/expr.cc cpp/internal/connection.cc
+          cpp/internal/exchanges.cc cpp/internal/patience.cc cpp/internal/private_server.cc
+          cpp/internal/request.cc cpp/internal/session.cc cpp/internal/stream.cc
   PUBLIC gatherd::tensor
   PRIVATE gatherd::wire absl::flat_hash_map absl::str_format)
 

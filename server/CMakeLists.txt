@@ -17,8 +17,8 @@ gatherd_library(store
   PRIVATE absl::str_format)
 
 gatherd_library(engine
-  SOURCES engine/catalog.cc engine/graph.cc engine/job.cc engine/program.cc engine/step.cc
-          engine/value.cc
+  SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/job.cc engine/program.cc
+          engine/step.cc engine/value.cc
   PUBLIC gatherd::store gatherd::wire)
 
 gatherd_library(rpc

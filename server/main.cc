@@ -17,6 +17,7 @@
 #include "absl/status/status.h"
 #include "base/process.h"
 #include "base/status.h"
+#include "grpc/grpc.h"
 #include "server/engine/engine.h"
 #include "server/flags.h"
 #include "server/rpc/server.h"
@@ -53,6 +54,9 @@ absl::Status Serve(const Flags& flags) {
   umask(S_IRWXG | S_IRWXO);  // Keeps a Unix socket to its owner.
   RaiseDescriptorLimit();
   spdlog::set_default_logger(spdlog::stderr_logger_mt("gatherd"));
+
+  // Never undone: gRPC's final clean-up can wait 10 s for a closing connection.
+  grpc_init();
 
   Engine engine(flags.memory_limit);
   const std::chrono::milliseconds watchdog(

@@ -1,5 +1,7 @@
 #include "client/cpp/client.h"
 
+#include <algorithm>
+
 #include "base/status.h"
 #include "client/cpp/internal/request.h"
 #include "client/cpp/internal/session.h"
@@ -18,6 +20,19 @@ absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message) {
   return RemoteTensor{message.ref().name(), message.ref().id(),
                       std::move(type),      message.device(),
                       message.generation(), nullptr};
+}
+
+absl::StatusOr<Explanation::Group> ReadGroup(const v1::Group& message) {
+  Explanation::Group group{
+      message.scope(), {message.steps().begin(), message.steps().end()}, {}};
+  for (const v1::Pass& pass : message.passes()) {
+    GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(pass.type()));
+    group.passes.push_back({static_cast<int>(pass.step()), pass.op(),
+                            std::move(type), pass.device(), pass.reason(),
+                            pass.allocated(), pass.kernel(), pass.bytes_moved(),
+                            pass.index_bytes()});
+  }
+  return group;
 }
 
 std::string HealthName(v1::DeviceHealth health) {
@@ -72,30 +87,50 @@ absl::StatusOr<Tensor> Client::Run(const Expr& expr) const {
 
 absl::StatusOr<std::vector<Tensor>> Client::Run(
     std::span<const Expr> exprs) const {
-  GATHERD_ASSIGN_OR_RETURN(const Request request,
-                           internal::BuildRequest(exprs));
-  GATHERD_ASSIGN_OR_RETURN(Answer answer,
+  GATHERD_ASSIGN_OR_RETURN(Outputs outputs, Run(exprs, {}));
+  return std::move(outputs.results);
+}
+
+absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
+                                    std::span<const Store> stores) const {
+  GATHERD_ASSIGN_OR_RETURN(Request request,
+                           internal::BuildRequest(exprs, stores));
+  const bool needs_lease = std::ranges::any_of(
+      stores, [](const Store& store) { return store.options.name.empty(); });
+  const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
+  GATHERD_ASSIGN_OR_RETURN(Answer answer, needs_lease
+                                              ? session_->RunUnderLease(request)
+                                              : session_->Run(request, effect));
+  Outputs outputs{std::move(answer.results), {}};
+  for (const v1::ResidentTensor& stored : answer.outcome.stored()) {
+    GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle, ReadHandle(stored));
+    if (handle.name.empty())
+      handle.ownership = DropWhenUnused(handle, session_);
+    outputs.stored.push_back(std::move(handle));
+  }
+  return outputs;
+}
+
+absl::StatusOr<Explanation> Client::Explain(
+    std::span<const Expr> exprs, std::span<const Store> stores) const {
+  GATHERD_ASSIGN_OR_RETURN(Request request,
+                           internal::BuildRequest(exprs, stores));
+  request.first.mutable_request()->set_explain(true);
+  GATHERD_ASSIGN_OR_RETURN(const Answer answer,
                            session_->Run(request, Effect::kNone));
-  return std::move(answer.results);
+  Explanation explanation;
+  for (const v1::Group& group : answer.outcome.explanation().groups()) {
+    GATHERD_ASSIGN_OR_RETURN(explanation.groups.emplace_back(),
+                             ReadGroup(group));
+  }
+  return explanation;
 }
 
 absl::StatusOr<RemoteTensor> Client::Put(const Expr& value,
                                          const PutOptions& options) const {
-  GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest({&value, 1}));
-  v1::RunRequest& program = *request.first.mutable_request();
-  v1::Output::Store& store = *program.mutable_outputs(0)->mutable_store();
-  store.set_name(options.name);
-  store.set_device(options.device);
-
-  GATHERD_ASSIGN_OR_RETURN(const Answer answer,
-                           options.name.empty()
-                               ? session_->RunUnderLease(request)
-                               : session_->Run(request, Effect::kChanges));
-  GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle,
-                           ReadHandle(answer.outcome.stored(0)));
-  if (options.name.empty()) handle.ownership = DropWhenUnused(handle, session_);
-  return handle;
+  const Store store{value, options};
+  GATHERD_ASSIGN_OR_RETURN(Outputs outputs, Run({}, {&store, 1}));
+  return std::move(outputs.stored.front());
 }
 
 absl::StatusOr<RemoteTensor> Client::Open(const std::string& name) const {
@@ -137,7 +172,8 @@ absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
     devices.push_back({device.name(), HealthName(device.health()),
                        device.last_fault(), device.restarts(),
                        device.memory_used(), device.memory_limit(),
-                       device.bytes_uploaded(), device.bytes_downloaded()});
+                       device.bytes_uploaded(), device.bytes_downloaded(),
+                       device.bytes_allocated()});
   }
   return devices;
 }

@@ -18,6 +18,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/cpp/explanation.h"
 #include "client/cpp/expr.h"
 #include "client/cpp/options.h"
 
@@ -33,6 +34,16 @@ struct PutOptions {
   std::string device = {};  // If empty, where the value is computed.
 };
 
+struct Store {
+  Expr value;
+  PutOptions options = {};
+};
+
+struct Outputs {
+  std::vector<Tensor> results;
+  std::vector<RemoteTensor> stored;
+};
+
 // gatherd.v1.Device describes the fields.
 struct DeviceInfo {
   std::string name;
@@ -43,6 +54,7 @@ struct DeviceInfo {
   int64_t memory_limit = 0;
   int64_t bytes_uploaded = 0;
   int64_t bytes_downloaded = 0;
+  int64_t bytes_allocated = 0;
 };
 
 // Thread-safe, and calls from different threads overlap. Copies share their
@@ -79,6 +91,15 @@ class Client {
   // Computes expressions in one round trip. A bare handle reads its tensor.
   absl::StatusOr<Tensor> Run(const Expr& expr) const;
   absl::StatusOr<std::vector<Tensor>> Run(std::span<const Expr> exprs) const;
+
+  // Also keeps values on the server, where they appear together or not at all.
+  absl::StatusOr<Outputs> Run(std::span<const Expr> exprs,
+                              std::span<const Store> stores) const;
+
+  // Says how Run would go about it. This checks every step, and so computes the
+  // boundary tensors, but returns and stores nothing.
+  absl::StatusOr<Explanation> Explain(std::span<const Expr> exprs,
+                                      std::span<const Store> stores = {}) const;
 
   // Keeps a value on the server, atomically replacing any of the same name.
   absl::StatusOr<RemoteTensor> Put(const Expr& value,

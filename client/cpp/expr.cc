@@ -14,6 +14,7 @@ std::shared_ptr<Expr::Node> NewStep(const Expr& data, OpOptions options) {
   auto node = std::make_shared<Expr::Node>();
   v1::Step& step = node->what.emplace<v1::Step>();
   step.set_device(std::move(options.device));
+  step.set_scope(std::move(options.scope));
   step.set_convention(options.convention == Convention::kTorch
                           ? v1::CONVENTION_TORCH
                           : v1::CONVENTION_NUMPY);

@@ -30,6 +30,7 @@ struct RemoteTensor {
 struct OpOptions {
   std::string device = {};  // If empty, where the data lives.
   Convention convention = Convention::kNumpy;
+  std::string scope = {};  // Steps that share one fuse into one group.
 };
 
 class Expr;

@@ -90,7 +90,7 @@ nb::tuple ToPython(const DeviceInfo& device) {
   return nb::make_tuple(device.name, device.health, device.last_fault,
                         device.restarts, device.memory_used,
                         device.memory_limit, device.bytes_uploaded,
-                        device.bytes_downloaded);
+                        device.bytes_downloaded, device.bytes_allocated);
 }
 
 nb::list ToList(const auto& values) {
@@ -121,9 +121,11 @@ KeyItem ToKeyItem(nb::handle item) {
 
 void BindExpr(nb::module_& module) {
   nb::class_<OpOptions>(module, "OpOptions")
-      .def("__init__", [](OpOptions* self, std::string device, bool torch) {
+      .def("__init__", [](OpOptions* self, std::string device, bool torch,
+                          std::string scope) {
         new (self) OpOptions{std::move(device),
-                             torch ? Convention::kTorch : Convention::kNumpy};
+                             torch ? Convention::kTorch : Convention::kNumpy,
+                             std::move(scope)};
       });
 
   nb::class_<RemoteTensor>(module, "Handle")
@@ -150,6 +152,47 @@ void BindExpr(nb::module_& module) {
       .def("index_select", &Expr::IndexSelect)
       .def("tril", &Expr::Tril)
       .def("triu", &Expr::Triu);
+
+  nb::class_<Store>(module, "Store")
+      .def("__init__",
+           [](Store* self, Expr value, std::string name, std::string device) {
+             new (self)
+                 Store{std::move(value), {std::move(name), std::move(device)}};
+           });
+}
+
+void BindExplanation(nb::module_& module) {
+  using Pass = Explanation::Pass;
+  nb::class_<Pass>(module, "Pass")
+      .def_ro("step", &Pass::step)
+      .def_ro("op", &Pass::op)
+      .def_prop_ro("shape",
+                   [](const Pass& self) { return ToTuple(self.type.shape); })
+      .def_ro("device", &Pass::device)
+      .def_ro("reason", &Pass::reason)
+      .def_ro("allocated", &Pass::allocated)
+      .def_ro("kernel", &Pass::kernel)
+      .def_ro("bytes_moved", &Pass::bytes_moved)
+      .def_ro("index_bytes", &Pass::index_bytes);
+
+  nb::class_<Explanation::Group>(module, "Group")
+      .def_ro("scope", &Explanation::Group::scope)
+      .def_ro("steps", &Explanation::Group::steps)
+      .def_ro("passes", &Explanation::Group::passes);
+
+  nb::class_<Explanation>(module, "Explanation")
+      .def_ro("groups", &Explanation::groups)
+      .def("__repr__", &Explanation::ToString);
+}
+
+nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
+              const std::vector<Store>& stores) {
+  Outputs outputs = Blocking([&] { return client.Run(exprs, stores); });
+  for (RemoteTensor& handle : outputs.stored) {
+    if (handle.name.empty())
+      handle.ownership = ReleasedWithoutGil(std::move(handle.ownership));
+  }
+  return nb::make_tuple(ToList(outputs.results), std::move(outputs.stored));
 }
 
 void BindClient(nb::module_& module) {
@@ -169,19 +212,11 @@ void BindClient(nb::module_& module) {
             });
           },
           nb::arg(), nb::arg().none())
-      .def("run",
-           [](const Client& self, const std::vector<Expr>& exprs) {
-             return ToList(Blocking([&] { return self.Run(exprs); }));
-           })
-      .def("put",
-           [](const Client& self, const Expr& value, const std::string& name,
-              const std::string& device) {
-             RemoteTensor handle =
-                 Blocking([&] { return self.Put(value, {name, device}); });
-             if (name.empty())
-               handle.ownership =
-                   ReleasedWithoutGil(std::move(handle.ownership));
-             return handle;
+      .def("run", Run)
+      .def("explain",
+           [](const Client& self, const std::vector<Expr>& exprs,
+              const std::vector<Store>& stores) {
+             return Blocking([&] { return self.Explain(exprs, stores); });
            })
       .def("open",
            [](const Client& self, const std::string& name) {
@@ -225,5 +260,6 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   module.attr("DTYPES") = gatherd::DTypes();
   gatherd::BindExpr(module);
+  gatherd::BindExplanation(module);
   gatherd::BindClient(module);
 }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "base/status.h"
@@ -119,8 +120,18 @@ absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
   return std::make_unique<NpuBackend>(std::move(context));
 }
 
+std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
+  const Step step =
+      LowerFront(plan, source_bytes / WidthOf(plan.type.dtype), range);
+  if (step.op == Operator::kTril) return "aclnnTril";
+  if (step.op == Operator::kTriu) return "aclnnTriu";
+  if (step.op == Operator::kIndex) return "aclnnIndex";
+  return step.tables.empty() ? "aclnnIndexSelect, with offsets from the host"
+                             : "aclnnIndexSelect";
+}
+
 }  // namespace
 
-Vendor GetVendor() { return {"npu", &LoadAndCountDevices, &Open}; }
+Vendor GetVendor() { return {"npu", &LoadAndCountDevices, &Open, &NameKernel}; }
 
 }  // namespace gatherd::ascend

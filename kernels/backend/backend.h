@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -93,6 +94,10 @@ struct Vendor {
   // A `memory_limit` of 0 stands for most of the device's memory.
   absl::StatusOr<std::unique_ptr<Backend>> (*open)(int ordinal,
                                                    int64_t memory_limit);
+
+  // Names the kernel that DeviceStream::Run would choose, in a few words.
+  std::string (*name_kernel)(const Plan& plan, Range range,
+                             int64_t source_bytes);
 };
 
 }  // namespace gatherd

@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
 #include <span>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/cpu/cells.h"
 #include "kernels/plan/evaluate.h"
 #include "kernels/plan/parallel.h"
@@ -76,7 +78,13 @@ class Kernel {
   }
 
   void Run(Range range, std::byte* out) const {
-    if (TryCompress(range, out)) return;
+    if (const std::optional<Range> span = CompressedSpan(range);
+        span && cells_.mask) {
+      Compress(source_ + span->begin * width_,
+               cells_.mask->cells().data() + span->begin, span->size(), width_,
+               stores_, out);
+      return;
+    }
     // Each batch is found one turn early, so that its reads can be prefetched.
     std::array<Batch, 2> batches;
     Batch* batch = &batches.front();
@@ -92,21 +100,26 @@ class Kernel {
     }
   }
 
+  std::string Name(Range range) const {
+    if (CompressedSpan(range)) return "compress";
+    return absl::StrCat(cells_.guards.empty() ? "" : "masked ",
+                        length_ * width_, "-byte cells");
+  }
+
  private:
   struct Batch : CellBatch {
     int64_t first = 0;  // The number of its first cell.
     int64_t skip = 0;   // The elements left out at the start of that cell.
   };
 
-  bool TryCompress(Range range, std::byte* out) const {
-    if (!cells_.mask || length_ > 1 || width_ > 8) return false;
+  // The cells of the mask to scan for `range`, if scanning is the way to run
+  // it.
+  std::optional<Range> CompressedSpan(Range range) const {
+    if (!cells_.mask || length_ > 1 || width_ > 8) return std::nullopt;
     const Range span{cells_.mask->Find(range.begin),
                      cells_.mask->Find(range.end - 1) + 1};
-    if (span.size() / kSparsestCompressed > range.size()) return false;
-    Compress(source_ + span.begin * width_,
-             cells_.mask->cells().data() + span.begin, span.size(), width_,
-             stores_, out);
-    return true;
+    if (span.size() / kSparsestCompressed > range.size()) return std::nullopt;
+    return span;
   }
 
   // The reads of one line of the last axis tend to lie close together, which
@@ -176,6 +189,10 @@ void Gather(const Plan& plan, const std::byte* source, Range range,
     kernel.Run(piece, out + (piece.begin - range.begin) * width);
     if (stores == Stores::kStreaming) FlushStreamingStores();
   });
+}
+
+std::string NameKernel(const Plan& plan) {
+  return Kernel(plan, nullptr, Stores::kCached).Name({0, plan.size()});
 }
 
 }  // namespace gatherd::cpu

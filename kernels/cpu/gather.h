@@ -2,6 +2,7 @@
 #define GATHERD_KERNELS_CPU_GATHER_H_
 
 #include <cstddef>
+#include <string>
 
 #include "kernels/plan/plan.h"
 #include "kernels/tensor/shape.h"
@@ -13,6 +14,9 @@ namespace gatherd::cpu {
 // large enough to repay that. Cannot fail.
 void Gather(const Plan& plan, const std::byte* source, Range range,
             std::byte* out);
+
+// Says how Gather would run all of a plan that is not empty.
+std::string NameKernel(const Plan& plan);
 
 }  // namespace gatherd::cpu
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/cuda/errors.h"
+#include "kernels/cuda/launch.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/stream.h"
 
@@ -78,8 +79,15 @@ absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
   return std::make_unique<CudaBackend>(ordinal, std::move(pool));
 }
 
+std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
+  const Launch launch = ChooseLaunch(plan, range, source_bytes);
+  return absl::StrCat(launch.scan ? "mask scan, then " : "",
+                      launch.tier == Tier::kRows ? "rows" : "elements",
+                      launch.form == Form::kNarrow ? ", 32-bit" : ", 64-bit");
+}
+
 }  // namespace
 
-Vendor GetVendor() { return {"cuda", CountDevices, Open}; }
+Vendor GetVendor() { return {"cuda", CountDevices, Open, NameKernel}; }
 
 }  // namespace gatherd::cuda

@@ -22,6 +22,20 @@ Selection SelectAll(const Shape& shape) {
   return selection;
 }
 
+// Of two parallel cuts only the stricter matters. Returns false if there is no
+// room.
+bool AddGuard(Affine guard, std::vector<Formula>& guards) {
+  for (Formula& other : guards) {
+    if (!other.lookups.empty() || other.affine.strides != guard.strides)
+      continue;
+    other.affine.constant = std::max(other.affine.constant, guard.constant);
+    return true;
+  }
+  if (std::ssize(guards) == kMaxGuards) return false;
+  guards.push_back({std::move(guard)});
+  return true;
+}
+
 }  // namespace
 
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
@@ -74,7 +88,6 @@ Fused PlanTriangle(const Plan& input, Triangle triangle, int64_t diagonal,
                      ", but its rank must be at least 2"));
   }
   if (input.size() == 0) return input;
-  if (std::ssize(input.guards) == kMaxGuards) return std::nullopt;
 
   // Keeps sign * (column - row - diagonal) <= 0. The clamp rules out overflow.
   const int64_t rows = shape[rank - 2];
@@ -85,10 +98,11 @@ Fused PlanTriangle(const Plan& input, Triangle triangle, int64_t diagonal,
   guard.strides[rank - 1] = columns > 1 ? sign : 0;
 
   // Composing first expands a mask, which a guard may not stand beside.
-  Fused fused = input.mask ? Compose(input, SelectAll(shape), pool) : input;
-  if (fused.ok() && fused->has_value())
-    (*fused)->guards.push_back({std::move(guard)});
-  return fused;
+  GATHERD_ASSIGN_OR_RETURN(
+      std::optional<Plan> plan,
+      input.mask ? Compose(input, SelectAll(shape), pool) : input);
+  if (!plan || !AddGuard(std::move(guard), plan->guards)) return std::nullopt;
+  return plan;
 }
 
 }  // namespace gatherd

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <iterator>
 #include <mutex>
@@ -84,6 +85,7 @@ class MemoryPool::State {
   }
 
   int64_t limit() const { return limit_; }
+  std::atomic<int64_t>& allocated() { return allocated_; }
 
   int64_t in_use() {
     const std::lock_guard lock(mutex_);
@@ -122,6 +124,7 @@ class MemoryPool::State {
   }
 
   const int64_t limit_;
+  std::atomic<int64_t> allocated_ = 0;
   std::mutex mutex_;  // Guards all below.
   int64_t in_use_ = 0;
   int64_t idle_bytes_ = 0;
@@ -135,6 +138,7 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
                                             Sharing sharing) const {
   GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<Block> block,
                            state_->Acquire(size, sharing));
+  state_->allocated() += size;
   std::byte* data = block->data();
   const int fd = block->fd();
   auto release = [state = state_, block = std::move(block)](
@@ -145,6 +149,8 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
 void MemoryPool::Trim() const { state_->Trim(); }
 
 int64_t MemoryPool::limit_bytes() const { return state_->limit(); }
+
+int64_t MemoryPool::bytes_allocated() const { return state_->allocated(); }
 
 int64_t MemoryPool::bytes_in_use() const { return state_->in_use(); }
 

@@ -84,6 +84,9 @@ class MemoryPool {
   // The bytes that live buffers hold, rounding included.
   int64_t bytes_in_use() const;
 
+  // The sum of the sizes of all buffers so far.
+  int64_t bytes_allocated() const;
+
  private:
   class State;
 

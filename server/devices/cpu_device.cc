@@ -19,7 +19,8 @@ class CpuDevice final : public Device {
 
   DeviceState state() const override {
     return {.memory_used = pool_.bytes_in_use(),
-            .memory_limit = pool_.limit_bytes()};
+            .memory_limit = pool_.limit_bytes(),
+            .bytes_allocated = pool_.bytes_allocated()};
   }
 
   absl::StatusOr<Residency> Upload(
@@ -49,6 +50,12 @@ class CpuDevice final : public Device {
     GATHERD_RETURN_IF_ERROR(
         Run(plan, source, {0, plan.size()}, result.data(), cancellation));
     return Residency();
+  }
+
+  absl::StatusOr<std::string> NameKernel(
+      const Plan& plan, const Buffer& /*source*/,
+      const Cancellation& /*cancellation*/) override {
+    return cpu::NameKernel(plan);
   }
 
  private:

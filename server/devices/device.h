@@ -45,6 +45,7 @@ struct DeviceState {
   int64_t memory_limit = 0;
   int64_t bytes_uploaded = 0;
   int64_t bytes_downloaded = 0;
+  int64_t bytes_allocated = 0;
 };
 
 // Thread-safe. Buffers always keep their host copy, which identifies them.
@@ -76,6 +77,11 @@ class Device {
   // from Allocate(sharing()), and leaves it on the device as well.
   virtual absl::StatusOr<Residency> Compute(
       const Plan& plan, const Buffer& source, const Buffer& result,
+      const Cancellation& cancellation) = 0;
+
+  // Names the kernel that Run would choose, for people. Needs what Run needs.
+  virtual absl::StatusOr<std::string> NameKernel(
+      const Plan& plan, const Buffer& source,
       const Cancellation& cancellation) = 0;
 
   Sharing sharing() const {

@@ -47,7 +47,7 @@ class Supervisor {
   // Never blocks.
   void Free(worker::BufferId buffer);
 
-  // All but the transfer counters.
+  // All but the byte counters.
   DeviceState state() const;
 
  private:

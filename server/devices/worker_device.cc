@@ -34,6 +34,7 @@ class WorkerDevice final : public Device {
 
   DeviceState state() const override {
     DeviceState state = supervisor_.state();
+    state.bytes_allocated = bytes_allocated_;
     state.bytes_uploaded = bytes_uploaded_;
     state.bytes_downloaded = bytes_downloaded_;
     return state;
@@ -52,8 +53,8 @@ class WorkerDevice final : public Device {
   absl::Status Run(const Plan& plan, const Buffer& source, Range range,
                    std::byte* destination,
                    const Cancellation& cancellation) override {
-    return RunInPieces(plan, source, range, destination, /*keep=*/nullptr,
-                       cancellation);
+    return RunInPieces(TaskFor(Command::Kind::kRun, plan, source), range,
+                       destination, cancellation);
   }
 
   absl::StatusOr<Residency> Compute(const Plan& plan, const Buffer& source,
@@ -61,10 +62,26 @@ class WorkerDevice final : public Device {
                                     const Cancellation& cancellation) override {
     GATHERD_ASSIGN_OR_RETURN(const CopyPtr copy, NewCopy(result));
     copy->blank = true;
-    GATHERD_RETURN_IF_ERROR(RunInPieces(plan, source, {0, plan.size()},
-                                        result.data(), copy.get(),
-                                        cancellation));
+    Task task = TaskFor(Command::Kind::kRun, plan, source);
+    task.command.keep = task.needed.emplace_back(copy.get())->id;
+    GATHERD_RETURN_IF_ERROR(RunInPieces(std::move(task), {0, plan.size()},
+                                        result.data(), cancellation));
     return Register(copy);
+  }
+
+  absl::StatusOr<std::string> NameKernel(
+      const Plan& plan, const Buffer& source,
+      const Cancellation& cancellation) override {
+    Task task = TaskFor(Command::Kind::kName, plan, source);
+    task.command.range = {
+        0, std::min(plan.size(),
+                    worker::kResultAreaBytes / WidthOf(plan.type.dtype))};
+    std::string name;
+    const auto take = [&](const std::byte* text) {
+      name = reinterpret_cast<const char*>(text);
+    };
+    GATHERD_RETURN_IF_ERROR(Perform(task, take, cancellation));
+    return name;
   }
 
  private:
@@ -135,6 +152,7 @@ class WorkerDevice final : public Device {
                   copy.shared.fd()));
     if (!std::exchange(copy.blank, false))
       bytes_uploaded_ += copy.shared.size();
+    bytes_allocated_ += copy.shared.size();
     copy.generation = lane.generation();
     return absl::OkStatus();
   }
@@ -155,34 +173,54 @@ class WorkerDevice final : public Device {
     return absl::OkStatus();
   }
 
-  // Only whole, synchronised pieces reach `destination`, so that a fault
-  // resumes at the piece that it hit. The next worker gets the earlier pieces
-  // of `keep` from its host copy, which is the destination.
-  absl::Status RunInPieces(const Plan& plan, const Buffer& source, Range range,
-                           std::byte* destination, Copy* keep,
-                           const Cancellation& cancellation) {
-    std::vector<Copy*> needed = {Find(source).get()};
-    Command command{
-        .kind = Command::Kind::kRun, .buffer = needed[0]->id, .plan = plan};
-    for (const Buffer& table : TablesOf(plan))
-      command.tables.push_back(needed.emplace_back(Find(table).get())->id);
-    if (keep != nullptr) command.keep = needed.emplace_back(keep)->id;
+  // A command about a plan, and the copies that must be in place for it.
+  struct Task {
+    Command command;
+    std::vector<Copy*> needed;
+  };
 
-    const int64_t width = WidthOf(plan.type.dtype);
+  Task TaskFor(Command::Kind kind, const Plan& plan, const Buffer& source) {
+    Task task{{.kind = kind, .plan = plan}, {}};
+    const auto need = [&](const Buffer& buffer) {
+      return task.needed.emplace_back(Find(buffer).get())->id;
+    };
+    task.command.buffer = need(source);
+    for (const Buffer& table : TablesOf(plan))
+      task.command.tables.push_back(need(table));
+    return task;
+  }
+
+  // Passes the result area to `take` once the device has finished without a
+  // fault.
+  absl::Status Perform(const Task& task,
+                       absl::FunctionRef<void(const std::byte*)> take,
+                       const Cancellation& cancellation) {
+    const auto operation = [&](Lane& lane) {
+      for (Copy* copy : task.needed)
+        GATHERD_RETURN_IF_ERROR(Place(*copy, lane));
+      GATHERD_RETURN_IF_ERROR(lane.Call(task.command));
+      take(lane.results());
+      return absl::OkStatus();
+    };
+    return supervisor_.Perform(operation, cancellation);
+  }
+
+  // A fault resumes at the piece that it hit. The next worker gets the earlier
+  // pieces of a kept result from its host copy, which is the destination.
+  absl::Status RunInPieces(Task task, Range range, std::byte* destination,
+                           const Cancellation& cancellation) {
+    const int64_t width = WidthOf(task.command.plan.type.dtype);
     while (range.size() > 0) {
       const int64_t bytes =
           std::min(range.size() * width, worker::kResultAreaBytes);
-      command.range = {range.begin, range.begin + bytes / width};
-      const auto run_piece = [&](Lane& lane) {
-        for (Copy* copy : needed) GATHERD_RETURN_IF_ERROR(Place(*copy, lane));
-        GATHERD_RETURN_IF_ERROR(lane.Call(command));
-        std::memcpy(destination, lane.results(), bytes);
-        return absl::OkStatus();
+      task.command.range = {range.begin, range.begin + bytes / width};
+      const auto take = [&](const std::byte* piece) {
+        std::memcpy(destination, piece, bytes);
       };
-      GATHERD_RETURN_IF_ERROR(supervisor_.Perform(run_piece, cancellation));
+      GATHERD_RETURN_IF_ERROR(Perform(task, take, cancellation));
       bytes_downloaded_ += bytes;
       destination += bytes;
-      range.begin = command.range.end;
+      range.begin = task.command.range.end;
     }
     return absl::OkStatus();
   }
@@ -190,6 +228,7 @@ class WorkerDevice final : public Device {
   const std::string name_;
   const MemoryPool pool_;
   std::atomic<worker::BufferId> last_id_ = 0;
+  std::atomic<int64_t> bytes_allocated_ = 0;
   std::atomic<int64_t> bytes_uploaded_ = 0;
   std::atomic<int64_t> bytes_downloaded_ = 0;
 

@@ -44,6 +44,7 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     described.set_health(static_cast<v1::DeviceHealth>(state.health));
     described.set_last_fault(state.last_fault);
     described.set_restarts(state.restarts);
+    described.set_bytes_allocated(state.bytes_allocated);
     described.set_bytes_uploaded(state.bytes_uploaded);
     described.set_bytes_downloaded(state.bytes_downloaded);
   }

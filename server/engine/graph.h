@@ -1,4 +1,5 @@
-// What the shape of a request alone says: who reads each value.
+// What the shape of a request alone says: who reads each value, and so which
+// values fuse into their readers. docs/programs.md states the rule.
 
 #ifndef GATHERD_SERVER_ENGINE_GRAPH_H_
 #define GATHERD_SERVER_ENGINE_GRAPH_H_
@@ -7,26 +8,49 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "gatherd/v1/gatherd.pb.h"
 
 namespace gatherd {
 
-struct Uses {
-  int count = 0;  // By steps and outputs.
-  bool as_index = false;
-
-  // Whether the value must be computed, rather than fused into its reader.
-  // Index values are checked on the host, so they have to exist there.
-  bool is_boundary() const { return count > 1 || as_index; }
+// Why a step's result gets a pass of its own. Of several reasons, the last
+// counts.
+enum class Boundary : uint8_t {
+  kNone,
+  kShared,
+  kLeavesScope,
+  kOutput,
+  kIndex,
+  // Only planning finds these.
+  kChangesDevice,
+  kTooCostly,
 };
 
-// One entry per value. References to values that do not exist are skipped here
-// and reported by the planner, in step order.
+struct Uses {
+  int count = 0;  // By steps and outputs.
+  Boundary boundary = Boundary::kNone;
+
+  // Whether the value must exist whole. A lone output is computed as it leaves.
+  bool needs_tensor() const {
+    return boundary != Boundary::kNone &&
+           (boundary != Boundary::kOutput || count > 1);
+  }
+};
+
+// One entry per value. Each is decided from all of its readers at once, which
+// is what merges a scope whole. References to values that do not exist are
+// skipped here and reported by the planner, in step order.
 std::vector<Uses> CountUses(const v1::RunRequest& request);
+
+// Fails, naming them, if scopes depend on each other in a cycle.
+absl::Status CheckScopes(const v1::RunRequest& request);
 
 // Calls `visit` with the number of each value that `step` uses as an index.
 void ForEachIndex(const v1::Step& step,
                   absl::FunctionRef<void(uint32_t)> visit);
+
+// For each step, the first step of its scope, or itself if it has none.
+std::vector<int> FirstInScope(const v1::RunRequest& request);
 
 }  // namespace gatherd
 

@@ -35,8 +35,11 @@ absl::Status Job::Open(v1::RunRequest request) {
   request_ = std::move(request);
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("inputs", request_.inputs_size(), kMaxInputs));
-  GATHERD_RETURN_IF_ERROR(
-      CheckLimit("steps", request_.steps_size(), kMaxSteps));
+  if (const absl::Status status =
+          CheckLimit("steps", request_.steps_size(), kMaxSteps);
+      !status.ok()) {
+    return InPlace("step", kMaxSteps, status);
+  }
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("outputs", request_.outputs_size(), kMaxOutputs));
   absl::flat_hash_set<absl::string_view> names;
@@ -49,6 +52,7 @@ absl::Status Job::Open(v1::RunRequest request) {
     }
     if (!status.ok()) return InPlace("output", n, status);
   }
+  GATHERD_RETURN_IF_ERROR(CheckScopes(request_));
   return OpenInputs();
 }
 
@@ -61,7 +65,7 @@ absl::Status Job::CheckOutput(const v1::Output& output) const {
   }
   if (!output.has_store()) return absl::OkStatus();
   const v1::Output::Store& store = output.store();
-  if (store.name().empty() && request_.lease().empty()) {
+  if (store.name().empty() && request_.lease().empty() && !request_.explain()) {
     return absl::InvalidArgumentError(
         "storing it needs a name, or a lease to own it");
   }
@@ -150,9 +154,15 @@ absl::Status Job::Prepare() {
         "the chunks have ", streamed_.size() - streamed_.remaining(),
         " bytes, but the streamed inputs take ", streamed_.size()));
   }
+  Explainer explainer(request_);
   GATHERD_ASSIGN_OR_RETURN(
       std::vector<Value> outputs,
-      PlanProgram(request_, std::move(inputs_), engine_, cancellation_));
+      PlanProgram(request_, std::move(inputs_), engine_,
+                  request_.explain() ? &explainer : nullptr, cancellation_));
+  if (request_.explain()) {
+    *outcome_.mutable_explanation() = explainer.Finish();
+    return absl::OkStatus();
+  }
   for (int n = 0; n < request_.outputs_size(); ++n) {
     const absl::Status status =
         PrepareOutput(request_.outputs(n), std::move(outputs[n]));
@@ -207,20 +217,19 @@ absl::StatusOr<Buffer> Job::Read(int64_t max_bytes) {
   return chunk.Part(0, filled);
 }
 
-absl::Status Job::Commit(
-    google::protobuf::RepeatedPtrField<v1::ResidentTensor>& stored) {
+absl::StatusOr<v1::Outcome> Job::Commit() {
   GATHERD_RETURN_IF_ERROR(cancellation_.Check());
   GATHERD_ASSIGN_OR_RETURN(
       const std::vector<ResidentPtr> residents,
       engine_.store.Commit(std::move(to_store_), request_.lease()));
   for (const ResidentPtr& resident : residents)
-    *stored.Add() = Describe(*resident);
-  return absl::OkStatus();
+    *outcome_.add_stored() = Describe(*resident);
+  return std::move(outcome_);
 }
 
 // Quick means that planning only checks a few indices, and computes nothing.
 bool Job::CanPrepareQuickly() const {
-  if (request_.steps_size() > kQuickSteps) return false;
+  if (request_.steps_size() > kQuickSteps || request_.explain()) return false;
   const auto is_input = [&](uint32_t value) { return value < inputs_.size(); };
   bool quick = true;
   int64_t index_bytes = 0;
@@ -238,7 +247,7 @@ bool Job::CanPrepareQuickly() const {
   const std::vector<Uses> uses = CountUses(request_);
   return quick && index_bytes < kQuickBytes &&
          std::ranges::none_of(std::span(uses).subspan(inputs_.size()),
-                              &Uses::is_boundary);
+                              &Uses::needs_tensor);
 }
 
 bool Job::CanReadQuickly() const {

@@ -46,9 +46,8 @@ class Job {
   // Computes the next whole elements that fit in `max_bytes`, at least 16.
   absl::StatusOr<Buffer> Read(int64_t max_bytes);
 
-  // Stores the outputs, and describes them in `stored`.
-  absl::Status Commit(
-      google::protobuf::RepeatedPtrField<v1::ResidentTensor>& stored);
+  // Stores the outputs.
+  absl::StatusOr<v1::Outcome> Commit();
 
   // Whether the call is sure to return within some tens of microseconds, which
   // is less than handing it to another thread costs.
@@ -69,6 +68,7 @@ class Job {
   std::vector<Value> inputs_;
   wire::Payload streamed_;
 
+  v1::Outcome outcome_;
   std::vector<Resident> to_store_;
   std::vector<Value> results_;
   size_t current_result_ = 0;

@@ -15,9 +15,12 @@ namespace {
 class Planner {
  public:
   Planner(const v1::RunRequest& request, std::vector<Value> inputs,
-          const Engine& engine, const Cancellation& cancellation)
+          const Engine& engine, Explainer* explainer,
+          const Cancellation& cancellation)
       : engine_(engine),
+        explainer_(explainer),
         cancellation_(cancellation),
+        inputs_(inputs.size()),
         uses_(CountUses(request)),
         values_(std::move(inputs)) {
     values_.reserve(uses_.size());
@@ -30,14 +33,17 @@ class Planner {
     Release(step.data());
     ForEachIndex(step, [&](uint32_t value) { Release(value); });
 
-    const Uses& uses = uses_[values_.size()];
-    if (uses.is_boundary())
-      GATHERD_RETURN_IF_ERROR(result.Compute(engine_.pool, cancellation_));
+    const uint32_t number = values_.size();
+    const Uses& uses = uses_[number];
     values_.push_back(uses.count > 0 ? std::move(result) : Value());
-    return absl::OkStatus();
+    return uses.needs_tensor() ? Compute(number, uses.boundary)
+                               : absl::OkStatus();
   }
 
-  Value TakeOutput(uint32_t value) {
+  absl::StatusOr<Value> TakeOutput(const v1::Output& output) {
+    const uint32_t value = output.value();
+    GATHERD_RETURN_IF_ERROR(
+        NotePass(value, Boundary::kOutput, /*allocated=*/output.has_store()));
     return --uses_[value].count == 0 ? std::move(values_[value])
                                      : values_[value];
   }
@@ -53,19 +59,30 @@ class Planner {
   }
 
   absl::StatusOr<Value> Apply(const v1::Step& step) {
-    Value& data = values_[step.data()];
+    const Value& data = values_[step.data()];
     GATHERD_ASSIGN_OR_RETURN(
         Device* const device,
         engine_.devices.Find(step.device(), data.device()));
     if (device != data.device())
-      GATHERD_RETURN_IF_ERROR(data.Compute(engine_.pool, cancellation_));
+      GATHERD_RETURN_IF_ERROR(Compute(step.data(), Boundary::kChangesDevice));
     // Runs twice at most: any step fuses with computed data.
     while (true) {
       GATHERD_ASSIGN_OR_RETURN(std::optional<Plan> plan,
                                PlanStep(step, values_, engine_.pool));
       if (plan) return data.Then(*std::move(plan), device);
-      GATHERD_RETURN_IF_ERROR(data.Compute(engine_.pool, cancellation_));
+      GATHERD_RETURN_IF_ERROR(Compute(step.data(), Boundary::kTooCostly));
     }
+  }
+
+  absl::Status Compute(uint32_t value, Boundary reason) {
+    GATHERD_RETURN_IF_ERROR(NotePass(value, reason, /*allocated=*/true));
+    return values_[value].Compute(engine_.pool, cancellation_);
+  }
+
+  absl::Status NotePass(uint32_t value, Boundary reason, bool allocated) {
+    if (explainer_ == nullptr || value < inputs_) return absl::OkStatus();
+    return explainer_->AddPass(value - inputs_, values_[value], reason,
+                               allocated, cancellation_);
   }
 
   // Frees a value after its last use, so that a long program stays small.
@@ -74,8 +91,10 @@ class Planner {
   }
 
   const Engine& engine_;
+  Explainer* const explainer_;
   const Cancellation& cancellation_;
-  std::vector<Uses> uses_;  // Those still to come.
+  const uint32_t inputs_;
+  std::vector<Uses> uses_;  // Their counts are of those still to come.
   std::vector<Value> values_;
 };
 
@@ -83,8 +102,9 @@ class Planner {
 
 absl::StatusOr<std::vector<Value>> PlanProgram(
     const v1::RunRequest& request, std::vector<Value> inputs,
-    const Engine& engine, const Cancellation& cancellation) {
-  Planner planner(request, std::move(inputs), engine, cancellation);
+    const Engine& engine, Explainer* explainer,
+    const Cancellation& cancellation) {
+  Planner planner(request, std::move(inputs), engine, explainer, cancellation);
   for (int n = 0; n < request.steps_size(); ++n) {
     const v1::Step& step = request.steps(n);
     if (const absl::Status status = planner.AddStep(step); !status.ok()) {
@@ -96,8 +116,10 @@ absl::StatusOr<std::vector<Value>> PlanProgram(
   }
   std::vector<Value> outputs;
   outputs.reserve(request.outputs_size());
-  for (const v1::Output& output : request.outputs())
-    outputs.push_back(planner.TakeOutput(output.value()));
+  for (const v1::Output& output : request.outputs()) {
+    GATHERD_ASSIGN_OR_RETURN(outputs.emplace_back(),
+                             planner.TakeOutput(output));
+  }
   return outputs;
 }
 

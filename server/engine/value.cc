@@ -26,6 +26,12 @@ absl::Status Value::Read(Range range, std::byte* destination,
   return device_->Run(plan_, source_, range, destination, cancellation);
 }
 
+absl::StatusOr<std::string> Value::NameKernel(
+    const Cancellation& cancellation) {
+  GATHERD_RETURN_IF_ERROR(UploadOnce(cancellation));
+  return device_->NameKernel(plan_, source_, cancellation);
+}
+
 absl::Status Value::Compute(const MemoryPool& pool,
                             const Cancellation& cancellation) {
   if (computed()) return absl::OkStatus();

@@ -2,6 +2,7 @@
 #define GATHERD_SERVER_ENGINE_VALUE_H_
 
 #include <cstddef>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -36,6 +37,9 @@ class Value {
   // Writes a range of the elements to `destination`.
   absl::Status Read(Range range, std::byte* destination,
                     const Cancellation& cancellation);
+
+  // Needs a plan that is not empty.
+  absl::StatusOr<std::string> NameKernel(const Cancellation& cancellation);
 
   // Makes computed() true.
   absl::Status Compute(const MemoryPool& pool,

@@ -27,7 +27,9 @@ absl::StatusOr<v1::RunResponse> AnswerWhole(Job& job) {
     tensor.mutable_data()->assign(next, result.plan().type.byte_size());
     next += tensor.data().size();
   }
-  GATHERD_RETURN_IF_ERROR(job.Commit(*response.mutable_stored()));
+  GATHERD_ASSIGN_OR_RETURN(v1::Outcome outcome, job.Commit());
+  *response.mutable_stored() = std::move(*outcome.mutable_stored());
+  response.set_allocated_explanation(outcome.release_explanation());
   return response;
 }
 
@@ -82,7 +84,9 @@ class StreamHandler {
       if (!open) co_return absl::CancelledError("the client has gone");
       response.Clear();
     }
-    co_return job.Commit(*response.mutable_outcome()->mutable_stored());
+    absl::StatusOr<v1::Outcome> outcome = job.Commit();
+    if (outcome.ok()) *response.mutable_outcome() = std::move(*outcome);
+    co_return outcome.status();
   }
 
   Task<absl::Status> Receive(Job& job) {

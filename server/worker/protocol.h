@@ -36,6 +36,7 @@ struct Command {
     kAllocate,  // Brings the memfd that will be `buffer`'s host copy.
     kUpload,    // The same, and copies its bytes to the device.
     kRun,       // Runs `range` of `plan` over `buffer`.
+    kName,      // Writes the name of the kernel for that, as a C string.
   };
 
   Kind kind = Kind::kFree;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <iostream>
 #include <latch>
 #include <mutex>
@@ -79,7 +80,8 @@ class Context {
 
 class Lane {
  public:
-  explicit Lane(Context& context) : context_(context) {}
+  Lane(const Vendor& vendor, Context& context)
+      : vendor_(vendor), context_(context) {}
 
   // Returns when the server closes the socket.
   void Serve(int socket) {
@@ -102,6 +104,7 @@ class Lane {
       case Command::Kind::kUpload:
         return Add(command, memfd);
       case Command::Kind::kRun:
+      case Command::Kind::kName:
         return Run(command);
       case Command::Kind::kFree:
         break;
@@ -139,13 +142,20 @@ class Lane {
       on_device.push_back(table.memory.get());
     }
     SetTables(command.plan, on_host);
+    const DeviceBuffer& source = context_.At(command.buffer);
+    if (command.kind == Command::Kind::kName) {
+      const std::string name =
+          vendor_.name_kernel(command.plan, command.range, source.host.size());
+      std::memcpy(result_area_.data(), name.c_str(), name.size() + 1);
+      return absl::OkStatus();
+    }
     DeviceMemory* keep =
         command.keep == 0 ? nullptr : context_.At(command.keep).memory.get();
-    return stream_->Run(
-        {command.plan, *context_.At(command.buffer).memory, on_device},
-        command.range, keep);
+    return stream_->Run({command.plan, *source.memory, on_device},
+                        command.range, keep);
   }
 
+  const Vendor& vendor_;
   Context& context_;
   Buffer result_area_;
   std::unique_ptr<DeviceStream> stream_;
@@ -179,7 +189,7 @@ void Serve(const Vendor& vendor, int ordinal, int64_t memory_limit) {
   std::array<std::jthread, kLanes> lanes;
   for (int socket = kFirstLaneFd; std::jthread & lane : lanes) {
     lane = std::jthread(
-        [&context, socket = socket++] { Lane(context).Serve(socket); });
+        [&, socket = socket++] { Lane(vendor, context).Serve(socket); });
   }
 }
 

@@ -69,11 +69,15 @@ struct Chain {
     return Then(PlanTriangle(plan, Triangle::kLower, 0, pool));
   }
 
-  nb::ndarray<nb::numpy, uint8_t> Compute() const {
+  // Computes the steps so far, so that the next ones do not fuse with them.
+  Chain Settle() const {
     const Buffer out = Unwrap(pool.Allocate(plan.type.byte_size()));
-    MakeCpuDevice(pool)
-        ->Run(plan, source, {0, plan.size()}, out.data(), Cancellation())
-        .IgnoreError();
+    Unwrap(MakeCpuDevice(pool)->Compute(plan, source, out, Cancellation()));
+    return {pool, out, Plan::Identity(plan.type)};
+  }
+
+  nb::ndarray<nb::numpy, uint8_t> Compute() const {
+    const Buffer out = Settle().source;
     const nb::capsule owner(new Buffer(out), [](void* kept) noexcept {
       delete static_cast<Buffer*>(kept);
     });
@@ -95,5 +99,6 @@ NB_MODULE(gatherd_in_process, module) {
       .def("__getitem__", &Chain::Index)
       .def("index_select", &Chain::IndexSelect)
       .def("tril", &Chain::Tril)
+      .def("settle", &Chain::Settle)
       .def("compute", &Chain::Compute);
 }

@@ -3,17 +3,14 @@
 import argparse
 import statistics
 import sys
-import time
 
 import numpy as np
 import torch
 from gatherd_in_process import Chain
+from timing import Targets, print_header, print_row, take_turns
 from workloads import WORKLOADS
 
 import gatherd
-
-TARGET_MEAN = 3.0  # Planning plus kernel against the faster of PyTorch and NumPy.
-TARGET_EACH = 0.95  # The same against PyTorch with out=.
 
 
 def contenders(workload, x, remote):
@@ -54,20 +51,7 @@ def measure(workload, gd, rng, rounds):
         if np.from_dlpack(call(*indices)).tobytes() != expected:
             sys.exit(f"{name} is wrong on {workload.name}")
 
-    times = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            time.sleep(0.25)  # OpenMP's threads spin for 0.2 s after their work.
-            for turn, indices in enumerate([workload.indices(rng) for _ in range(5)]):
-                start = time.perf_counter()
-                call(*indices)
-                if turn >= 2:  # The first calls wake the threads and warm the caches.
-                    times[name].append(1e3 * (time.perf_counter() - start))
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def print_row(cells):
-    print("|", " | ".join(cells), "|", flush=True)
+    return take_turns(calls, lambda: workload.indices(rng), rounds)
 
 
 def main():
@@ -79,22 +63,26 @@ def main():
     print(
         f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, NumPy {np.__version__}"
     )
-    times = ["NumPy", "PyTorch", "PyTorch `out=`", "Plan + kernel", "Round trip"]
-    print_row(["Workload", *times, "vs best", "vs `out=`"])
-    print_row(["---"] + ["--:"] * 7)
+    print_header(
+        "Workload, ms", "NumPy", "PyTorch", "PyTorch `out=`", "Plan + kernel", "Round trip"
+    )
     rng = np.random.default_rng()
-    gains, out_gains = [], []
+    rows = []
     with gatherd.connect() as gd:
         for workload in (w for w in WORKLOADS if args.only in w.name):
-            ms = measure(workload, gd, rng, args.rounds)
-            gains.append(min(ms["numpy"], ms["torch"]) / ms["kernel"])
-            out_gains.append(ms["torch_out"] / ms["kernel"])
-            ratios = [f"{gains[-1]:.1f}x", f"{out_gains[-1]:.1f}x"]
-            print_row([workload.name, *(f"{time:.1f}" for time in ms.values()), *ratios])
-    mean, worst = statistics.geometric_mean(gains), min(out_gains)
-    print(f"\nGeometric mean against the best: {mean:.2f}x (target {TARGET_MEAN}x)")
-    print(f"Worst against out=: {worst:.2f}x (target {TARGET_EACH}x)")
-    return 0 if mean >= TARGET_MEAN and worst >= TARGET_EACH else 1
+            rows.append(measure(workload, gd, rng, args.rounds))
+            print_row(workload.name, *rows[-1].values())
+
+    def mean_gain(ours):
+        return statistics.geometric_mean(min(ms["numpy"], ms["torch"]) / ms[ours] for ms in rows)
+
+    targets = Targets()
+    targets.at_least(
+        "plan + kernel against the faster peer, geometric mean", mean_gain("kernel"), 3
+    )
+    worst = min(ms["torch_out"] / ms["kernel"] for ms in rows)
+    targets.at_least("plan + kernel against PyTorch `out=`, worst", worst, 0.95)
+    return targets.report()
 
 
 if __name__ == "__main__":

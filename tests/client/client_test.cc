@@ -85,6 +85,23 @@ TEST_F(ClientTest, FreesAnUnnamedTensorWithItsLastHandle) {
   EXPECT_EQ(MemoryUsed(), before);
 }
 
+TEST_F(ClientTest, RunsAndExplainsAProgramWithAScope) {
+  const OpOptions fused{.scope = "s"};
+  const Expr lower = Expr(matrix_).Tril(0, fused);
+  const std::vector<Expr> results = {lower.Index({1}, fused)};
+  const std::vector<Store> stores = {
+      {lower.Index({0}, fused), {.name = "top"}}};
+  const Explanation explanation = client_.Explain(results, stores).value();
+  ASSERT_EQ(explanation.groups.size(), 1);
+  EXPECT_THAT(explanation.groups[0].steps, ElementsAre(0, 1, 2));
+  EXPECT_THAT(client_.Tensors().value(), IsEmpty());
+
+  const Outputs outputs = client_.Run(results, stores).value();
+  EXPECT_THAT(ValuesOf(outputs.results.at(0)), ElementsAre(3, 4, 0));
+  EXPECT_THAT(ValuesOf(client_.Run(outputs.stored.at(0))),
+              ElementsAre(0, 0, 0));
+}
+
 TEST_F(ClientTest, RefusesAnEndlessChainWithoutOverflowingTheStack) {
   Expr expr = matrix_;
   for (int n = 0; n < 200'000; ++n) expr = expr.Tril();

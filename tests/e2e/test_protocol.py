@@ -102,7 +102,11 @@ BAD_REQUESTS = [
     (request([inline(X)], {"index": {"key": [{"integer": 2}]}}), Code.OUT_OF_RANGE, "key[0] is 2"),
     (request([inline(X)], {"tril": {}, "convention": 7}), Code.INVALID_ARGUMENT, "convention is 7"),
     (request([inline(X)], {"tril": {}, "device": "cuda:99"}), Code.NOT_FOUND, '"cuda:99"'),
-    (request([inline(X)], *[{"tril": {}}] * 4097), Code.RESOURCE_EXHAUSTED, "4097 steps"),
+    (
+        request([inline(X)], *[{"tril": {}}] * 4097),
+        Code.RESOURCE_EXHAUSTED,
+        "step 4096: there are 4097",
+    ),
     (
         request([inline(X)], outputs=[{"value": 1}]),
         Code.INVALID_ARGUMENT,

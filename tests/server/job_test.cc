@@ -42,7 +42,6 @@ class JobTest : public testing::Test {
 
   Engine engine_{3 << 19};  // Room for one megabyte, but not two.
   Cancellation cancellation_;
-  google::protobuf::RepeatedPtrField<v1::ResidentTensor> stored_;
 };
 
 TEST_F(JobTest, AChainIsPlannedWithoutAnyIntermediate) {
@@ -70,7 +69,7 @@ TEST_F(JobTest, NothingIsStoredBeforeTheCommit) {
                                            outputs { value: 0 store { name: "b" } })"),
       IsOk());
   EXPECT_THAT(engine_.store.List(), IsEmpty());
-  ASSERT_THAT(job.Commit(stored_), IsOk());
+  ASSERT_THAT(job.Commit(), IsOk());
   EXPECT_THAT(engine_.store.List(), SizeIs(2));
 }
 
@@ -98,7 +97,7 @@ TEST_F(JobTest, ALeaseThatEndsBeforeTheCommitStoresNothing) {
               lease + '"'),
       IsOk());
   engine_.store.CloseLease(lease);
-  EXPECT_THAT(job.Commit(stored_),
+  EXPECT_THAT(job.Commit(),
               StatusIs(absl::StatusCode::kFailedPrecondition, "lease"));
   EXPECT_THAT(engine_.store.List(), IsEmpty());
 }

@@ -67,6 +67,7 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
 
 absl::StatusOr<Answer> RunExchange::TakeAnswer() {
   GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome));
+  if (request_.first.request().explain()) return std::move(answer_);
   const auto& outputs = request_.first.request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
   if (unreceived_.remaining() > 0 || answer_.outcome.stored_size() != stored ||

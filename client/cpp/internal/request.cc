@@ -59,7 +59,10 @@ void Renumber(const Node& node, const Numbers& numbers, v1::Step& step) {
 
 }  // namespace
 
-absl::StatusOr<Request> BuildRequest(std::span<const Expr> outputs) {
+absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
+                                     std::span<const Store> stores) {
+  std::vector<Expr> outputs(results.begin(), results.end());
+  for (const Store& store : stores) outputs.push_back(store.value);
   Request request;
   v1::RunRequest& program = *request.first.mutable_request();
   Numbers numbers;
@@ -78,6 +81,11 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> outputs) {
   }
   for (const Expr& output : outputs)
     program.add_outputs()->set_value(numbers.at(&output.node()));
+  for (int n = std::ssize(results); const Store& store : stores) {
+    v1::Output::Store& message = *program.mutable_outputs(n++)->mutable_store();
+    message.set_name(store.options.name);
+    message.set_device(store.options.device);
+  }
   request.first.set_more(request.payload.size() > wire::kChunkBytes);
   return request;
 }

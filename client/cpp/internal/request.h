@@ -6,7 +6,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/expr.h"
+#include "client/cpp/client.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "proto/wire/payload.h"
 
@@ -20,9 +20,10 @@ struct Request {
   wire::Payload payload;
 };
 
-// Returns each of `outputs`. Fails only if a tensor's buffer does not match its
+// Fails only if a tensor's buffer does not match its
 // type.
-absl::StatusOr<Request> BuildRequest(std::span<const Expr> outputs);
+absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
+                                     std::span<const Store> stores);
 
 v1::TensorRef RefTo(const RemoteTensor& handle);
 

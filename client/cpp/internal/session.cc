@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "grpc/grpc.h"
 
 namespace gatherd::internal {
 namespace {
@@ -25,7 +26,12 @@ constexpr milliseconds kFresh{2};
 
 // gRPC's threads and sockets do not survive a fork.
 bool ForkedSinceFirstUse() {
-  static const pid_t kFirstUser = getpid();
+  static const pid_t kFirstUser = [] {
+    // Never undone: gRPC's final clean-up can wait 10 s for a closing
+    // connection.
+    grpc_init();
+    return getpid();
+  }();
   return getpid() != kFirstUser;
 }
 

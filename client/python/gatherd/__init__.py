@@ -1,6 +1,7 @@
 """The Python client of gatherd, which runs index, index_select, tril and triu over gRPC."""
 
 from ._client import Client, Device, connect
+from ._core import Explanation
 from ._errors import (
     ClosedError,
     DeadlineExceededError,
@@ -14,7 +15,7 @@ from ._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from ._lazy import Lazy
+from ._lazy import Lazy, Stored
 from ._remote import RemoteTensor
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Error",
+    "Explanation",
     "InvalidArgumentError",
     "InvalidKeyError",
     "InvalidTypeError",
@@ -32,6 +34,7 @@ __all__ = [
     "OutOfRangeError",
     "RemoteTensor",
     "ResourceExhaustedError",
+    "Stored",
     "UnavailableError",
     "connect",
 ]

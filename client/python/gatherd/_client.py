@@ -1,12 +1,13 @@
 """The client, and how to get one."""
 
 import weakref
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from . import _core
 from ._errors import InvalidArgumentError
-from ._lazy import Lazy, as_lazy, checked_text, device_name
+from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
 from ._libraries import NUMPY, Array, library_named
 from ._programs import SERVER
 from ._remote import RemoteTensor
@@ -24,6 +25,7 @@ class Device:
     memory_limit: int
     bytes_uploaded: int
     bytes_downloaded: int
+    bytes_allocated: int
 
 
 def connect(address: str | None = None, *, timeout: float | None = None) -> "Client":
@@ -76,23 +78,41 @@ class Client:
         """Starts an expression."""
         return as_lazy(x)
 
+    def fuse(self, name: str | None = None) -> AbstractContextManager[None]:
+        """Asks that the steps built in a `with` block, on this thread, become one group.
+
+        An unnamed block inside another joins it. Blocks of the same name are one scope.
+        """
+        return fusing(name)
+
     def run(self, *values: object) -> Any:
-        """Computes expressions in one round trip. One gives an array, and several a tuple."""
-        lazies = [as_lazy(value) for value in values]
-        results = self._core.run([lazy._expr for lazy in lazies])
-        arrays = [lazy._library.wrap(*raw) for lazy, raw in zip(lazies, results, strict=True)]
-        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+        """Computes expressions in one round trip. One gives an array, and several a tuple.
+
+        Each `lazy.store()` gives a RemoteTensor instead; those appear together or not at all.
+        """
+        outputs, exprs, stores = _sort_outputs(values)
+        returned, stored = self._core.run(exprs, stores)
+        results, handles = iter(returned), iter(stored)
+        answers = [
+            RemoteTensor(self, next(handles), output._library)
+            if isinstance(output, Stored)
+            else output._library.wrap(*next(results))
+            for output in outputs
+        ]
+        return answers[0] if len(answers) == 1 else tuple(answers)
+
+    def explain(self, *values: object) -> _core.Explanation:
+        """Says how `run` would go about it: the groups, their kernels and the bytes moved."""
+        _, exprs, stores = _sort_outputs(values)
+        return self._core.explain(exprs, stores)
 
     def put(self, x: object, name: str | None = None, *, device: str | None = None) -> RemoteTensor:
         """Keeps a tensor on the server, atomically replacing any of the same name.
 
         A named tensor stays until it is dropped. An unnamed one goes with its handle or client.
         """
-        if name is not None and not checked_text("name", name):
-            raise InvalidArgumentError("name is empty; pass None for an unnamed tensor")
-        lazy = as_lazy(x)
-        handle = self._core.put(lazy._expr, name or "", device_name(device))
-        return RemoteTensor(self, handle, lazy._library)
+        handle: RemoteTensor = self.run(as_lazy(x).store(name, device=device))
+        return handle
 
     def tensor(self, name: str, *, library: Literal["numpy", "torch"] = "numpy") -> RemoteTensor:
         """Opens a named tensor."""
@@ -126,3 +146,19 @@ class Client:
 
     def __repr__(self) -> str:
         return f"Client({self.address!r})"
+
+
+def _sort_outputs(
+    values: tuple[object, ...],
+) -> tuple[list[Lazy | Stored], list[_core.Expr], list[_core.Store]]:
+    """Returns all of them in order, then those to return, then those to store."""
+    outputs: list[Lazy | Stored] = []
+    exprs, stores = [], []
+    for value in values:
+        if isinstance(value, Stored):
+            stores.append(value._store)
+        else:
+            value = as_lazy(value)
+            exprs.append(value._expr)
+        outputs.append(value)
+    return outputs, exprs, stores

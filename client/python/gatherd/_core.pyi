@@ -9,7 +9,7 @@ DTYPES: dict[str, int]
 KeyItem: TypeAlias = int | slice | EllipsisType | Expr | None
 
 class OpOptions:
-    def __init__(self, device: str, torch: bool, /) -> None: ...
+    def __init__(self, device: str, torch: bool, scope: str, /) -> None: ...
 
 class Handle:
     name: str
@@ -27,14 +27,38 @@ class Expr:
     def tril(self, diagonal: int, options: OpOptions, /) -> Expr: ...
     def triu(self, diagonal: int, options: OpOptions, /) -> Expr: ...
 
+class Store:
+    def __init__(self, value: Expr, name: str, device: str, /) -> None: ...
+
+class Pass:
+    step: int
+    op: str
+    shape: tuple[int, ...]
+    device: str
+    reason: str
+    allocated: bool
+    kernel: str
+    bytes_moved: int
+    index_bytes: int
+
+class Group:
+    scope: str
+    steps: list[int]
+    passes: list[Pass]
+
+class Explanation:
+    groups: list[Group]
+
 class Client:
     address: str
     @staticmethod
     def connect(address: str, timeout: float | None, /) -> Client: ...
     @staticmethod
     def start_private(program: str, timeout: float | None, /) -> Client: ...
-    def run(self, exprs: list[Expr], /) -> list[tuple[NDArray[np.uint8], int, tuple[int, ...]]]: ...
-    def put(self, value: Expr, name: str, device: str, /) -> Handle: ...
+    def run(
+        self, exprs: list[Expr], stores: list[Store], /
+    ) -> tuple[list[tuple[NDArray[np.uint8], int, tuple[int, ...]]], list[Handle]]: ...
+    def explain(self, exprs: list[Expr], stores: list[Store], /) -> Explanation: ...
     def open(self, name: str, /) -> Handle: ...
     def tensors(self) -> list[Handle]: ...
     def drop(self, tensor: str | Handle, /) -> None: ...

@@ -1,16 +1,22 @@
 """Expressions, and the conversion of Python's arguments into them. The rules are the server's."""
 
+import contextlib
+import contextvars
 import operator
+import secrets
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from . import _core
-from ._errors import InvalidKeyError, InvalidTypeError, OutOfRangeError
+from ._errors import InvalidArgumentError, InvalidKeyError, InvalidTypeError, OutOfRangeError
 from ._libraries import Library, as_ndarray, encode, is_torch_tensor
 
 _INT64_MIN = -(2**63)
 _INT64_MAX = 2**63 - 1
+
+_scope = contextvars.ContextVar("scope", default="")
 
 
 class Lazy:
@@ -49,12 +55,40 @@ class Lazy:
         expr = self._expr.triu(_strict_int("diagonal", diagonal), self._options(device))
         return Lazy(expr, self._library)
 
+    def store(self, name: str | None = None, *, device: str | None = None) -> "Stored":
+        """Asks Client.run to keep the result on the server, as Client.put would."""
+        if name is not None and not checked_text("name", name):
+            raise InvalidArgumentError("name is empty; pass None for an unnamed tensor")
+        return Stored(_core.Store(self._expr, name or "", device_name(device)), self._library)
+
     def __iter__(self) -> NoReturn:
         # Python would otherwise index with 0, 1, 2, ... for ever.
         raise InvalidTypeError("a lazy expression has no elements until Client.run computes it")
 
     def _options(self, device: str | None) -> _core.OpOptions:
-        return _core.OpOptions(device_name(device), self._library.is_torch)
+        return _core.OpOptions(device_name(device), self._library.is_torch, _scope.get())
+
+
+class Stored:
+    """An output that Client.run keeps on the server, and returns a RemoteTensor for."""
+
+    __slots__ = ("_library", "_store")
+
+    def __init__(self, store: _core.Store, library: Library) -> None:
+        self._store = store
+        self._library = library
+
+
+@contextlib.contextmanager
+def fusing(name: str | None) -> Iterator[None]:
+    if name is None:
+        # A scope of its own inside another would tend to form a cycle with it.
+        name = _scope.get() or f"fuse-{secrets.token_hex(6)}"
+    token = _scope.set(checked_text("name", name))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
 
 
 def as_lazy(value: object) -> Lazy:
