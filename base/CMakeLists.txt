@@ -1,3 +1,3 @@
 gatherd_library(base
-  SOURCES process.cc socket.cc status.cc
+  SOURCES process.cc random_id.cc socket.cc status.cc
   PUBLIC absl::cord absl::status absl::statusor absl::strings)

@@ -1,6 +1,5 @@
 #include "base/socket.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -12,6 +11,22 @@
 
 namespace gatherd {
 namespace {
+
+constexpr int kBacklog = 16;
+constexpr int kNeverWait = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+// `attach` is bind or connect.
+UniqueFd OpenUnix(absl::string_view path,
+                  int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const size_t size = offsetof(sockaddr_un, sun_path) +
+                      path.copy(address.sun_path, sizeof(address.sun_path));
+  const int fd = socket(AF_UNIX, SOCK_STREAM | kNeverWait, 0);
+  UniqueFd owner(fd);
+  if (fd < 0 || attach(fd, reinterpret_cast<sockaddr*>(&address), size) != 0)
+    return {};
+  return owner;
+}
 
 // A header for sendmsg or recvmsg, with room for one descriptor.
 struct Envelope {
@@ -37,17 +52,17 @@ absl::StatusOr<std::pair<UniqueFd, UniqueFd>> SocketPair() {
   return std::pair(UniqueFd(ends[0]), UniqueFd(ends[1]));
 }
 
-UniqueFd ConnectUnix(absl::string_view path) {
-  sockaddr_un target{.sun_family = AF_UNIX, .sun_path = {}};
-  const size_t size = offsetof(sockaddr_un, sun_path) +
-                      path.copy(target.sun_path, sizeof(target.sun_path));
-  UniqueFd connection(
-      socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (connect(connection.get(), reinterpret_cast<sockaddr*>(&target), size) !=
-      0)
-    return {};
-  fcntl(connection.get(), F_SETFL, 0);
-  return connection;
+absl::StatusOr<UniqueFd> ListenUnix(absl::string_view path) {
+  UniqueFd listener = OpenUnix(path, bind);
+  if (listener.valid() && listen(listener.get(), kBacklog) == 0)
+    return listener;
+  return absl::ErrnoToStatus(errno, "cannot listen on a Unix socket");
+}
+
+UniqueFd ConnectUnix(absl::string_view path) { return OpenUnix(path, connect); }
+
+UniqueFd AcceptUnix(int listener) {
+  return UniqueFd(accept4(listener, nullptr, nullptr, kNeverWait));
 }
 
 bool SendMessage(int socket, absl::string_view bytes, int attached) {
@@ -73,20 +88,23 @@ bool SendMessage(int socket, absl::string_view bytes, int attached) {
   return true;
 }
 
-std::optional<SocketMessage> ReceiveMessage(int socket) {
+std::optional<SocketMessage> ReceiveMessage(int socket, size_t max_bytes) {
   uint32_t size = 0;
   Envelope envelope(&size, sizeof(size));
-  if (TEMP_FAILURE_RETRY(
-          recvmsg(socket, &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC)) !=
-      sizeof(size)) {
-    return std::nullopt;
-  }
-  SocketMessage message{std::string(size, '\0'), {}};
-  if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+  // The padded length would let a peer slip in a second descriptor.
+  envelope.header.msg_controllen = CMSG_LEN(sizeof(int));
+  const ssize_t got = TEMP_FAILURE_RETRY(
+      recvmsg(socket, &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC));
+  if (got <= 0) return std::nullopt;
+  SocketMessage message;
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+      rights != nullptr && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
     int fd = -1;
     std::memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
     message.attached = UniqueFd(fd);
   }
+  if (got != sizeof(size) || size > max_bytes) return std::nullopt;
+  message.bytes.resize(size);
   for (size_t received = 0; received < size;) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         recv(socket, message.bytes.data() + received, size - received, 0));

@@ -3,6 +3,8 @@
 #ifndef GATHERD_BASE_SOCKET_H_
 #define GATHERD_BASE_SOCKET_H_
 
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -15,9 +17,11 @@ namespace gatherd {
 
 absl::StatusOr<std::pair<UniqueFd, UniqueFd>> SocketPair();
 
-// Never waits. A path that starts with a zero byte is in the abstract
-// namespace. The result is not valid if nothing listens there.
-UniqueFd ConnectUnix(absl::string_view path);
+// These three never wait, and neither do the sockets that they make. A path
+// that starts with a zero byte is in the abstract namespace.
+absl::StatusOr<UniqueFd> ListenUnix(absl::string_view path);
+UniqueFd ConnectUnix(absl::string_view path);  // Not valid if nothing listens.
+UniqueFd AcceptUnix(int listener);  // Not valid if nobody is waiting.
 
 // Returns false if the peer has gone.
 bool SendMessage(int socket, absl::string_view bytes, int attached = -1);
@@ -27,8 +31,10 @@ struct SocketMessage {
   UniqueFd attached;
 };
 
-// Blocks, and returns nothing if the peer has gone. It trusts the peer's sizes.
-std::optional<SocketMessage> ReceiveMessage(int socket);
+// Returns nothing if the peer has gone, or announces more than `max_bytes`, or
+// if the socket does not wait and has no whole message.
+std::optional<SocketMessage> ReceiveMessage(int socket,
+                                            size_t max_bytes = UINT32_MAX);
 
 }  // namespace gatherd
 

@@ -12,5 +12,5 @@ gatherd_library(proto
 target_include_directories(gatherd_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 
 gatherd_library(wire
-  SOURCES wire/convert.cc wire/frame.cc wire/payload.cc
+  SOURCES wire/convert.cc wire/frame.cc wire/payload.cc wire/shared_memory.cc
   PUBLIC gatherd::proto gatherd::tensor gRPC::grpc++)

@@ -12,13 +12,13 @@ gatherd_library(devices
   PRIVATE gatherd::cpu absl::flat_hash_map spdlog::spdlog)
 
 gatherd_library(store
-  SOURCES store/store.cc
+  SOURCES store/arena.cc store/arenas.cc store/store.cc
   PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set absl::synchronization
-  PRIVATE absl::str_format)
+  PRIVATE gatherd::wire)
 
 gatherd_library(engine
-  SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/job.cc engine/program.cc
-          engine/step.cc engine/value.cc
+  SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/inputs.cc engine/job.cc
+          engine/program.cc engine/step.cc engine/value.cc
   PUBLIC gatherd::store gatherd::wire)
 
 gatherd_library(rpc

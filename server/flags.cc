@@ -47,8 +47,11 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   AddSize(app, "--memory-limit", flags.memory_limit,
           "Most host memory for tensors and requests, such as 8GiB (default: "
           "3/4 of the machine's)");
+  AddSize(app, "--shared-memory-limit", flags.shared_memory_limit,
+          "The part of that to share with clients on this host; each gets up "
+          "to 1/4 (default: 1/4 of --memory-limit)");
   AddSize(app, "--device-memory-limit", flags.device_memory_limit,
-          "The same for each GPU or NPU (default: most of it)");
+          "Most memory on each GPU or NPU (default: most of it)");
   app.add_option("--device-timeout", flags.device_timeout_seconds,
                  "Replace a worker that does not answer for this long")
       ->check(CLI::Range(0.001, 86'400.0).description(""))
@@ -68,6 +71,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
   }
+  if (flags.shared_memory_limit == 0)
+    flags.shared_memory_limit = flags.memory_limit / 4;
   if (flags.workers.empty() && cpu_only->empty())
     flags.workers = InstalledWorkers();
   return std::nullopt;

@@ -12,6 +12,7 @@ namespace gatherd {
 struct Flags {
   std::string listen = "127.0.0.1:50051";
   int64_t memory_limit = 0;
+  int64_t shared_memory_limit = 0;
   int owner = 0;
   std::vector<std::string> workers;
   int64_t device_memory_limit = 0;

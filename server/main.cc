@@ -58,7 +58,7 @@ absl::Status Serve(const Flags& flags) {
   // Never undone: gRPC's final clean-up can wait 10 s for a closing connection.
   grpc_init();
 
-  Engine engine(flags.memory_limit);
+  Engine engine(flags.memory_limit, flags.shared_memory_limit);
   const std::chrono::milliseconds watchdog(
       std::llround(1000 * flags.device_timeout_seconds));
   GATHERD_RETURN_IF_ERROR(engine.devices.Discover(

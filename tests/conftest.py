@@ -20,7 +20,8 @@ def server():
 
 @pytest.fixture(scope="session")
 def gd(server):
-    with gatherd.connect(server.address) as client:
+    # Without shared memory, whose idle blocks would count as memory in use.
+    with gatherd.connect(server.address, shared_memory=False) as client:
         yield client
 
 

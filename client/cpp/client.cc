@@ -76,7 +76,8 @@ absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
 }
 
 absl::StatusOr<Client> Client::Greet(std::shared_ptr<Session> session) {
-  GATHERD_RETURN_IF_ERROR(session->Run(Request(), Effect::kNone).status());
+  Request ping;
+  GATHERD_RETURN_IF_ERROR(session->Run(ping, Effect::kNone).status());
   return Client(std::move(session));
 }
 
@@ -179,6 +180,10 @@ absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
 }
 
 const std::string& Client::address() const { return session_->address(); }
+
+bool Client::uses_shared_memory() const {
+  return session_->uses_shared_memory();
+}
 
 void Client::Close() const { session_->Close(); }
 

@@ -117,6 +117,9 @@ class Client {
 
   const std::string& address() const;
 
+  // Whether large tensors pass through shared memory, rather than through gRPC.
+  bool uses_shared_memory() const;
+
   // Cancels the calls in flight and refuses new ones, frees the unnamed tensors
   // and stops a private server.
   void Close() const;

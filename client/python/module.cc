@@ -54,10 +54,11 @@ bool Interrupted() {
   return PyErr_CheckSignals() != 0;
 }
 
-ClientOptions OptionsWith(std::optional<double> timeout) {
-  ClientOptions options{.interrupted = Interrupted};
-  if (timeout) options.timeout.emplace(*timeout);
-  return options;
+void InitOptions(ClientOptions* self, std::optional<double> timeout,
+                 bool shared_memory) {
+  new (self)
+      ClientOptions{.shared_memory = shared_memory, .interrupted = Interrupted};
+  if (timeout) self->timeout.emplace(*timeout);
 }
 
 // Letting go of `owner` makes a call, which must not hold up other threads.
@@ -196,22 +197,20 @@ nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
 }
 
 void BindClient(nb::module_& module) {
+  nb::class_<ClientOptions>(module, "ClientOptions")
+      .def("__init__", InitOptions, nb::arg().none(), nb::arg());
+
   nb::class_<Client>(module, "Client")
       .def_static(
           "connect",
-          [](const std::string& address, std::optional<double> timeout) {
-            return Blocking(
-                [&] { return Client::Connect(address, OptionsWith(timeout)); });
-          },
-          nb::arg(), nb::arg().none())
-      .def_static(
-          "start_private",
-          [](const std::string& program, std::optional<double> timeout) {
-            return Blocking([&] {
-              return Client::StartPrivate(program, OptionsWith(timeout));
-            });
-          },
-          nb::arg(), nb::arg().none())
+          [](const std::string& address, const ClientOptions& options) {
+            return Blocking([&] { return Client::Connect(address, options); });
+          })
+      .def_static("start_private",
+                  [](const std::string& program, const ClientOptions& options) {
+                    return Blocking(
+                        [&] { return Client::StartPrivate(program, options); });
+                  })
       .def("run", Run)
       .def("explain",
            [](const Client& self, const std::vector<Expr>& exprs,
@@ -238,6 +237,7 @@ void BindClient(nb::module_& module) {
            [](const Client& self) {
              return ToList(Blocking([&] { return self.Devices(); }));
            })
+      .def_prop_ro("uses_shared_memory", &Client::uses_shared_memory)
       .def_prop_ro("address", &Client::address)
       .def("close", &Client::Close, nb::call_guard<nb::gil_scoped_release>());
 }

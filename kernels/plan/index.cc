@@ -22,7 +22,7 @@ absl::StatusOr<Shape> Broadcast(const std::vector<Array>& arrays) {
   for (const Array& array : arrays) {
     Shape next = common;
     next.insert(next.begin(), std::max(Rank(array.shape) - Rank(next), 0), 1);
-    auto extent = next.end() - Rank(array.shape);
+    int64_t* extent = next.data() + Rank(next) - Rank(array.shape);
     for (const int64_t own : array.shape) {
       if (*extent == 1) *extent = own;
       if (own != 1 && own != *extent) {

@@ -14,7 +14,7 @@ void ForEachFormula(auto& plan, auto visit) {
 void ForEachStrides(Plan& plan, auto visit) {
   ForEachFormula(plan, [&](Formula& formula) {
     visit(formula.affine.strides);
-    for (Lookup& lookup : formula.lookups) visit(lookup.position.strides);
+    for (auto& lookup : formula.lookups) visit(lookup.position.strides);
   });
 }
 

@@ -23,19 +23,40 @@ int64_t RoundUp(int64_t value, int64_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
-void* Map(int64_t size, int flags, int fd) {
-  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+
+// MADV_COLLAPSE, of Linux 6.1, which glibc 2.36 does not name.
+constexpr int kAdviseCollapse = 25;
+
+void* Map(void* address, int64_t size, int protection, int flags, int fd) {
+  address = mmap(address, size, protection, flags, fd, 0);
   return address == MAP_FAILED ? nullptr : address;
 }
 
 }  // namespace
+
+void* MapAligned(int64_t size, int protection, int flags, int fd) {
+  if (size < kHugePage) return Map(nullptr, size, protection, flags, fd);
+  // Reserves a huge page too many, and trims the ends.
+  size = RoundUp(size, getpagesize());
+  auto* raw = static_cast<std::byte*>(Map(nullptr, size + kHugePage, PROT_NONE,
+                                          MAP_PRIVATE | MAP_ANONYMOUS, -1));
+  if (raw == nullptr) return nullptr;
+  const auto address = reinterpret_cast<intptr_t>(raw);
+  const int64_t lead = RoundUp(address, kHugePage) - address;
+  if (lead > 0) munmap(raw, lead);
+  munmap(raw + lead + size, kHugePage - lead);
+  void* mapped = Map(raw + lead, size, protection, flags | MAP_FIXED, fd);
+  if (mapped == nullptr) munmap(raw + lead, size);
+  return mapped;
+}
 
 int64_t Block::CapacityFor(int64_t size, Sharing sharing) {
   size = std::max<int64_t>(size, 1);
   // Ending on a huge page saves faults, and is worth an eighth more memory.
   if (const int64_t whole = RoundUp(size, kHugePage); whole - size <= size / 8)
     return whole;
-  const bool mapped = sharing == Sharing::kShared || size >= kSmallestMapping;
+  const bool mapped = sharing != Sharing::kPrivate || size >= kSmallestMapping;
   return RoundUp(size, mapped ? kSmallestMapping : kCacheLine);
 }
 
@@ -43,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Block>> Block::Create(int64_t capacity,
                                                      Sharing sharing) {
   std::unique_ptr<Block> block(new Block(capacity, sharing));
   void* data = nullptr;
-  if (sharing == Sharing::kShared) {
+  if (sharing != Sharing::kPrivate) {
     data = block->MapShared();
   } else {
     data = block->mapped() ? block->MapPrivate()
@@ -70,18 +91,11 @@ Block::~Block() {
 bool Block::mapped() const { return capacity_ >= kSmallestMapping; }
 
 void* Block::MapPrivate() const {
-  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS;
-  if (capacity_ < kHugePage) return Map(capacity_, kFlags, -1);
-
-  // Huge pages need an aligned address, so map one too many and trim the ends.
-  auto* raw = static_cast<std::byte*>(Map(capacity_ + kHugePage, kFlags, -1));
-  if (raw == nullptr) return nullptr;
-  const auto address = reinterpret_cast<intptr_t>(raw);
-  const int64_t lead = RoundUp(address, kHugePage) - address;
-  if (lead > 0) munmap(raw, lead);
-  munmap(raw + lead + capacity_, kHugePage - lead);
-  madvise(raw + lead, capacity_, MADV_HUGEPAGE);
-  return raw + lead;
+  void* data =
+      MapAligned(capacity_, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  if (data != nullptr && capacity_ >= kHugePage)
+    madvise(data, capacity_, MADV_HUGEPAGE);
+  return data;
 }
 
 void* Block::MapShared() {
@@ -90,7 +104,17 @@ void* Block::MapShared() {
       fcntl(fd_, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return nullptr;
   }
-  return Map(capacity_, MAP_SHARED, fd_);
+  auto* data = static_cast<std::byte*>(
+      MapAligned(capacity_, kReadWrite, MAP_SHARED, fd_));
+  // Most systems give shared memory huge pages only when told to collapse it,
+  // which needs one page present in each. Small pages take five times as long
+  // to fault in.
+  for (int64_t at = 0; data != nullptr && at + kHugePage <= capacity_;
+       at += kHugePage) {
+    data[at] = std::byte{0};
+    if (madvise(data + at, kHugePage, kAdviseCollapse) != 0) break;
+  }
+  return data;
 }
 
 }  // namespace gatherd

@@ -12,6 +12,9 @@
 
 namespace gatherd {
 
+// As mmap, but null on failure, and aligned so that huge pages can back it.
+void* MapAligned(int64_t size, int protection, int flags, int fd);
+
 // Owns one allocation: from the heap if it is small and private, else a
 // mapping.
 class Block {

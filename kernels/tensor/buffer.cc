@@ -26,9 +26,8 @@ absl::StatusOr<Buffer> Buffer::Map(int fd, int64_t size, Access access) {
   const int protection =
       access == Access::kWrite ? PROT_READ | PROT_WRITE : PROT_READ;
   // Mapping all pages at once is several times as fast as faulting them in.
-  void* data =
-      mmap(nullptr, size, protection, MAP_SHARED | MAP_POPULATE, fd, 0);
-  if (data == MAP_FAILED) {
+  void* data = MapAligned(size, protection, MAP_SHARED | MAP_POPULATE, fd);
+  if (data == nullptr) {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot map ", size, " bytes of shared memory"));
   }
@@ -38,10 +37,19 @@ absl::StatusOr<Buffer> Buffer::Map(int fd, int64_t size, Access access) {
 
 class MemoryPool::State {
  public:
-  explicit State(int64_t limit) : limit_(std::min(limit, kLargestLimit)) {}
+  State(int64_t limit, std::function<void()> reclaim)
+      : limit_(std::min(limit, kLargestLimit)), reclaim_(std::move(reclaim)) {}
 
   absl::StatusOr<std::unique_ptr<Block>> Acquire(int64_t size,
                                                  Sharing sharing) {
+    absl::StatusOr<std::unique_ptr<Block>> block = TryAcquire(size, sharing);
+    if (block.ok() || reclaim_ == nullptr || size > limit_) return block;
+    reclaim_();
+    return TryAcquire(size, sharing);
+  }
+
+  absl::StatusOr<std::unique_ptr<Block>> TryAcquire(int64_t size,
+                                                    Sharing sharing) {
     const int64_t capacity =
         Block::CapacityFor(std::min(size, limit_ + 1), sharing);
     {
@@ -69,7 +77,10 @@ class MemoryPool::State {
   void Release(std::unique_ptr<Block> block) {
     Blocks evicted;
     const int64_t capacity = block->capacity();
-    if (!block->mapped() || capacity > kMaxIdleBytes) block.reset();
+    if (!block->mapped() || block->sharing() == Sharing::kExported ||
+        capacity > kMaxIdleBytes) {
+      block.reset();
+    }
     const std::lock_guard lock(mutex_);
     in_use_ -= capacity;
     if (block == nullptr) return;
@@ -124,6 +135,7 @@ class MemoryPool::State {
   }
 
   const int64_t limit_;
+  const std::function<void()> reclaim_;
   std::atomic<int64_t> allocated_ = 0;
   std::mutex mutex_;  // Guards all below.
   int64_t in_use_ = 0;
@@ -131,8 +143,12 @@ class MemoryPool::State {
   std::deque<std::unique_ptr<Block>> idle_;  // Most recently used first.
 };
 
-MemoryPool::MemoryPool(int64_t limit_bytes)
-    : state_(std::make_shared<State>(limit_bytes)) {}
+MemoryPool::MemoryPool(int64_t limit_bytes, std::function<void()> reclaim)
+    : state_(std::make_shared<State>(limit_bytes, std::move(reclaim))) {}
+
+int64_t MemoryPool::CapacityFor(int64_t size, Sharing sharing) {
+  return Block::CapacityFor(size, sharing);
+}
 
 absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
                                             Sharing sharing) const {

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -58,8 +59,9 @@ class Buffer {
 };
 
 enum class Sharing : uint8_t {
-  kPrivate,  // On huge pages, if large.
-  kShared,   // A memfd, sealed against resizing, that another process can map.
+  kPrivate,   // On huge pages, if large.
+  kShared,    // A memfd, sealed against resizing, that another process can map.
+  kExported,  // A fresh memfd that is never reused, since a client may keep it.
 };
 
 // Allocates buffers within a budget. Large ones are kept for reuse, because
@@ -69,7 +71,13 @@ enum class Sharing : uint8_t {
 // Thread-safe. Copies share one pool, and buffers may outlive all of them.
 class MemoryPool {
  public:
-  explicit MemoryPool(int64_t limit_bytes);
+  // Before it refuses, it calls `reclaim`, which may free buffers that others
+  // cache.
+  explicit MemoryPool(int64_t limit_bytes,
+                      std::function<void()> reclaim = nullptr);
+
+  // What a buffer of `size` bytes, less than 2^62, takes from the budget.
+  static int64_t CapacityFor(int64_t size, Sharing sharing);
 
   // Returns `size` uninitialised bytes, aligned to a cache line, or
   // RESOURCE_EXHAUSTED.

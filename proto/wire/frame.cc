@@ -111,7 +111,12 @@ bool SortField(Reader& reader, Chunk& chunk, std::string& rest) {
 
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
                         std::span<const Buffer> chunk) {
-  std::string copied = header.SerializeAsString();
+  return Encode(header.SerializeAsString(), chunk);
+}
+
+grpc::ByteBuffer Encode(std::string serialised_header,
+                        std::span<const Buffer> chunk) {
+  std::string copied = std::move(serialised_header);
   int64_t size = 0;
   for (const Buffer& buffer : chunk) size += buffer.size();
   if (size > 0) {

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -26,6 +27,8 @@ inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
 // result keeps the buffers alive, or copies those that it cannot.
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
                         std::span<const Buffer> chunk = {});
+grpc::ByteBuffer Encode(std::string serialised_header,
+                        std::span<const Buffer> chunk);
 
 // The chunk field of a received message.
 struct Chunk {

@@ -20,6 +20,9 @@ class Payload {
   int64_t size() const { return size_; }
   int64_t remaining() const { return remaining_; }
 
+  // Before anything is taken or filled.
+  const std::vector<Buffer>& buffers() const { return buffers_; }
+
   // Refers to the next `size` bytes, or to all that remain if that is less.
   std::vector<Buffer> Take(int64_t size);
 

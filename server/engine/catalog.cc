@@ -1,7 +1,9 @@
 #include "server/engine/catalog.h"
 
+#include <memory>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "proto/wire/convert.h"
 
@@ -47,6 +49,45 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     described.set_bytes_allocated(state.bytes_allocated);
     described.set_bytes_uploaded(state.bytes_uploaded);
     described.set_bytes_downloaded(state.bytes_downloaded);
+  }
+  return response;
+}
+
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Engine& engine) {
+  v1::OpenLeaseResponse response;
+  response.set_lease(engine.store.OpenLease());
+  return response;
+}
+
+void CloseLease(Engine& engine, const v1::OpenLeaseResponse& opened) {
+  engine.store.CloseLease(opened.lease());
+}
+
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(Engine& engine) {
+  GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
+                           engine.arenas.Open());
+  v1::OpenArenaResponse response;
+  response.set_arena(arena->id());
+  response.set_socket(arena->socket_name());
+  return response;
+}
+
+void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened) {
+  engine.arenas.Close(opened.arena());
+}
+
+absl::StatusOr<v1::LendBlockResponse> LendBlock(
+    Engine& engine, const v1::LendBlockRequest& request) {
+  if (request.size() <= 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("size is ", request.size(), ", but must be above 0"));
+  }
+  GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
+                           engine.arenas.Find(request.arena()));
+  v1::LendBlockResponse response;
+  if (const Arena::Hold block = arena->Acquire(request.size())) {
+    arena->Lend(block);
+    response.set_block(block->id);
   }
   return response;
 }

@@ -1,4 +1,4 @@
-// The requests that describe or drop what the server holds.
+// The requests other than Run, each a thin translation onto the engine.
 
 #ifndef GATHERD_SERVER_ENGINE_CATALOG_H_
 #define GATHERD_SERVER_ENGINE_CATALOG_H_
@@ -18,6 +18,16 @@ absl::StatusOr<v1::DropTensorResponse> DropTensor(
     Engine& engine, const v1::DropTensorRequest& request);
 absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     Engine& engine, const v1::ListDevicesRequest& request);
+
+// These last from the first call of a pair to the second.
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Engine& engine);
+void CloseLease(Engine& engine, const v1::OpenLeaseResponse& opened);
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(Engine& engine);
+void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened);
+
+// May take a while.
+absl::StatusOr<v1::LendBlockResponse> LendBlock(
+    Engine& engine, const v1::LendBlockRequest& request);
 
 absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref);
 v1::ResidentTensor Describe(const Resident& resident);

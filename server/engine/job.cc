@@ -8,7 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "proto/wire/convert.h"
+#include "proto/wire/shared_memory.h"
 #include "server/engine/catalog.h"
 #include "server/engine/graph.h"
 #include "server/engine/program.h"
@@ -20,6 +20,9 @@ constexpr int kMaxInputs = 16384;
 constexpr int kMaxSteps = 4096;
 constexpr int kMaxOutputs = 4096;
 constexpr int kMaxNameBytes = 1024;
+
+// Less crosses the socket faster than a block is lent and released.
+constexpr int64_t kSmallestShared = 32 << 10;
 
 constexpr int kQuickSteps = 64;
 constexpr int64_t kQuickBytes = 128 << 10;
@@ -53,7 +56,8 @@ absl::Status Job::Open(v1::RunRequest request) {
     if (!status.ok()) return InPlace("output", n, status);
   }
   GATHERD_RETURN_IF_ERROR(CheckScopes(request_));
-  return OpenInputs();
+  GATHERD_RETURN_IF_ERROR(OpenArena());
+  return inputs_.Open(input_block_.get());
 }
 
 absl::Status Job::CheckOutput(const v1::Output& output) const {
@@ -74,90 +78,26 @@ absl::Status Job::CheckOutput(const v1::Output& output) const {
   return engine_.devices.Find(store.device(), nullptr).status();
 }
 
-absl::Status Job::OpenInputs() {
-  std::vector<TensorKey> keys;
-  for (int n = 0; n < request_.inputs_size(); ++n) {
-    if (!request_.inputs(n).has_resident()) continue;
-    absl::StatusOr<TensorKey> key = ReadKey(request_.inputs(n).resident());
-    if (!key.ok()) return InPlace("input", n, key.status());
-    keys.push_back(*std::move(key));
+absl::Status Job::OpenArena() {
+  if (!request_.arena().empty()) {
+    GATHERD_ASSIGN_OR_RETURN(arena_, engine_.arenas.Find(request_.arena()));
   }
-  // One look-up for all, so that no commit can come between two of them.
-  GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> residents,
-                           engine_.store.Find(keys));
-
-  const Sharing sharing = SharingFor(residents);
-  auto next_resident = residents.begin();
-  inputs_.reserve(request_.inputs_size() + request_.steps_size());
-  for (int n = 0; n < request_.inputs_size(); ++n) {
-    if (request_.inputs(n).has_resident()) {
-      const Resident& resident = **next_resident++;
-      inputs_.emplace_back(resident.tensor, resident.device,
-                           resident.residency);
-      continue;
-    }
-    const absl::StatusOr<Tensor> tensor =
-        AllocateInput(request_.inputs(n), sharing);
-    if (!tensor.ok()) return InPlace("input", n, tensor.status());
-    inputs_.emplace_back(*tensor, &engine_.devices.cpu());
-  }
-  return absl::OkStatus();
-}
-
-// If a worker takes part, inputs arrive where it can read them without a copy.
-Sharing Job::SharingFor(std::span<const ResidentPtr> residents) const {
-  const auto is_worker = [&](const std::string& device) {
-    return !device.empty() && device != engine_.devices.cpu().name();
-  };
-  bool shared = false;
-  for (const ResidentPtr& resident : residents)
-    shared |= !resident->device->is_local();
-  for (const v1::Step& step : request_.steps())
-    shared |= is_worker(step.device());
-  for (const v1::Output& output : request_.outputs())
-    shared |= is_worker(output.store().device());
-  return shared ? Sharing::kShared : Sharing::kPrivate;
-}
-
-absl::StatusOr<Tensor> Job::AllocateInput(const v1::Input& input,
-                                          Sharing sharing) {
-  if (input.has_streamed()) {
-    GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(input.streamed()));
-    GATHERD_ASSIGN_OR_RETURN(
-        Tensor tensor,
-        Tensor::Allocate(std::move(type), engine_.pool, sharing));
-    streamed_.Append(tensor.buffer);
-    return tensor;
-  }
-  if (!input.has_tensor())
-    return absl::InvalidArgumentError(
-        "it is empty, but needs tensor, streamed or resident");
-  const std::string& data = input.tensor().data();
-  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(input.tensor()));
-  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(type, std::ssize(data)));
-  GATHERD_ASSIGN_OR_RETURN(
-      Tensor tensor, Tensor::Allocate(std::move(type), engine_.pool, sharing));
-  std::ranges::copy(std::as_bytes(std::span(data)), tensor.buffer.data());
-  return tensor;
-}
-
-absl::Status Job::Receive(std::span<const std::byte> bytes) {
-  if (streamed_.Fill(bytes)) return absl::OkStatus();
+  if (request_.input_block() == 0) return absl::OkStatus();
+  if (arena_ != nullptr)
+    input_block_ = arena_->FindLent(request_.input_block());
+  if (input_block_ != nullptr) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat("the chunks have more than the ", streamed_.size(),
-                   " bytes that the streamed inputs take"));
+      absl::StrCat("input_block is ", request_.input_block(),
+                   ", but the request's arena has not lent that block"));
 }
 
 absl::Status Job::Prepare() {
-  if (streamed_.remaining() > 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the chunks have ", streamed_.size() - streamed_.remaining(),
-        " bytes, but the streamed inputs take ", streamed_.size()));
-  }
+  GATHERD_ASSIGN_OR_RETURN(std::vector<Value> inputs,
+                           inputs_.Finish(cancellation_));
   Explainer explainer(request_);
   GATHERD_ASSIGN_OR_RETURN(
       std::vector<Value> outputs,
-      PlanProgram(request_, std::move(inputs_), engine_,
+      PlanProgram(request_, std::move(inputs), engine_,
                   request_.explain() ? &explainer : nullptr, cancellation_));
   if (request_.explain()) {
     *outcome_.mutable_explanation() = explainer.Finish();
@@ -195,6 +135,28 @@ absl::Status Job::PrepareOutput(const v1::Output& output, Value value) {
   return absl::OkStatus();
 }
 
+absl::Status Job::TryWriteShared() {
+  if (!WouldShare()) return absl::OkStatus();
+  int64_t size = 0;
+  for (const Value& result : results_)
+    size += wire::SpaceInBlock(result.plan().type.byte_size());
+  result_block_ = arena_->Acquire(size);
+  if (result_block_ == nullptr) return absl::OkStatus();
+  for (std::byte* next = result_block_->memory.data();
+       Value & result : results_) {
+    GATHERD_RETURN_IF_ERROR(
+        result.Read({0, result.plan().size()}, next, cancellation_));
+    next += wire::SpaceInBlock(result.plan().type.byte_size());
+  }
+  unread_bytes_ = 0;
+  return absl::OkStatus();
+}
+
+bool Job::WouldShare() const {
+  return arena_ != nullptr && unread_bytes_ >= kSmallestShared &&
+         unread_bytes_ <= engine_.pool.limit_bytes();
+}
+
 absl::StatusOr<Buffer> Job::Read(int64_t max_bytes) {
   GATHERD_ASSIGN_OR_RETURN(const Buffer chunk, engine_.pool.Allocate(std::min(
                                                    max_bytes, unread_bytes_)));
@@ -224,13 +186,18 @@ absl::StatusOr<v1::Outcome> Job::Commit() {
       engine_.store.Commit(std::move(to_store_), request_.lease()));
   for (const ResidentPtr& resident : residents)
     *outcome_.add_stored() = Describe(*resident);
+  if (result_block_ != nullptr) {
+    arena_->Lend(result_block_);
+    outcome_.set_result_block(result_block_->id);
+  }
   return std::move(outcome_);
 }
 
 // Quick means that planning only checks a few indices, and computes nothing.
 bool Job::CanPrepareQuickly() const {
   if (request_.steps_size() > kQuickSteps || request_.explain()) return false;
-  const auto is_input = [&](uint32_t value) { return value < inputs_.size(); };
+  const std::vector<Value>& inputs = inputs_.values();
+  const auto is_input = [&](uint32_t value) { return value < inputs.size(); };
   bool quick = true;
   int64_t index_bytes = 0;
   for (const v1::Step& step : request_.steps()) {
@@ -239,14 +206,14 @@ bool Job::CanPrepareQuickly() const {
       quick &= is_input(value);
       if (quick)
         index_bytes +=
-            std::min(inputs_[value].plan().type.byte_size(), kQuickBytes);
+            std::min(inputs[value].plan().type.byte_size(), kQuickBytes);
     });
   }
   for (const v1::Output& output : request_.outputs())
     quick &= !output.has_store();
   const std::vector<Uses> uses = CountUses(request_);
   return quick && index_bytes < kQuickBytes &&
-         std::ranges::none_of(std::span(uses).subspan(inputs_.size()),
+         std::ranges::none_of(std::span(uses).subspan(inputs.size()),
                               &Uses::needs_tensor);
 }
 

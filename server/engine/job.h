@@ -3,21 +3,22 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gatherd/v1/gatherd.pb.h"
-#include "proto/wire/payload.h"
 #include "server/engine/engine.h"
+#include "server/engine/inputs.h"
 #include "server/engine/value.h"
 
 namespace gatherd {
 
 // One RunRequest on its way through the server:
 //
-//   Open, Receive..., Prepare, Read..., Commit
+//   Open, Receive..., Prepare, TryWriteShared, Read..., Commit
 //
 // Only Commit changes anything outside the job, so after an error or a
 // cancellation, destroying it undoes all. Not thread-safe, but it may move
@@ -27,12 +28,13 @@ class Job {
   Job(Engine& engine, const Cancellation& cancellation)
       : engine_(engine), cancellation_(cancellation) {}
 
-  // Checks the inputs and outputs, takes a snapshot of the resident inputs, and
-  // allocates the streamed ones.
+  // Checks all that can be checked before the inputs arrive.
   absl::Status Open(v1::RunRequest request);
 
   // Takes the next bytes of the streamed inputs.
-  absl::Status Receive(std::span<const std::byte> bytes);
+  absl::Status Receive(std::span<const std::byte> bytes) {
+    return inputs_.Receive(bytes);
+  }
 
   // Validates and plans every step, and computes the outputs to store.
   absl::Status Prepare();
@@ -42,6 +44,11 @@ class Job {
 
   // The bytes of the results, laid end to end, that Read has yet to give.
   int64_t unread_bytes() const { return unread_bytes_; }
+
+  // Computes all results into the client's shared memory, if it has some and
+  // they are worth it and fit. Otherwise they are left for Read.
+  bool WouldShare() const;
+  absl::Status TryWriteShared();
 
   // Computes the next whole elements that fit in `max_bytes`, at least 16.
   absl::StatusOr<Buffer> Read(int64_t max_bytes);
@@ -55,9 +62,7 @@ class Job {
   bool CanReadQuickly() const;
 
  private:
-  absl::Status OpenInputs();
-  absl::StatusOr<Tensor> AllocateInput(const v1::Input& input, Sharing sharing);
-  Sharing SharingFor(std::span<const ResidentPtr> residents) const;
+  absl::Status OpenArena();
   absl::Status CheckOutput(const v1::Output& output) const;
   absl::Status PrepareOutput(const v1::Output& output, Value value);
 
@@ -65,8 +70,10 @@ class Job {
   const Cancellation& cancellation_;
   v1::RunRequest request_;
 
-  std::vector<Value> inputs_;
-  wire::Payload streamed_;
+  std::shared_ptr<Arena> arena_;
+  Arena::Hold input_block_;
+  Arena::Hold result_block_;
+  Inputs inputs_{engine_, request_};
 
   v1::Outcome outcome_;
   std::vector<Resident> to_store_;

@@ -74,6 +74,9 @@ class StreamHandler {
     for (const Value& result : job.results())
       wire::WriteType(result.plan().type, *response.add_results());
 
+    co_await scope_.threads.Enter(!job.WouldShare() || job.CanReadQuickly());
+    status = job.TryWriteShared();
+    if (!status.ok()) co_return status;
     while (job.unread_bytes() > 0) {
       co_await scope_.threads.Enter(job.CanReadQuickly());
       absl::StatusOr<Buffer> computed = job.Read(wire::kChunkBytes);

@@ -16,11 +16,24 @@ namespace gatherd {
 namespace {
 
 using Generated = v1::TensorService;
-using RawService = Generated::WithRawMethod_Run<
-    Generated::WithRawMethod_RunStream<Generated::WithRawMethod_OpenLease<
-        Generated::WithRawMethod_GetTensor<Generated::WithRawMethod_ListTensors<
-            Generated::WithRawMethod_DropTensor<
-                Generated::WithRawMethod_ListDevices<Generated::Service>>>>>>>;
+template <template <class> class... Methods>
+struct With;
+template <>
+struct With<> {
+  using Type = Generated::Service;
+};
+template <template <class> class Method, template <class> class... Rest>
+struct With<Method, Rest...> {
+  using Type = Method<typename With<Rest...>::Type>;
+};
+
+using RawService =
+    With<Generated::WithRawMethod_Run, Generated::WithRawMethod_RunStream,
+         Generated::WithRawMethod_OpenLease, Generated::WithRawMethod_OpenArena,
+         Generated::WithRawMethod_LendBlock, Generated::WithRawMethod_GetTensor,
+         Generated::WithRawMethod_ListTensors,
+         Generated::WithRawMethod_DropTensor,
+         Generated::WithRawMethod_ListDevices>::Type;
 
 using Queue = grpc::ServerCompletionQueue;
 
@@ -81,7 +94,10 @@ class ServiceImpl final : public Service {
 
   void Accept(Queue& queue) override {
     ServeRunStream(queue);
-    ServeLease(queue);
+    ServeHeldOpen(queue, &RawService::RequestOpenLease, OpenLease, CloseLease);
+    ServeHeldOpen(queue, &RawService::RequestOpenArena, OpenArena, CloseArena);
+    ServeCatalog(queue, &RawService::RequestLendBlock, LendBlock,
+                 /*quick=*/false);
     ServeUnary<v1::RunRequest>(queue, &RawService::RequestRun, RunUnary);
     ServeCatalog(queue, &RawService::RequestGetTensor, GetTensor);
     ServeCatalog(queue, &RawService::RequestListTensors, ListTensors);
@@ -110,21 +126,29 @@ class ServiceImpl final : public Service {
     co_await call.end.Wait();
   }
 
-  Detached ServeLease(Queue& queue) {
+  // Sends what `open` makes, and closes that when the call ends.
+  template <typename Method, typename Response>
+  Detached ServeHeldOpen(Queue& queue, Method method,
+                         absl::StatusOr<Response> (*open)(Engine&),
+                         void (*close)(Engine&, const Response&)) {
     Call<grpc::ServerAsyncWriter<grpc::ByteBuffer>> call(calls_);
-    raw_.RequestOpenLease(&call.context, &call.request, &call.responder, &queue,
-                          &queue, call.operation.Start());
+    (raw_.*method)(&call.context, &call.request, &call.responder, &queue,
+                   &queue, call.operation.Start());
     if (const bool accepted = co_await call.operation.Wait(); !accepted)
       co_return;
-    ServeLease(queue);
+    ServeHeldOpen(queue, method, open, close);
 
-    v1::OpenLeaseResponse response;
-    response.set_lease(engine_.store.OpenLease());
-    call.responder.Write(wire::Encode(response), call.operation.Start());
+    const absl::StatusOr<Response> response = open(engine_);
+    if (response.ok()) {
+      call.responder.Write(wire::Encode(*response), call.operation.Start());
+    } else {
+      call.responder.Finish(wire::ToGrpc(response.status()),
+                            call.operation.Start());
+    }
     co_await call.operation.Wait();
     co_await call.end.Wait();
     co_await threads_.Enter();  // Freeing gigabytes takes a while.
-    engine_.store.CloseLease(response.lease());
+    if (response.ok()) close(engine_, *response);
   }
 
   // `handler` is a coroutine from a Request to a StatusOr of a response.
@@ -156,13 +180,14 @@ class ServiceImpl final : public Service {
 
   template <typename Method, typename Request, typename Response>
   void ServeCatalog(Queue& queue, Method method,
-                    absl::StatusOr<Response> (*answer)(Engine&,
-                                                       const Request&)) {
+                    absl::StatusOr<Response> (*answer)(Engine&, const Request&),
+                    bool quick = true) {
     // The closure lives in ServeUnary's frame, which outlives this coroutine.
     ServeUnary<Request>(
         queue, method,
-        [answer](CallScope scope,
-                 Request request) -> Task<absl::StatusOr<Response>> {
+        [answer, quick](CallScope scope,
+                        Request request) -> Task<absl::StatusOr<Response>> {
+          co_await scope.threads.Enter(quick);
           co_return answer(scope.engine, request);
         });
   }

@@ -4,20 +4,13 @@
 #include "server/store/store.h"
 
 #include <algorithm>
-#include <random>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "base/random_id.h"
 #include "base/status.h"
 
 namespace gatherd {
 namespace {
-
-std::string UnguessableId() {
-  std::random_device random("/dev/urandom");
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
-}
 
 absl::Status NotFound(const TensorKey& key) {
   return absl::NotFoundError(
@@ -29,7 +22,7 @@ absl::Status NotFound(const TensorKey& key) {
 }  // namespace
 
 std::string Store::OpenLease() {
-  std::string lease = UnguessableId();
+  std::string lease = RandomId();
   const absl::MutexLock lock(&mutex_);
   leases_.try_emplace(lease);
   return lease;
@@ -51,7 +44,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
   bool needs_lease = false;
   for (Resident& resident : residents) {
     if (resident.key.named) continue;
-    resident.key.text = UnguessableId();
+    resident.key.text = RandomId();
     resident.lease = lease;
     needs_lease = true;
   }

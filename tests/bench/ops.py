@@ -82,6 +82,9 @@ def main():
     )
     worst = min(ms["torch_out"] / ms["kernel"] for ms in rows)
     targets.at_least("plan + kernel against PyTorch `out=`, worst", worst, 0.95)
+    targets.at_least(
+        "round trip against the faster peer, geometric mean", mean_gain("round_trip"), 2.5
+    )
     return targets.report()
 
 

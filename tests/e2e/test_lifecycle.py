@@ -1,6 +1,5 @@
 """Starting, losing and stopping servers, and giving up on calls."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -19,16 +18,6 @@ from support.servers import SERVER, Server, eventually, memory_used
 
 def socket_of(address):
     return Path(address.removeprefix("unix:"))
-
-
-@contextlib.contextmanager
-def stalled(server):
-    server.process.send_signal(signal.SIGSTOP)
-    os.waitpid(server.process.pid, os.WUNTRACED)
-    try:
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
 
 
 def test_a_private_server_ends_with_its_client():
@@ -100,9 +89,9 @@ def test_a_bad_flag_is_named(flags):
 
 
 def test_a_timeout_ends_an_upload_to_a_stalled_server():
-    with Server() as server, gatherd.connect(server.address, timeout=2) as gd:
+    with Server() as server, gatherd.connect(server.address, timeout=2, shared_memory=False) as gd:
         gd.index(np.zeros(64 << 20, np.uint8), 0)  # Widens the flow-control window.
-        with stalled(server), pytest.raises(TimeoutError):
+        with server.stalled(), pytest.raises(TimeoutError):
             gd.put(np.zeros(64 << 20, np.uint8), name="t")
         eventually(lambda: memory_used(gd) == 0)
         assert gd.tensors() == []
@@ -111,7 +100,7 @@ def test_a_timeout_ends_an_upload_to_a_stalled_server():
 def test_ctrl_c_interrupts_a_call():
     with Server() as server, gatherd.connect(server.address) as gd:
         interrupt = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-        with stalled(server):
+        with server.stalled():
             # Another thread can only run because the call releases the GIL.
             interrupt.start()
             with pytest.raises(KeyboardInterrupt):
@@ -120,7 +109,7 @@ def test_ctrl_c_interrupts_a_call():
 
 
 def test_cancelled_calls_leak_no_descriptors():
-    with Server() as server, gatherd.connect(server.address) as gd:
+    with Server() as server, gatherd.connect(server.address, shared_memory=False) as gd:
         gd.put(arange(2048, 2048), name="t")
         before = server.descriptors(), memory_used(gd)
         timeouts = 0

@@ -21,7 +21,8 @@ def server():
 
 @pytest.fixture
 def gd(server):
-    with gatherd.connect(server.address) as client:
+    # Without shared memory, whose idle blocks would count as memory in use.
+    with gatherd.connect(server.address, shared_memory=False) as client:
         yield client
 
 
@@ -113,8 +114,9 @@ def test_a_result_past_the_clients_memory_is_refused(gd):
     eventually(lambda: memory_used(gd) == 0)
 
 
-def test_replacing_under_32_readers_never_mixes_generations():
-    with Server() as server, gatherd.connect(server.address) as gd:
+@pytest.mark.parametrize("shared", [False, True])
+def test_replacing_under_32_readers_never_mixes_generations(shared):
+    with Server() as server, gatherd.connect(server.address, shared_memory=shared) as gd:
         # Three chunks, so that a replacement can fall in the middle of a result.
         handle = gd.put(np.zeros((768, 1024), np.int32), name="t")
         done = threading.Event()

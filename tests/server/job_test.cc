@@ -40,7 +40,7 @@ class JobTest : public testing::Test {
     return opened.ok() ? job.Prepare() : opened;
   }
 
-  Engine engine_{3 << 19};  // Room for one megabyte, but not two.
+  Engine engine_{3 << 19, 0};  // Room for one megabyte, but not two.
   Cancellation cancellation_;
 };
 

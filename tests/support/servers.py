@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -46,6 +47,15 @@ class Server:
             for pid in read_if_alive(children).split()
         ]
         return {pid: read_if_alive(Path(f"/proc/{pid}/cmdline")).split("\0") for pid in pids}
+
+    @contextlib.contextmanager
+    def stalled(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def errors(self):
         self.log.seek(0)

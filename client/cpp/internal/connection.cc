@@ -47,7 +47,7 @@ Connection::Ptr Connection::Create(const std::string& address) {
 }
 
 Connection::Connection(const std::string& address)
-    : stub_(OpenChannel(address)) {}
+    : address_(address), channel_(OpenChannel(address)), stub_(channel_) {}
 
 Connection::~Connection() {
   queue_.Shutdown();
@@ -82,10 +82,11 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
     Poll(patience.NextCheck());
   }
   if (!exchange.answered()) {
-    return stream.status().ok()
-               ? absl::UnavailableError(
-                     "the server ended the call without an answer")
-               : stream.status();
+    absl::Status status = stream.status();
+    status.Update(absl::UnavailableError("the server ended the call"));
+    return absl::IsUnavailable(status)
+               ? WithContext("no answer from " + address_, status)
+               : status;
   }
   reusable_ = true;
   last_heard_ = Clock::now();
@@ -106,7 +107,10 @@ bool Connection::Drain(WallClock::time_point until) {
          (other_stream_ && other_stream_->busy())) {
     if (!Poll(until)) return false;
   }
-  return true;
+  // gRPC 1.51 never closes the socket of a channel that goes in mid-handshake.
+  return channel_->GetState(/*try_to_connect=*/false) !=
+             GRPC_CHANNEL_CONNECTING ||
+         channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING, until);
 }
 
 }  // namespace gatherd::internal

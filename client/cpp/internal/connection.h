@@ -54,9 +54,11 @@ class Connection {
   // Handles one tag, unless `until` comes first.
   bool Poll(std::chrono::system_clock::time_point until);
 
-  // Returns whether gRPC gave back every tag before `until`.
+  // Returns whether the connection became safe to destroy before `until`.
   bool Drain(std::chrono::system_clock::time_point until);
 
+  const std::string address_;
+  const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   grpc::CompletionQueue queue_;
   std::optional<Stream> run_stream_;

@@ -31,17 +31,24 @@ absl::Status SingleExchange::Receive(const grpc::ByteBuffer& message) {
   return absl::OkStatus();
 }
 
+RunExchange::RunExchange(const Request& request, const MemoryPool& pool)
+    : request_(request), pool_(pool) {
+  if (request.first.request().input_block() == 0) unsent_ = request.payload;
+}
+
 std::optional<grpc::ByteBuffer> RunExchange::Next() {
   if (!more_) return std::nullopt;
   // An early answer is a refusal, so the rest of the payload can stay here.
   if (answered_) unsent_ = {};
   const std::vector<Buffer> chunk = unsent_.Take(wire::kChunkBytes);
   more_ = unsent_.remaining() > 0;
-  if (!std::exchange(started_, true))
-    return wire::Encode(request_.first, chunk);
   v1::RunStreamRequest header;
   header.set_more(more_);
-  return wire::Encode(header, chunk);
+  // Serialised messages merge when they are joined, which saves copying the
+  // first.
+  std::string fields = header.SerializeAsString();
+  if (!std::exchange(started_, true)) request_.first.AppendToString(&fields);
+  return wire::Encode(std::move(fields), chunk);
 }
 
 absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
@@ -50,6 +57,10 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
                            wire::Decode(message, header));
   for (const v1::TensorType& result : header.results()) {
     GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(result));
+    if (header.outcome().result_block() != 0) {
+      answer_.results.push_back({std::move(type), {}});
+      continue;
+    }
     absl::StatusOr<Tensor> tensor = Tensor::Allocate(std::move(type), pool_);
     if (!tensor.ok())
       return WithContext("the result does not fit in the client's memory",

@@ -31,15 +31,16 @@ class SingleExchange final : public Exchange {
 };
 
 struct Answer {
-  std::vector<Tensor> results;
+  std::vector<Tensor>
+      results;  // Without buffers, if they are in a result block.
   v1::Outcome outcome;
 };
 
 // One request of RunStream. Results arrive straight in their final buffers.
 class RunExchange final : public Exchange {
  public:
-  RunExchange(const Request& request, const MemoryPool& pool)
-      : request_(request), pool_(pool), unsent_(request.payload) {}
+  // The payload is sent unless the request names an input block.
+  RunExchange(const Request& request, const MemoryPool& pool);
 
   std::optional<grpc::ByteBuffer> Next() override;
   absl::Status Receive(const grpc::ByteBuffer& message) override;

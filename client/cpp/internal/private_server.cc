@@ -2,10 +2,9 @@
 
 #include <chrono>
 #include <csignal>
-#include <random>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "base/random_id.h"
 #include "base/status.h"
 
 namespace gatherd::internal {
@@ -14,19 +13,14 @@ namespace {
 constexpr std::chrono::seconds kStartTimeout{120};
 constexpr std::chrono::seconds kStopTimeout{10};
 
-// Not under TMPDIR, which may be longer than the 107 bytes of a socket's path.
-// The server removes the socket when it stops.
-std::string UnusedAddress() {
-  std::random_device random;
-  return absl::StrFormat("unix:/tmp/gatherd-%08x%08x%08x.sock", random(),
-                         random(), random());
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(
     const std::string& program) {
-  const std::string address = UnusedAddress();
+  // Not under TMPDIR, which may be longer than the 107 bytes of a socket's
+  // path. The server removes the socket when it stops.
+  const std::string address =
+      absl::StrCat("unix:/tmp/gatherd-", RandomId(), ".sock");
   GATHERD_ASSIGN_OR_RETURN(
       Process process, Process::Spawn({program, "--listen", address, "--owner",
                                        absl::StrCat(getpid())}));

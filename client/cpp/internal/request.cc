@@ -8,7 +8,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "client/cpp/internal/node.h"
 #include "proto/wire/convert.h"
-#include "proto/wire/frame.h"
 
 namespace gatherd::internal {
 namespace {
@@ -86,7 +85,6 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
     message.set_name(store.options.name);
     message.set_device(store.options.device);
   }
-  request.first.set_more(request.payload.size() > wire::kChunkBytes);
   return request;
 }
 

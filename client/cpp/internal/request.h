@@ -16,7 +16,7 @@ struct Request {
   // An empty program, which serves as a ping.
   Request() { first.mutable_request(); }
 
-  v1::RunStreamRequest first;  // The first message, less its chunk.
+  v1::RunStreamRequest first;  // The first message, less `more` and its chunk.
   wire::Payload payload;
 };
 

@@ -3,12 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <limits>
 #include <thread>
 #include <tuple>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "grpc/grpc.h"
 
@@ -49,16 +47,15 @@ Session::Session(std::string address, ClientOptions options,
                  std::unique_ptr<PrivateServer> server)
     : address_(std::move(address)),
       options_(std::move(options)),
-      results_(std::numeric_limits<int64_t>::max()),
+      transport_(address_, options_.shared_memory),
       server_(std::move(server)) {}
 
-absl::StatusOr<Answer> Session::Run(const Request& request, Effect effect) {
+absl::StatusOr<Answer> Session::Run(Request& request, Effect effect) {
   Answer answer;
   GATHERD_RETURN_IF_ERROR(
       Perform(effect, [&](Connection& connection, Patience& patience) {
-        RunExchange exchange(request, results_);
-        GATHERD_RETURN_IF_ERROR(connection.Run(exchange, patience));
-        GATHERD_ASSIGN_OR_RETURN(answer, exchange.TakeAnswer());
+        GATHERD_ASSIGN_OR_RETURN(answer,
+                                 transport_.Run(request, connection, patience));
         return absl::OkStatus();
       }));
   return answer;
@@ -95,17 +92,17 @@ absl::Status Session::Perform(Effect effect, Attempt attempt) {
   absl::Status status;
   if (effect == Effect::kChanges &&
       Clock::now() - connection->last_heard() > kFresh) {
-    status = Retry(connection, patience,
-                   [this](Connection& c, Patience& p) { return Ping(c, p); });
+    status = Retry(connection, patience, [this](Connection& c, Patience& p) {
+      Request ping;
+      return transport_.Run(ping, c, p).status();
+    });
   }
   if (status.ok()) {
     status = effect == Effect::kNone ? Retry(connection, patience, attempt)
                                      : attempt(*connection, patience);
   }
-  const bool lost = absl::IsUnavailable(status) && !connection->reusable();
   ReturnConnection(std::move(connection));
-  return lost ? WithContext(absl::StrCat("no answer from ", address_), status)
-              : status;
+  return status;
 }
 
 absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
@@ -123,12 +120,6 @@ absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
     status = attempt(*connection, patience);
   }
   return status;
-}
-
-absl::Status Session::Ping(Connection& connection, Patience& patience) {
-  const Request nothing;
-  RunExchange exchange(nothing, results_);
-  return connection.Run(exchange, patience);
 }
 
 absl::StatusOr<std::string> Session::Lease(const std::string& ended) {
@@ -170,6 +161,7 @@ void Session::Close() {
   if (ForkedSinceFirstUse()) {
     // These are the parent's: destroying them would end its calls and its
     // server.
+    transport_.Abandon();
     std::ignore = server_.release();
     std::ignore = lease_connection_.release();
     for (Connection::Ptr& connection : idle_)
@@ -181,7 +173,7 @@ void Session::Close() {
   const auto closing = std::tuple(
       std::move(server_), std::move(lease_connection_), std::move(idle_));
   lock.unlock();
-  results_.Trim();
+  transport_.Close();
 }
 
 }  // namespace gatherd::internal

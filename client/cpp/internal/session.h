@@ -12,6 +12,7 @@
 #include "client/cpp/internal/connection.h"
 #include "client/cpp/internal/exchanges.h"
 #include "client/cpp/internal/private_server.h"
+#include "client/cpp/internal/transport.h"
 #include "client/cpp/options.h"
 
 namespace gatherd::internal {
@@ -33,7 +34,7 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session() { Close(); }
 
-  absl::StatusOr<Answer> Run(const Request& request, Effect effect);
+  absl::StatusOr<Answer> Run(Request& request, Effect effect);
 
   // Runs a request that stores unnamed tensors, after filling in the lease.
   absl::StatusOr<Answer> RunUnderLease(Request& request);
@@ -43,6 +44,8 @@ class Session {
                     google::protobuf::MessageLite& response, Effect effect);
 
   const std::string& address() const { return address_; }
+
+  bool uses_shared_memory() const { return transport_.uses_shared_memory(); }
 
   void Close();
 
@@ -56,8 +59,6 @@ class Session {
   absl::Status Retry(Connection::Ptr& connection, Patience& patience,
                      Attempt attempt);
 
-  absl::Status Ping(Connection& connection, Patience& patience);
-
   // Returns the id of the lease, opening one if there is none but `ended`.
   absl::StatusOr<std::string> Lease(const std::string& ended);
 
@@ -66,7 +67,7 @@ class Session {
 
   const std::string address_;
   const ClientOptions options_;
-  const MemoryPool results_;
+  Transport transport_;
   std::atomic<bool> closed_ = false;
 
   std::mutex mutex_;  // Guards all below.

@@ -28,17 +28,20 @@ class Device:
     bytes_allocated: int
 
 
-def connect(address: str | None = None, *, timeout: float | None = None) -> "Client":
+def connect(
+    address: str | None = None, *, timeout: float | None = None, shared_memory: bool = True
+) -> "Client":
     """Connects to "host:port" or "unix:path".
 
     Without an address, starts a private server that ends with the client. `timeout` bounds each
-    call, in seconds.
+    call, in seconds. `shared_memory=False` sends everything through gRPC even on one host.
     """
     if timeout is not None and not timeout >= 0:
         raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
+    options = _core.ClientOptions(timeout, bool(shared_memory))
     if address is None:
-        return Client(_core.Client.start_private(str(SERVER), timeout))
-    return Client(_core.Client.connect(checked_text("address", address), timeout))
+        return Client(_core.Client.start_private(str(SERVER), options))
+    return Client(_core.Client.connect(checked_text("address", address), options))
 
 
 class Client:
@@ -55,6 +58,11 @@ class Client:
     @property
     def address(self) -> str:
         return self._core.address
+
+    @property
+    def transport(self) -> Literal["shared_memory", "grpc"]:
+        """How large tensors travel."""
+        return "shared_memory" if self._core.uses_shared_memory else "grpc"
 
     def index(self, x: object, key: object, *, device: str | None = None) -> Array:
         """Returns x[key]."""

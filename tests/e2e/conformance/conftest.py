@@ -1,7 +1,5 @@
 """These tests run on every device: the CPU and the stand-ins, or the one that --device names."""
 
-import gc
-
 import pytest
 
 import gatherd
@@ -16,15 +14,16 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="module")
 def gd(pytestconfig, device):
+    real = pytestconfig.getoption("--device")
     with (
-        Server(devices=()) if pytestconfig.getoption("--device") else StandInServer() as server,
-        gatherd.connect(server.address) as client,
+        Server(devices=()) if real else StandInServer() as server,
+        gatherd.connect(server.address) as watcher,
     ):
-        baseline = state_of(client, device).memory_used
-        yield client
-        gc.collect()
-        eventually(lambda: state_of(client, device).memory_used == baseline)
+        baseline = state_of(watcher, device).memory_used
+        with gatherd.connect(server.address) as client:
+            yield client
+        eventually(lambda: state_of(watcher, device).memory_used == baseline)
         # A fault would have been retried, and so not have failed its test.
-        state = state_of(client, device)
+        state = state_of(watcher, device)
         assert (state.restarts, state.last_fault) == (0, "")
         assert device == "cpu" or state.bytes_downloaded > 0

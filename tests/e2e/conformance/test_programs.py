@@ -138,11 +138,12 @@ def test_each_kind_of_boundary_is_explained(gd, device):
 
 def test_explain_names_the_kernel_and_the_bytes(gd, device):
     rows = gd.put(X, device=device).lazy[2:].index_select(0, [1, 1, 5])
-    kernel = {"cpu": "256-byte cells", "cuda": "rows, 32-bit", "npu": "aclnnIndexSelect"}
+    kernels = {"cpu": "256-byte cells", "cuda": "rows, 32-bit", "npu": "aclnnIndexSelect"}
+    kernel = kernels[device.split(":")[0]]
     assert str(gd.explain(rows)) == (
         "group 0: steps 0, 1\n"
         "  step 1 (index_select) is an output: float32 (3, 64), not allocated\n"
-        f"    {device} kernel: {kernel[device.split(':')[0]]}; moves 768 bytes with 24 bytes of indices"
+        f"    {device} kernel: {kernel}; moves 768 bytes with 24 bytes of indices"
     )
 
 

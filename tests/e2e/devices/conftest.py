@@ -18,5 +18,6 @@ def server(request):
 
 @pytest.fixture
 def gd(server):
-    with gatherd.connect(server.address) as client:
+    # Without shared memory, whose idle blocks would count as memory in use.
+    with gatherd.connect(server.address, shared_memory=False) as client:
         yield client

@@ -87,15 +87,16 @@ def exercise(gd, device):
 
 def sweep(server, gd, device, fault, scenario):
     """Runs `scenario` with the fault at its first runtime call, then at its second, and so on."""
-    for call in itertools.count():
+    call, reached = -1, True
+    while reached:
+        call += 1
         before = server.calls(device)
         server.arm(device, fault, call)
         scenario()
         reached = server.calls(device) - before > call
         server.arm(device, Fault.NONE)
         assert_same(gd.tensor(device)[[599, 0]], TABLE[[599, 0]])
-        if not reached:
-            return call
+    return call
 
 
 @pytest.mark.parametrize("fault", [Fault.STICKY, Fault.CRASH])

@@ -1,0 +1,48 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_ARENA_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_ARENA_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/mapping.h"
+
+namespace gatherd::internal {
+
+// The client's end of its shared memory. Thread-safe.
+class Arena {
+ public:
+  // Returns null if the server is on another host, or offers no shared memory.
+  static absl::StatusOr<std::shared_ptr<Arena>> Open(const std::string& address,
+                                                     Patience& patience);
+
+  Arena(Connection::Ptr connection, std::string id, UniqueFd socket);
+
+  const std::string& id() const { return id_; }
+
+  enum class Use : char { kInputs, kResults };
+
+  // Views a block that the server has just lent, which goes back with the last
+  // copy of the buffer. That may outlive the arena and the server. Returns
+  // nothing if the block's memfd could not be received or mapped.
+  std::optional<Buffer> View(uint64_t block, Use use);
+
+ private:
+  class Loan;
+
+  const Connection::Ptr connection_;  // The arena lasts as long as its call.
+  const std::string id_;
+  const std::shared_ptr<const UniqueFd> socket_;
+
+  std::mutex mutex_;  // Guards `mappings_`, and reading from the socket.
+  std::map<uint64_t, std::shared_ptr<const Mapping>> mappings_;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_ARENA_H_

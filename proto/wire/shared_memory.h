@@ -1,0 +1,41 @@
+// The part of the protocol that passes shared memory between two processes on
+// one host. docs/protocol.md describes the whole exchange.
+
+#ifndef GATHERD_PROTO_WIRE_SHARED_MEMORY_H_
+#define GATHERD_PROTO_WIRE_SHARED_MEMORY_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "base/unique_fd.h"
+
+namespace gatherd::wire {
+
+// Tensors lie in a block one after the other, each on a multiple of 64 bytes.
+constexpr int64_t SpaceInBlock(int64_t size) { return (size + 63) / 64 * 64; }
+
+// A message on an arena's socket.
+struct Notice {
+  enum Kind : int64_t {  // NOLINT(performance-enum-size): leaves no padding.
+    kNew = 1,            // From the server, with the block's memfd.
+    kForget,             // From the server: the block will not be used again.
+    kRelease,            // From the client: nothing views the block any more.
+    kRetire,  // From the client: something may, so never touch it again.
+  };
+
+  Kind kind = kNew;
+  uint64_t block = 0;
+  int64_t size = 0;
+};
+
+struct ReceivedNotice : Notice {
+  UniqueFd memfd;
+};
+
+// Neither ever waits, given a non-blocking socket.
+bool SendNotice(int socket, const Notice& notice, int memfd = -1);
+std::optional<ReceivedNotice> ReceiveNotice(int socket);
+
+}  // namespace gatherd::wire
+
+#endif  // GATHERD_PROTO_WIRE_SHARED_MEMORY_H_

@@ -1,0 +1,152 @@
+#include "server/engine/inputs.h"
+
+#include <algorithm>
+#include <iterator>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/shared_memory.h"
+#include "server/engine/catalog.h"
+#include "server/engine/graph.h"
+
+namespace gatherd {
+namespace {
+
+absl::Status InInput(int n, const absl::Status& status) {
+  return WithContext(absl::StrCat("input ", n), status);
+}
+
+}  // namespace
+
+absl::Status Inputs::Open(const Arena::Block* block) {
+  block_ = block;
+  std::vector<TensorKey> keys;
+  for (int n = 0; n < request_.inputs_size(); ++n) {
+    if (!request_.inputs(n).has_resident()) continue;
+    absl::StatusOr<TensorKey> key = ReadKey(request_.inputs(n).resident());
+    if (!key.ok()) return InInput(n, key.status());
+    keys.push_back(*std::move(key));
+  }
+  // One look-up for all, so that no commit can come between two of them.
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> residents,
+                           engine_.store.Find(keys));
+  sharing_ = SharingFor(residents);
+
+  auto next_resident = residents.begin();
+  values_.reserve(request_.inputs_size() + request_.steps_size());
+  for (const v1::Input& input : request_.inputs()) {
+    if (input.has_resident()) {
+      const Resident& resident = **next_resident++;
+      values_.emplace_back(resident.tensor, resident.device,
+                           resident.residency);
+      continue;
+    }
+    if (input.source_case() == v1::Input::SOURCE_NOT_SET) {
+      return InInput(
+          std::ssize(values_),
+          absl::InvalidArgumentError(
+              "it is empty, but needs tensor, streamed or resident"));
+    }
+    const absl::StatusOr<Tensor> tensor = input.has_tensor()
+                                              ? OpenInline(input.tensor())
+                                              : OpenStreamed(input.streamed());
+    if (!tensor.ok()) return InInput(std::ssize(values_), tensor.status());
+    values_.emplace_back(*tensor, &engine_.devices.cpu());
+  }
+  return absl::OkStatus();
+}
+
+// If a worker takes part, inputs arrive where it can read them without a copy.
+Sharing Inputs::SharingFor(std::span<const ResidentPtr> residents) const {
+  const auto is_worker = [&](const std::string& device) {
+    return !device.empty() && device != engine_.devices.cpu().name();
+  };
+  bool shared = false;
+  for (const ResidentPtr& resident : residents)
+    shared |= !resident->device->is_local();
+  for (const v1::Step& step : request_.steps())
+    shared |= is_worker(step.device());
+  for (const v1::Output& output : request_.outputs())
+    shared |= is_worker(output.store().device());
+  return shared ? Sharing::kShared : Sharing::kPrivate;
+}
+
+absl::StatusOr<Tensor> Inputs::OpenInline(const v1::Tensor& message) {
+  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message));
+  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(type, std::ssize(message.data())));
+  GATHERD_ASSIGN_OR_RETURN(
+      Tensor tensor, Tensor::Allocate(std::move(type), engine_.pool, sharing_));
+  std::ranges::copy(std::as_bytes(std::span(message.data())),
+                    tensor.buffer.data());
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Inputs::OpenStreamed(const v1::TensorType& message) {
+  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message));
+  if (block_ == nullptr) {
+    GATHERD_ASSIGN_OR_RETURN(
+        Tensor tensor,
+        Tensor::Allocate(std::move(type), engine_.pool, sharing_));
+    streamed_.Append(tensor.buffer);
+    return tensor;
+  }
+  const int64_t size = type.byte_size();
+  const int64_t room = block_->memory.size() - block_offset_;
+  if (size > room) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it takes ", size, " bytes, but the block has only ", room, " left"));
+  }
+  const int64_t offset =
+      std::exchange(block_offset_, block_offset_ + wire::SpaceInBlock(size));
+  return Tensor{std::move(type), block_->memory.Part(offset, size)};
+}
+
+absl::Status Inputs::Receive(std::span<const std::byte> bytes) {
+  if (streamed_.Fill(bytes)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the chunks have more than the ", streamed_.size(),
+                   " bytes that the streamed inputs take"));
+}
+
+absl::StatusOr<std::vector<Value>> Inputs::Finish(
+    const Cancellation& cancellation) {
+  if (streamed_.remaining() > 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the chunks have ", streamed_.size() - streamed_.remaining(),
+        " bytes, but the streamed inputs take ", streamed_.size()));
+  }
+  if (block_ != nullptr) GATHERD_RETURN_IF_ERROR(CopyOutOfBlock(cancellation));
+  return std::move(values_);
+}
+
+// The client can still write to its block. Data that is only moved back to it
+// may stay there, but not what will be checked or stored. A step that changes
+// nothing passes its input's bytes on, so those of steps count against every
+// input.
+absl::Status Inputs::CopyOutOfBlock(const Cancellation& cancellation) {
+  const std::vector<Uses> uses = CountUses(request_);
+  const auto is_index = [](const Uses& use) {
+    return use.boundary == Boundary::kIndex;
+  };
+  const bool copy_all =
+      sharing_ == Sharing::kShared ||
+      std::ranges::any_of(request_.outputs(), &v1::Output::has_store) ||
+      std::ranges::any_of(std::span(uses).subspan(values_.size()), is_index);
+  for (int n = 0; n < request_.inputs_size(); ++n) {
+    if (!request_.inputs(n).has_streamed() || !(copy_all || is_index(uses[n])))
+      continue;
+    Value& value = values_[n];
+    const absl::StatusOr<Tensor> copy =
+        Tensor::Allocate(value.plan().type, engine_.pool, sharing_);
+    if (!copy.ok()) return InInput(n, copy.status());
+    GATHERD_RETURN_IF_ERROR(value.Read({0, value.plan().size()},
+                                       copy->buffer.data(), cancellation));
+    value = Value(*copy, value.device());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gatherd
