@@ -5,9 +5,7 @@
 #include <filesystem>
 #include <limits>
 
-#include "CLI/App.hpp"
-#include "CLI/Config.hpp"
-#include "CLI/Formatter.hpp"
+#include "CLI/CLI.hpp"
 
 namespace gatherd {
 namespace {
