@@ -29,3 +29,5 @@ if(GATHERD_PYTHON)
   set_target_properties(gatherd_in_process PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 endif()
+
+add_subdirectory(gpu_kit EXCLUDE_FROM_ALL)
