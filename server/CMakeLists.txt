@@ -17,9 +17,9 @@ gatherd_library(store
   PRIVATE gatherd::wire)
 
 gatherd_library(engine
-  SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/inputs.cc engine/job.cc
-          engine/program.cc engine/step.cc engine/value.cc
-  PUBLIC gatherd::store gatherd::wire)
+  SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/health.cc engine/inputs.cc
+          engine/job.cc engine/program.cc engine/step.cc engine/value.cc
+  PUBLIC gatherd::health_proto gatherd::store gatherd::wire)
 
 gatherd_library(rpc
   SOURCES rpc/run.cc rpc/server.cc rpc/service.cc rpc/thread_pool.cc

@@ -41,8 +41,7 @@ absl::Status DeviceSet::Discover(const std::vector<std::string>& programs,
     options.program = programs[n];
     for (options.ordinal = 0; options.ordinal < count; ++options.ordinal) {
       const std::string name = absl::StrCat(kind, ":", options.ordinal);
-      auto device =
-          MakeWorkerDevice(name, options, pool_, [this] { NotifyWatcher(); });
+      auto device = MakeWorkerDevice(name, options, pool_);
       if (!device.ok()) return WithContext(name, device.status());
       devices_.push_back(*std::move(device));
     }
@@ -68,17 +67,6 @@ absl::StatusOr<Device*> DeviceSet::Find(absl::string_view name,
     absl::StrAppend(&message, " (", why->second, ")");
   }
   return absl::NotFoundError(message);
-}
-
-void DeviceSet::Watch(std::function<void()> watcher) {
-  const std::lock_guard lock(mutex_);
-  watcher_ = std::move(watcher);
-  if (watcher_) watcher_();
-}
-
-void DeviceSet::NotifyWatcher() {
-  const std::lock_guard lock(mutex_);
-  if (watcher_) watcher_();
 }
 
 }  // namespace gatherd

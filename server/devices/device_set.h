@@ -1,10 +1,8 @@
 #ifndef GATHERD_SERVER_DEVICES_DEVICE_SET_H_
 #define GATHERD_SERVER_DEVICES_DEVICE_SET_H_
 
-#include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -32,19 +30,10 @@ class DeviceSet {
   // Returns `unnamed` if `name` is empty, and NOT_FOUND if it is unknown.
   absl::StatusOr<Device*> Find(absl::string_view name, Device* unnamed) const;
 
-  // Calls `watcher` now, and whenever a device's health may have changed, one
-  // call at a time. It replaces the one before; null ends the watch.
-  void Watch(std::function<void()> watcher);
-
  private:
-  void NotifyWatcher();
-
   const MemoryPool pool_;
   std::map<std::string, std::string> why_absent_;  // By kind of device.
-  std::mutex mutex_;                               // Guards `watcher_`.
-  std::function<void()> watcher_;
-  std::vector<std::unique_ptr<Device>>
-      devices_;  // Last, since their threads notify.
+  std::vector<std::unique_ptr<Device>> devices_;
 };
 
 }  // namespace gatherd

@@ -34,11 +34,11 @@ milliseconds RestartDelay(int losses) {
 }
 
 Supervisor::Supervisor(std::string name, WorkerOptions options,
-                       std::vector<Buffer> result_areas, Hooks hooks)
+                       std::vector<Buffer> result_areas, Restore restore)
     : name_(std::move(name)),
       options_(std::move(options)),
       result_areas_(std::move(result_areas)),
-      hooks_(std::move(hooks)),
+      restore_(std::move(restore)),
       thread_(&Supervisor::Supervise, this) {}
 
 Supervisor::~Supervisor() {
@@ -141,12 +141,12 @@ void Supervisor::Supervise() {
     losses_ =
         std::chrono::steady_clock::now() - born > kLongLife ? 1 : losses_ + 1;
     const milliseconds delay = RestartDelay(losses_);
+    // A resting device stays unavailable until a worker is really ready.
+    health_ = delay >= kLongPause ? DeviceHealth::kUnavailable
+                                  : DeviceHealth::kStarting;
     lock.unlock();
     spdlog::warn("{}: {}; starting a new worker in {} ms", name_,
                  std::string(loss.message()), delay.count());
-    // A resting device stays unavailable until a worker is really ready.
-    Announce(delay >= kLongPause ? DeviceHealth::kUnavailable
-                                 : DeviceHealth::kStarting);
     lock.lock();
     if (changed_.wait_for(lock, delay, [this] { return stopping_; })) return;
   }
@@ -164,9 +164,12 @@ absl::Status Supervisor::RunWorker(int64_t generation) {
   for (Lane& lane : worker->lanes()) free_lanes_.push_back(&lane);
   lock.unlock();
 
-  absl::Status loss = hooks_.restore(worker->lanes().front());
+  absl::Status loss = restore_(worker->lanes().front());
   if (loss.ok()) {
-    Announce(DeviceHealth::kReady);
+    lock.lock();
+    health_ = DeviceHealth::kReady;
+    lock.unlock();
+    changed_.notify_all();
     Watch(*worker);
   }
   lock.lock();
@@ -202,15 +205,6 @@ void Supervisor::Watch(WorkerProcess& worker) {
     }
     changed_.notify_all();
   }
-}
-
-void Supervisor::Announce(DeviceHealth health) {
-  {
-    const std::lock_guard lock(mutex_);
-    health_ = health;
-  }
-  changed_.notify_all();
-  hooks_.on_change();
 }
 
 }  // namespace gatherd

@@ -27,16 +27,12 @@ class Supervisor {
  public:
   using Lane = WorkerProcess::Lane;
 
-  struct Hooks {
-    // Prepares a new worker before any operation may use it.
-    std::function<absl::Status(Lane&)> restore;
-    // Called when state().health may have changed, with no lock held.
-    std::function<void()> on_change;
-  };
+  // Prepares a new worker before any operation may use it.
+  using Restore = std::function<absl::Status(Lane&)>;
 
   // Starts the first worker in the background.
   Supervisor(std::string name, WorkerOptions options,
-             std::vector<Buffer> result_areas, Hooks hooks);
+             std::vector<Buffer> result_areas, Restore restore);
   ~Supervisor();
 
   // Runs `operation`, which must be safe to repeat, on a free lane. Waits while
@@ -59,12 +55,11 @@ class Supervisor {
   void Supervise();
   absl::Status RunWorker(int64_t generation);
   void Watch(WorkerProcess& worker);
-  void Announce(DeviceHealth health);
 
   const std::string name_;
   const WorkerOptions options_;
   const std::vector<Buffer> result_areas_;
-  const Hooks hooks_;
+  const Restore restore_;
 
   mutable std::mutex mutex_;  // Guards all below.
   std::condition_variable changed_;

@@ -20,13 +20,11 @@ using Lane = Supervisor::Lane;
 class WorkerDevice final : public Device {
  public:
   WorkerDevice(std::string name, WorkerOptions options, MemoryPool pool,
-               std::vector<Buffer> result_areas,
-               std::function<void()> on_change)
+               std::vector<Buffer> result_areas)
       : name_(std::move(name)),
         pool_(std::move(pool)),
         supervisor_(name_, std::move(options), std::move(result_areas),
-                    {[this](Lane& lane) { return Restore(lane); },
-                     std::move(on_change)}) {}
+                    [this](Lane& lane) { return Restore(lane); }) {}
 
   const std::string& name() const override { return name_; }
 
@@ -241,16 +239,14 @@ class WorkerDevice final : public Device {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> MakeWorkerDevice(
-    std::string name, WorkerOptions options, const MemoryPool& pool,
-    std::function<void()> on_change) {
+    std::string name, WorkerOptions options, const MemoryPool& pool) {
   std::vector<Buffer> result_areas(worker::kLanes);
   for (Buffer& area : result_areas) {
     GATHERD_ASSIGN_OR_RETURN(
         area, pool.Allocate(worker::kResultAreaBytes, Sharing::kShared));
   }
   return std::make_unique<WorkerDevice>(std::move(name), std::move(options),
-                                        pool, std::move(result_areas),
-                                        std::move(on_change));
+                                        pool, std::move(result_areas));
 }
 
 }  // namespace gatherd

@@ -1,7 +1,6 @@
 #ifndef GATHERD_SERVER_DEVICES_WORKER_DEVICE_H_
 #define GATHERD_SERVER_DEVICES_WORKER_DEVICE_H_
 
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -12,11 +11,9 @@
 
 namespace gatherd {
 
-// A device whose context lives in a replaceable worker process. `on_change` is
-// called, on another thread, when its health may have changed.
+// A device whose context lives in a replaceable worker process.
 absl::StatusOr<std::unique_ptr<Device>> MakeWorkerDevice(
-    std::string name, WorkerOptions options, const MemoryPool& pool,
-    std::function<void()> on_change);
+    std::string name, WorkerOptions options, const MemoryPool& pool);
 
 }  // namespace gatherd
 

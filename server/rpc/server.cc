@@ -12,10 +12,10 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "proto/wire/poll.h"
 #include "server/rpc/coroutine.h"
 #include "server/rpc/run.h"
 #include "server/rpc/service.h"
@@ -38,32 +38,22 @@ bool IsLiveUnixSocket(absl::string_view address) {
   return absl::ConsumePrefix(&address, "unix:") && ConnectUnix(address).valid();
 }
 
-// Each device is a service of its own. The server as a whole stays healthy
-// while a worker is being replaced, because requests then only wait.
-void ReportHealth(const DeviceSet& devices,
-                  grpc::HealthCheckServiceInterface& service) {
-  bool serving = true;
-  for (const auto& device : devices.all()) {
-    const DeviceHealth health = device->state().health;
-    service.SetServingStatus(device->name(), health == DeviceHealth::kReady);
-    serving &= health != DeviceHealth::kUnavailable;
-  }
-  service.SetServingStatus("", serving);
-}
-
 void Poll(grpc::ServerCompletionQueue* queue) {
+  using Clock = std::chrono::system_clock;
   void* tag = nullptr;
   bool ok = false;
-  while (queue->Next(&tag, &ok)) static_cast<Operation*>(tag)->Complete(ok);
+  while (wire::Poll(*queue, &tag, &ok, Clock::now() + wire::kSpinTime,
+                    Clock::time_point::max()) ==
+         grpc::CompletionQueue::GOT_EVENT) {
+    static_cast<Operation*>(tag)->Complete(ok);
+  }
 }
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(Engine& engine)
-      : devices_(engine.devices), service_(Service::Create(engine)) {}
+  explicit GrpcServer(Engine& engine) : service_(Service::Create(engine)) {}
 
   ~GrpcServer() override {
-    devices_.Watch(nullptr);
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
     service_->Join();
     for (const auto& queue : queues_) queue->Shutdown();
@@ -72,12 +62,11 @@ class GrpcServer final : public Server {
 
   absl::Status Listen(const std::string& address) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     Configure(builder);
     int port = 0;
     builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    builder.RegisterService(service_->registration());
+    service_->RegisterWith(builder);
     // Pollers that outnumber the free cores only pass the work between them.
     queues_.resize(
         std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
@@ -94,8 +83,7 @@ class GrpcServer final : public Server {
     address_ = any_port
                    ? absl::StrCat(address.substr(0, address.size() - 1), port)
                    : address;
-    devices_.Watch(
-        [this] { ReportHealth(devices_, *server_->GetHealthCheckService()); });
+
     for (const auto& queue : queues_) {
       service_->Accept(*queue);
       pollers_.emplace_back(Poll, queue.get());
@@ -106,7 +94,6 @@ class GrpcServer final : public Server {
   const std::string& address() const override { return address_; }
 
  private:
-  DeviceSet& devices_;
   std::unique_ptr<Service> service_;
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;

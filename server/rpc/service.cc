@@ -1,13 +1,19 @@
 #include "server/rpc/service.h"
 
+#include <chrono>
+#include <functional>
 #include <string>
 #include <utility>
 
 #include "absl/synchronization/mutex.h"
 #include "gatherd/v1/gatherd.grpc.pb.h"
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "grpcpp/alarm.h"
+#include "grpcpp/server_builder.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
 #include "server/engine/catalog.h"
+#include "server/engine/health.h"
 #include "server/rpc/coroutine.h"
 #include "server/rpc/run.h"
 #include "server/rpc/thread_pool.h"
@@ -35,7 +41,13 @@ using RawService =
          Generated::WithRawMethod_DropTensor,
          Generated::WithRawMethod_ListDevices>::Type;
 
+using Health = grpc::health::v1::Health;
+using RawHealth =
+    Health::WithRawMethod_Check<Health::WithRawMethod_Watch<Health::Service>>;
+
 using Queue = grpc::ServerCompletionQueue;
+
+constexpr std::chrono::milliseconds kWatchInterval{100};
 
 // Completes when a call ends for any reason, and stops the work done for it.
 struct CallEnd final : Operation {
@@ -90,19 +102,33 @@ class ServiceImpl final : public Service {
  public:
   explicit ServiceImpl(Engine& engine) : engine_(engine) {}
 
-  grpc::Service* registration() override { return &raw_; }
+  void RegisterWith(grpc::ServerBuilder& builder) override {
+    builder.RegisterService(&raw_);
+    builder.RegisterService(&health_);
+  }
 
   void Accept(Queue& queue) override {
+    ServeHealthWatch(queue);
+    ServeCatalog(queue, std::bind_front(&RawHealth::RequestCheck, &health_),
+                 CheckHealth);
     ServeRunStream(queue);
-    ServeHeldOpen(queue, &RawService::RequestOpenLease, OpenLease, CloseLease);
-    ServeHeldOpen(queue, &RawService::RequestOpenArena, OpenArena, CloseArena);
-    ServeCatalog(queue, &RawService::RequestLendBlock, LendBlock,
+    ServeHeldOpen(queue, std::bind_front(&RawService::RequestOpenLease, &raw_),
+                  OpenLease, CloseLease);
+    ServeHeldOpen(queue, std::bind_front(&RawService::RequestOpenArena, &raw_),
+                  OpenArena, CloseArena);
+    ServeCatalog(queue, std::bind_front(&RawService::RequestLendBlock, &raw_),
+                 LendBlock,
                  /*quick=*/false);
-    ServeUnary<v1::RunRequest>(queue, &RawService::RequestRun, RunUnary);
-    ServeCatalog(queue, &RawService::RequestGetTensor, GetTensor);
-    ServeCatalog(queue, &RawService::RequestListTensors, ListTensors);
-    ServeCatalog(queue, &RawService::RequestDropTensor, DropTensor);
-    ServeCatalog(queue, &RawService::RequestListDevices, ListDevices);
+    ServeUnary<v1::RunRequest>(
+        queue, std::bind_front(&RawService::RequestRun, &raw_), RunUnary);
+    ServeCatalog(queue, std::bind_front(&RawService::RequestGetTensor, &raw_),
+                 GetTensor);
+    ServeCatalog(queue, std::bind_front(&RawService::RequestListTensors, &raw_),
+                 ListTensors);
+    ServeCatalog(queue, std::bind_front(&RawService::RequestDropTensor, &raw_),
+                 DropTensor);
+    ServeCatalog(queue, std::bind_front(&RawService::RequestListDevices, &raw_),
+                 ListDevices);
   }
 
   void Join() override { calls_.AwaitZero(); }
@@ -126,14 +152,40 @@ class ServiceImpl final : public Service {
     co_await call.end.Wait();
   }
 
+  Detached ServeHealthWatch(Queue& queue) {
+    Call<grpc::ServerAsyncWriter<grpc::ByteBuffer>> call(calls_);
+    health_.RequestWatch(&call.context, &call.request, &call.responder, &queue,
+                         &queue, call.operation.Start());
+    if (const bool accepted = co_await call.operation.Wait(); !accepted)
+      co_return;
+    ServeHealthWatch(queue);
+
+    HealthRequest request;
+    if (!wire::Decode(call.request, request).ok()) call.context.TryCancel();
+    grpc::Alarm alarm;
+    for (HealthResponse sent; call.end.cancellation.Check().ok();) {
+      const HealthResponse::ServingStatus status =
+          HealthOf(engine_, request.service());
+      if (status == sent.status()) {
+        alarm.Set(&queue, std::chrono::system_clock::now() + kWatchInterval,
+                  call.operation.Start());
+      } else {
+        sent.set_status(status);
+        call.responder.Write(wire::Encode(sent), call.operation.Start());
+      }
+      if (const bool open = co_await call.operation.Wait(); !open) break;
+    }
+    co_await call.end.Wait();
+  }
+
   // Sends what `open` makes, and closes that when the call ends.
   template <typename Method, typename Response>
   Detached ServeHeldOpen(Queue& queue, Method method,
                          absl::StatusOr<Response> (*open)(Engine&),
                          void (*close)(Engine&, const Response&)) {
     Call<grpc::ServerAsyncWriter<grpc::ByteBuffer>> call(calls_);
-    (raw_.*method)(&call.context, &call.request, &call.responder, &queue,
-                   &queue, call.operation.Start());
+    method(&call.context, &call.request, &call.responder, &queue, &queue,
+           call.operation.Start());
     if (const bool accepted = co_await call.operation.Wait(); !accepted)
       co_return;
     ServeHeldOpen(queue, method, open, close);
@@ -155,8 +207,8 @@ class ServiceImpl final : public Service {
   template <typename Request, typename Method, typename Handler>
   Detached ServeUnary(Queue& queue, Method method, Handler handler) {
     Call<grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>> call(calls_);
-    (raw_.*method)(&call.context, &call.request, &call.responder, &queue,
-                   &queue, call.operation.Start());
+    method(&call.context, &call.request, &call.responder, &queue, &queue,
+           call.operation.Start());
     if (const bool accepted = co_await call.operation.Wait(); !accepted)
       co_return;
     ServeUnary<Request>(queue, method, handler);
@@ -198,6 +250,7 @@ class ServiceImpl final : public Service {
 
   Engine& engine_;
   RawService raw_;
+  RawHealth health_;
   CallCount calls_;
   ThreadPool threads_;
 };

@@ -6,21 +6,22 @@
 #include "server/engine/engine.h"
 
 namespace grpc {
+class ServerBuilder;
 class ServerCompletionQueue;
-class Service;
 }  // namespace grpc
 
 namespace gatherd {
 
-// Accepts the calls of gatherd.v1.TensorService, and runs each as a coroutine.
+// Accepts the calls of TensorService and Health, and runs each as a coroutine.
+// gRPC's own health service would add polling threads, which double the time of
+// a small call.
 class Service {
  public:
   static std::unique_ptr<Service> Create(Engine& engine);
 
   virtual ~Service() = default;
 
-  // For ServerBuilder::RegisterService.
-  virtual grpc::Service* registration() = 0;
+  virtual void RegisterWith(grpc::ServerBuilder& builder) = 0;
 
   // Starts accepting calls on `queue`, whose tags are all Operations.
   virtual void Accept(grpc::ServerCompletionQueue& queue) = 0;

@@ -176,6 +176,7 @@ class TorchRpc:
     def _join(cls, name, rank, rendezvous):
         from torch.distributed import rpc
 
+        warnings.filterwarnings("ignore", "You are using a Backend")
         os.environ.update(TP_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
         options = rpc.TensorPipeRpcBackendOptions(
             init_method=f"file://{rendezvous}", _transports=cls.TRANSPORTS, _channels=cls.CHANNELS

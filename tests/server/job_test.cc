@@ -35,7 +35,7 @@ std::string Megabyte() {
 
 class JobTest : public testing::Test {
  protected:
-  absl::Status Prepare(Job& job, const std::string& text) {
+  static absl::Status Prepare(Job& job, const std::string& text) {
     const absl::Status opened = job.Open(Parse(text));
     return opened.ok() ? job.Prepare() : opened;
   }

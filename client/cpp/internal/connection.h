@@ -65,6 +65,7 @@ class Connection {
   std::optional<Stream> other_stream_;
   bool reusable_ = true;
   Clock::time_point last_heard_;
+  std::chrono::system_clock::time_point spin_until_;
 };
 
 }  // namespace gatherd::internal

@@ -197,8 +197,13 @@ def test_health_follows_a_device_that_keeps_failing(server, gd, device):
     assert [service for service in ["", *DEVICES] if not health(server, service)] == ["", device]
     assert_same(gd.tensor(device).tril(device="cpu"), np.tril(TABLE))
 
-    server.arm(device, Fault.NONE)
-    eventually(lambda: health(server, device) and health(server, ""), seconds=60)
+    with grpc.insecure_channel(server.address) as channel:
+        request = health_pb2.HealthCheckRequest(service=device)
+        watch = health_pb2_grpc.HealthStub(channel).Watch(request, timeout=60)
+        assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        server.arm(device, Fault.NONE)
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+    assert health(server, "")
     assert_same(gd.tensor(device)[0], TABLE[0])
 
 
