@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -53,6 +54,10 @@ absl::Status Serve(const Flags& flags) {
     return absl::ErrnoToStatus(errno, "cannot watch --owner");
   umask(S_IRWXG | S_IRWXO);  // Keeps a Unix socket to its owner.
   RaiseDescriptorLimit();
+  // gRPC mallocs and frees every byte that it receives. Returning that memory
+  // to the system each time would mean faulting it in again.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
   spdlog::set_default_logger(spdlog::stderr_logger_mt("gatherd"));
 
   // Never undone: gRPC's final clean-up can wait 10 s for a closing connection.

@@ -352,6 +352,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gatherd::cpu {
 
+HWY_EXPORT(Clear);
 HWY_EXPORT(MoveBatch);
 HWY_EXPORT(NarrowKeptBytes);
 HWY_EXPORT(CompressElements);
@@ -359,6 +360,12 @@ HWY_EXPORT(CompressElements);
 void MoveCells(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
                const CellBatch& next, Stores stores, std::byte* out) {
   HWY_DYNAMIC_DISPATCH(MoveBatch)(source, batch, kept, next, stores, out);
+}
+
+std::byte* Zero(int64_t size, Stores stores, std::byte* out) {
+  if (size > 0)
+    HWY_DYNAMIC_DISPATCH(Clear)(size, stores, reinterpret_cast<uint8_t*>(out));
+  return out + size;
 }
 
 void ApplyGuard(const int64_t* guards, int64_t slope, int64_t width,

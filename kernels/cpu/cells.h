@@ -39,6 +39,9 @@ struct KeptBytes {
 void MoveCells(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
                const CellBatch& next, Stores stores, std::byte* out);
 
+// Returns the end of the zeros.
+std::byte* Zero(int64_t size, Stores stores, std::byte* out);
+
 // Narrows each cell's kept bytes to its elements e, of `width` bytes, for which
 // guards[n] + slope * e <= 0. `slope` is -1, 0 or 1.
 void ApplyGuard(const int64_t* guards, int64_t slope, int64_t width,

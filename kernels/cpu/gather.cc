@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/cells.h"
@@ -27,7 +28,7 @@ constexpr int64_t kGrainCells = 4096;
 
 // The usual batch, whose offsets stay in the L1 cache.
 constexpr int64_t kBatchCells = 512;
-constexpr int64_t kShortestLineBatch = 128;
+constexpr int64_t kShortestLine = 128;
 
 // Scanning a mask beats jumping between its true cells down to this density.
 constexpr int64_t kSparsestCompressed = 32;
@@ -67,6 +68,7 @@ class Kernel {
       cells_ = MergeAxes(std::move(cells_));
     }
     Scale(cells_.offset, width_);
+    TakeLineCuts();
   }
 
   // In elements; a multiple of the cell where that is short.
@@ -91,26 +93,68 @@ class Kernel {
     Batch* next = &batches.back();
     KeptBytes kept;
     const bool guarded = !cells_.guards.empty();
-    for (TakeBatch(range, *batch); batch->count > 0; std::swap(batch, next)) {
+    for (TakeBatch(range, *batch); !batch->empty(); std::swap(batch, next)) {
       TakeBatch(range, *next);
-      if (guarded) FindKeptBytes(*batch, kept);
-      MoveCells(source_, *batch, guarded ? &kept : nullptr, *next, stores_,
-                out);
-      out += batch->count * batch->size;
+      out = Zero(batch->zeros_before, stores_, out);
+      if (batch->count > 0) {
+        if (guarded) FindKeptBytes(*batch, kept);
+        MoveCells(source_, *batch, guarded ? &kept : nullptr, *next, stores_,
+                  out);
+      }
+      out = Zero(batch->zeros_after, stores_, out + batch->count * batch->size);
     }
   }
 
   std::string Name(Range range) const {
     if (CompressedSpan(range)) return "compress";
-    return absl::StrCat(cells_.guards.empty() ? "" : "masked ",
+    return absl::StrCat(cells_.guards.empty() && cuts_.empty() ? "" : "masked ",
                         length_ * width_, "-byte cells");
   }
 
  private:
   struct Batch : CellBatch {
+    bool empty() const { return count + zeros_before + zeros_after == 0; }
+
     int64_t first = 0;  // The number of its first cell.
     int64_t skip = 0;   // The elements left out at the start of that cell.
+    int64_t zeros_before = 0;  // The bytes of the cells that were cut off.
+    int64_t zeros_after = 0;
   };
+
+  bool HasLongLines() const { return cells_.shape().back() >= kShortestLine; }
+
+  // A guard that drops whole cells from the ends of a long line is applied once
+  // per batch, so that those cells are never even located.
+  void TakeLineCuts() {
+    const int last = Rank(cells_.shape()) - 1;
+    const auto is_cut = [&](const Formula& guard) {
+      return !guard.LooksUpAlong(last);
+    };
+    if (HasLongLines() && std::ranges::count(slopes_, 0) == kMaxGuards &&
+        std::ranges::all_of(cells_.guards, is_cut)) {
+      cuts_.swap(cells_.guards);
+    }
+  }
+
+  void Cut(Batch& batch) const {
+    Range kept{0, batch.count};
+    for (const Formula& guard : cuts_) {
+      int64_t value = 0;
+      Evaluate(guard, cells_.shape(), batch.first, {&value, 1});
+      // Keeps the cells n with value + step * n <= 0.
+      const int64_t step = guard.affine.strides.back();
+      if (value > 0 && step < 0)
+        kept.begin = std::max(kept.begin, (value - step - 1) / -step);
+      if (value <= 0 && step > 0)
+        kept.end = std::min(kept.end, -value / step + 1);
+      if (value > 0 && step >= 0) kept.end = 0;
+    }
+    kept.begin = std::min(kept.begin, kept.end);
+    batch.zeros_before = kept.begin * batch.size;
+    batch.zeros_after = (batch.count - kept.end) * batch.size;
+    batch.first += kept.begin;
+    batch.count = kept.size();
+  }
 
   // The cells of the mask to scan for `range`, if scanning is the way to run
   // it.
@@ -125,14 +169,15 @@ class Kernel {
   // The reads of one line of the last axis tend to lie close together, which
   // prefetching exploits if the line is a batch of its own.
   int64_t BatchCells(int64_t first) const {
+    if (!HasLongLines()) return kBatchCells;
     const int64_t line = cells_.shape().back();
-    if (line < kShortestLineBatch || line > kMaxBatchCells) return kBatchCells;
-    return line - first % line;
+    return std::min(line - first % line,
+                    line > kMaxBatchCells ? kBatchCells : line);
   }
 
   // Moves the front of `range` into `batch`.
   void TakeBatch(Range& range, Batch& batch) const {
-    batch.count = 0;
+    batch.count = batch.zeros_before = batch.zeros_after = 0;
     if (range.size() == 0) return;
     batch.first = range.begin / length_;
     batch.skip = range.begin % length_;
@@ -143,6 +188,8 @@ class Kernel {
                                                BatchCells(batch.first))
                                     : 1;
     range.begin += batch.count * length;
+    Cut(batch);
+    if (batch.count == 0) return;
 
     const std::span offsets = std::span(batch.offsets).first(batch.count);
     if (cells_.mask) {
@@ -170,6 +217,7 @@ class Kernel {
   Plan cells_;          // Has one element per cell, and offsets in bytes.
   int64_t length_ = 1;  // Of a cell, in elements.
   std::array<int64_t, kMaxGuards> slopes_{};  // Of the guards, along a cell.
+  std::vector<Formula> cuts_;
   const std::byte* source_;
   int64_t width_;
   Stores stores_;
