@@ -94,7 +94,9 @@ Process::Process(pid_t pid, UniqueFd output)
 Process::~Process() {
   if (!output_.valid()) return;  // Moved from.
   Signal(SIGKILL);
-  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+  // One that is stuck in the kernel is left behind.
+  AwaitExit(std::chrono::seconds(10));
+  waitpid(pid_, nullptr, WNOHANG);
 }
 
 std::optional<std::string> Process::ReadLine(
@@ -110,10 +112,10 @@ std::optional<std::string> Process::ReadLine(
 
 void Process::Signal(int signal) const { kill(pid_, signal); }
 
-int Process::Kill() const {
-  Signal(SIGKILL);
+std::optional<int> Process::EndingSignal() const {
   siginfo_t end{};
-  TEMP_FAILURE_RETRY(waitid(P_PID, pid_, &end, WEXITED | WNOWAIT));
+  waitid(P_PID, pid_, &end, WEXITED | WNOHANG | WNOWAIT);
+  if (end.si_pid == 0) return std::nullopt;
   return end.si_code == CLD_EXITED ? 0 : end.si_status;
 }
 

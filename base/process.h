@@ -43,8 +43,8 @@ class Process {
     return AwaitReadable(watch_.get(), timeout);
   }
 
-  // Kills it unless it has ended, and returns the signal that ended it, or 0.
-  int Kill() const;
+  // Nothing while it runs; then the signal that ended it, or 0.
+  std::optional<int> EndingSignal() const;
 
  private:
   Process(pid_t pid, UniqueFd output);

@@ -24,7 +24,7 @@ gatherd_library(engine
 gatherd_library(rpc
   SOURCES rpc/run.cc rpc/server.cc rpc/service.cc rpc/thread_pool.cc
   PUBLIC gatherd::engine
-  PRIVATE gRPC::grpc++_reflection)
+  PRIVATE gRPC::grpc++_reflection spdlog::spdlog)
 
 add_executable(gatherd main.cc flags.cc)
 target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11 spdlog::spdlog)

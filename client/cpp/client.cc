@@ -15,11 +15,13 @@ using internal::Effect;
 using internal::Request;
 using internal::Session;
 
-absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message) {
+absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message,
+                                        const std::string& address) {
   GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.type()));
-  return RemoteTensor{message.ref().name(), message.ref().id(),
-                      std::move(type),      message.device(),
-                      message.generation(), nullptr};
+  return RemoteTensor{
+      address,         message.ref().name(), message.ref().id(),
+      std::move(type), message.device(),     message.generation(),
+      nullptr};
 }
 
 absl::StatusOr<Explanation::Group> ReadGroup(const v1::Group& message) {
@@ -43,7 +45,8 @@ std::string HealthName(v1::DeviceHealth health) {
 absl::Status DropOn(Session& session, const RemoteTensor& handle,
                     Effect effect) {
   v1::DropTensorRequest request;
-  *request.mutable_ref() = internal::RefTo(handle);
+  GATHERD_ASSIGN_OR_RETURN(*request.mutable_ref(),
+                           internal::RefTo(handle, session.address()));
   v1::DropTensorResponse response;
   return session.Call("DropTensor", request, response, effect);
 }
@@ -95,7 +98,7 @@ absl::StatusOr<std::vector<Tensor>> Client::Run(
 absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
                                     std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores));
+                           internal::BuildRequest(exprs, stores, address()));
   const bool needs_lease = std::ranges::any_of(
       stores, [](const Store& store) { return store.options.name.empty(); });
   const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
@@ -104,7 +107,8 @@ absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
                                               : session_->Run(request, effect));
   Outputs outputs{std::move(answer.results), {}};
   for (const v1::ResidentTensor& stored : answer.outcome.stored()) {
-    GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle, ReadHandle(stored));
+    GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle,
+                             ReadHandle(stored, address()));
     if (handle.name.empty())
       handle.ownership = DropWhenUnused(handle, session_);
     outputs.stored.push_back(std::move(handle));
@@ -115,7 +119,7 @@ absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
 absl::StatusOr<Explanation> Client::Explain(
     std::span<const Expr> exprs, std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores));
+                           internal::BuildRequest(exprs, stores, address()));
   request.first.mutable_request()->set_explain(true);
   GATHERD_ASSIGN_OR_RETURN(const Answer answer,
                            session_->Run(request, Effect::kNone));
@@ -140,7 +144,7 @@ absl::StatusOr<RemoteTensor> Client::Open(const std::string& name) const {
   v1::GetTensorResponse response;
   GATHERD_RETURN_IF_ERROR(
       session_->Call("GetTensor", request, response, Effect::kNone));
-  return ReadHandle(response.tensor());
+  return ReadHandle(response.tensor(), address());
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Client::Tensors() const {
@@ -149,13 +153,15 @@ absl::StatusOr<std::vector<RemoteTensor>> Client::Tensors() const {
       "ListTensors", v1::ListTensorsRequest(), response, Effect::kNone));
   std::vector<RemoteTensor> handles;
   for (const v1::ResidentTensor& tensor : response.tensors()) {
-    GATHERD_ASSIGN_OR_RETURN(handles.emplace_back(), ReadHandle(tensor));
+    GATHERD_ASSIGN_OR_RETURN(handles.emplace_back(),
+                             ReadHandle(tensor, address()));
   }
   return handles;
 }
 
 absl::Status Client::Drop(const std::string& name) const {
   RemoteTensor handle;
+  handle.address = address();
   handle.name = name;
   return Drop(handle);
 }

@@ -17,6 +17,8 @@ namespace gatherd {
 // A handle to a tensor on the server. A named one follows its name; the other
 // fields describe the generation that the handle was made from.
 struct RemoteTensor {
+  std::string
+      address;       // Of its server; other clients of that address may use it.
   std::string name;  // Empty if it is unnamed.
   std::string id;    // Empty if it is named.
   TensorType type;

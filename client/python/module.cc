@@ -1,6 +1,7 @@
 // gatherd._core: the C++ client for Python. Arrays cross as flat bytes; the
 // package around this module knows NumPy and PyTorch. _core.pyi has the types.
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,8 +11,8 @@
 
 #include "base/status.h"
 #include "client/cpp/client.h"
+#include "client/python/gil.h"
 #include "nanobind/nanobind.h"
-#include "nanobind/ndarray.h"
 #include "nanobind/stl/optional.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/vector.h"
@@ -20,10 +21,6 @@ namespace gatherd {
 namespace {
 
 namespace nb = nanobind;
-
-using InputBytes =
-    nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using ResultBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
 
 void RaiseIfError(const absl::Status& status) {
   // Interrupted() leaves the signal handler's exception behind.
@@ -44,13 +41,13 @@ T RaiseIfError(absl::StatusOr<T> result) {
 template <typename Call>
 auto Blocking(const Call& call) {
   return RaiseIfError([&] {
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     return call();
   }());
 }
 
 bool Interrupted() {
-  const nb::gil_scoped_acquire acquire;
+  const GilHeld held;
   return PyErr_CheckSignals() != 0;
 }
 
@@ -65,25 +62,22 @@ void InitOptions(ClientOptions* self, std::optional<double> timeout,
 std::shared_ptr<const void> ReleasedWithoutGil(
     std::shared_ptr<const void> owner) {
   return {nullptr, [owner = std::move(owner)](std::nullptr_t) mutable {
-            std::optional<nb::gil_scoped_release> release;
-            if (PyGILState_Check() != 0) release.emplace();
+            const GilReleased released;
             owner.reset();
           }};
 }
 
 nb::tuple ToTuple(const Shape& shape) {
-  nb::list extents;
-  for (const int64_t extent : shape) extents.append(extent);
-  return nb::tuple(extents);
+  auto extents = nb::steal<nb::tuple>(PyTuple_New(Rank(shape)));
+  for (int axis = 0; axis < Rank(shape); ++axis) {
+    PyTuple_SetItem(extents.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+  }
+  return extents;
 }
 
 nb::tuple ToPython(const Tensor& tensor) {
-  const nb::capsule owner(new Buffer(tensor.buffer), [](void* kept) noexcept {
-    delete static_cast<Buffer*>(kept);
-  });
-  return nb::make_tuple(
-      ResultBytes(tensor.buffer.data(), {tensor.buffer.bytes().size()}, owner),
-      static_cast<int>(tensor.dtype()), ToTuple(tensor.shape()));
+  return nb::make_tuple(tensor.buffer, static_cast<int>(tensor.dtype()),
+                        ToTuple(tensor.shape()));
 }
 
 // In the order of gatherd.Device's fields.
@@ -100,12 +94,33 @@ nb::list ToList(const auto& values) {
   return list;
 }
 
-Expr FromBytes(InputBytes bytes, int dtype, const std::vector<int64_t>& shape) {
-  const auto owner = std::make_shared<InputBytes>(std::move(bytes));
-  return Tensor{
-      {static_cast<DType>(dtype), {shape.begin(), shape.end()}},
-      Buffer::Borrow(std::as_bytes(std::span(owner->data(), owner->size())),
-                     owner)};
+// Gives _core.Bytes the buffer protocol.
+int ExportBytes(PyObject* self, Py_buffer* view, int flags) {
+  const Buffer& buffer = *nb::inst_ptr<Buffer>(self);
+  return PyBuffer_FillInfo(view, self, buffer.data(), buffer.size(),
+                           /*readonly=*/0, flags);
+}
+
+// gRPC may let go of the bytes on any thread, and after the call has returned.
+struct BorrowedBytes : Py_buffer {
+  explicit BorrowedBytes(nb::handle array) : Py_buffer() {
+    if (PyObject_GetBuffer(array.ptr(), this, PyBUF_SIMPLE) != 0)
+      throw nb::python_error();
+  }
+  ~BorrowedBytes() {
+    if (Py_IsInitialized() == 0) return;
+    const GilHeld held;
+    PyBuffer_Release(this);
+  }
+};
+
+Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
+  TensorType type{static_cast<DType>(dtype), {}};
+  for (const nb::handle extent : extents)
+    type.shape.push_back(nb::cast<int64_t>(extent));
+  const auto owner = std::make_shared<BorrowedBytes>(array);
+  const std::span bytes(static_cast<const std::byte*>(owner->buf), owner->len);
+  return Tensor{std::move(type), Buffer::Borrow(bytes, owner)};
 }
 
 KeyItem ToKeyItem(nb::handle item) {
@@ -121,6 +136,10 @@ KeyItem ToKeyItem(nb::handle item) {
 }
 
 void BindExpr(nb::module_& module) {
+  const std::array<PyType_Slot, 2> slots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(ExportBytes)}, {}}};
+  const nb::class_<Buffer> bytes(module, "Bytes", nb::type_slots(slots.data()));
+
   nb::class_<OpOptions>(module, "OpOptions")
       .def("__init__", [](OpOptions* self, std::string device, bool torch,
                           std::string scope) {
@@ -239,7 +258,7 @@ void BindClient(nb::module_& module) {
            })
       .def_prop_ro("uses_shared_memory", &Client::uses_shared_memory)
       .def_prop_ro("address", &Client::address)
-      .def("close", &Client::Close, nb::call_guard<nb::gil_scoped_release>());
+      .def("close", &Client::Close, nb::call_guard<GilReleased>());
 }
 
 // Maps each dtype's name to its number.

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <optional>
 #include <span>
 #include <utility>
@@ -33,19 +32,6 @@ constexpr int64_t kShortestLine = 128;
 // Scanning a mask beats jumping between its true cells down to this density.
 constexpr int64_t kSparsestCompressed = 32;
 
-// Whether the last axis is contiguous, and each guard cuts it at one point.
-bool EndsInRun(const Plan& plan) {
-  const int last = Rank(plan.shape()) - 1;
-  if (plan.mask) return last > 0;
-  const auto cuts_once = [&](const Formula& guard) {
-    return std::abs(guard.affine.strides[last]) <= 1 &&
-           !guard.LooksUpAlong(last);
-  };
-  return plan.offset.affine.strides[last] == 1 &&
-         !plan.offset.LooksUpAlong(last) &&
-         std::ranges::all_of(plan.guards, cuts_once);
-}
-
 void Scale(Formula& formula, int64_t factor) {
   formula.affine.constant *= factor;
   for (int64_t& stride : formula.affine.strides) stride *= factor;
@@ -59,7 +45,7 @@ class Kernel {
         source_(source),
         width_(WidthOf(plan.type.dtype)),
         stores_(stores) {
-    if (EndsInRun(cells_)) {
+    if (cells_.mask ? Rank(cells_.shape()) > 1 : EndsInRun(cells_)) {
       const int last = Rank(cells_.shape()) - 1;
       length_ = cells_.shape()[last];
       for (int n = 0; const Formula& guard : cells_.guards)

@@ -31,16 +31,6 @@ MaskScan ScanFor(const Plan& plan, const Mask& mask, Range range) {
           std::min(block_start(last) + Mask::kBlockSize, mask.cells().size())};
 }
 
-// Looks the rows up in a table that starts at true cell number `first`.
-void ReplaceMask(int64_t first, Plan& plan) {
-  Affine position{-first, Dims(plan.shape().size())};
-  position.strides[0] = 1;
-  plan.offset.lookups.push_back(
-      {Buffer(), std::move(position),
-       std::exchange(plan.offset.affine.strides[0], 0)});
-  plan.mask.reset();
-}
-
 // An upper bound on the size of a guard's affine part, and of 1 minus it.
 double Reach(const Affine& affine, const Shape& shape) {
   double reach = std::abs(static_cast<double>(affine.constant)) + 1;
@@ -49,18 +39,6 @@ double Reach(const Affine& affine, const Shape& shape) {
              static_cast<double>(shape[axis] - 1);
   }
   return reach;
-}
-
-// Whether the last axis is contiguous, and each guard cuts it at one point.
-bool HasRows(const Plan& plan) {
-  const int last = Rank(plan.shape()) - 1;
-  const auto cuts_once = [&](const Formula& guard) {
-    return std::abs(guard.affine.strides[last]) <= 1 &&
-           !guard.LooksUpAlong(last);
-  };
-  return plan.offset.affine.strides[last] == 1 &&
-         !plan.offset.LooksUpAlong(last) &&
-         std::ranges::all_of(plan.guards, cuts_once);
 }
 
 bool FitsNarrow(const Plan& plan, int64_t source_bytes) {
@@ -96,13 +74,14 @@ Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes) {
     launch.scan = scan;
     launch.scan_blocks =
         BlocksFor(scan.cells_end - scan.cells_begin, kMaskTileCells);
-    ReplaceMask(scan.first, launch.plan);
+    // The scan fills a table that starts at true cell number `first`.
+    ReplaceMask(launch.plan, Buffer(), -scan.first);
   }
   launch.plan = MergeAxes(std::move(launch.plan));
   launch.form = FormOf(launch.plan, source_bytes);
 
   const int64_t width = WidthOf(plan.type.dtype);
-  if (HasRows(launch.plan)) {
+  if (EndsInRun(launch.plan)) {
     launch.tier = Tier::kRows;
     launch.blocks = BlocksFor(range.size() * width, kRowTileBytes);
   } else {

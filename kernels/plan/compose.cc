@@ -115,19 +115,6 @@ absl::StatusOr<Formula> Substitute(const Formula& formula,
   return result;
 }
 
-// Replaces a plan's mask by a lookup of its true positions.
-absl::StatusOr<Plan> ExpandMask(Plan plan, const Mask& mask,
-                                const MemoryPool& pool) {
-  GATHERD_ASSIGN_OR_RETURN(Buffer positions, mask.Expand(pool));
-  Affine row{.strides = Dims(plan.shape().size())};
-  row.strides[0] = 1;
-  plan.offset.lookups.push_back(
-      {std::move(positions), std::move(row),
-       std::exchange(plan.offset.affine.strides[0], 0)});
-  plan.mask.reset();
-  return plan;
-}
-
 }  // namespace
 
 Fused Compose(const Plan& input, Selection selection, const MemoryPool& pool) {
@@ -136,8 +123,9 @@ Fused Compose(const Plan& input, Selection selection, const MemoryPool& pool) {
   TensorType type{input.type.dtype, selection.shape};
   if (bytes == 0) return Plan::Identity(std::move(type));
   if (input.mask) {
-    GATHERD_ASSIGN_OR_RETURN(const Plan expanded,
-                             ExpandMask(input, *input.mask, pool));
+    GATHERD_ASSIGN_OR_RETURN(Buffer positions, input.mask->Expand(pool));
+    Plan expanded = input;
+    ReplaceMask(expanded, std::move(positions));
     return Compose(expanded, std::move(selection), pool);
   }
 

@@ -1,6 +1,7 @@
 #include "kernels/plan/plan.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 namespace gatherd {
@@ -79,6 +80,26 @@ Plan MergeAxes(Plan plan) {
     ForEachStrides(plan, [](Dims& strides) { strides.push_back(0); });
   }
   return plan;
+}
+
+bool EndsInRun(const Plan& plan) {
+  const int last = Rank(plan.shape()) - 1;
+  const auto cuts_once = [&](const Formula& guard) {
+    return std::abs(guard.affine.strides[last]) <= 1 &&
+           !guard.LooksUpAlong(last);
+  };
+  return plan.offset.affine.strides[last] == 1 &&
+         !plan.offset.LooksUpAlong(last) &&
+         std::ranges::all_of(plan.guards, cuts_once);
+}
+
+void ReplaceMask(Plan& plan, Buffer positions, int64_t first) {
+  Affine row{first, Dims(plan.shape().size())};
+  row.strides[0] = 1;
+  plan.offset.lookups.push_back(
+      {std::move(positions), std::move(row),
+       std::exchange(plan.offset.affine.strides[0], 0)});
+  plan.mask.reset();
 }
 
 void RemoveAxis(Plan& plan, int axis) {

@@ -90,6 +90,13 @@ void SetTables(Plan& plan, std::span<const Buffer> tables);
 // one.
 Plan MergeAxes(Plan plan);
 
+// Whether the last axis of a plan without a mask is contiguous in the source,
+// and each guard cuts it at one point.
+bool EndsInRun(const Plan& plan);
+
+// Replaces the plan's mask by a lookup in `positions`, at `first` + i[0].
+void ReplaceMask(Plan& plan, Buffer positions, int64_t first = 0);
+
 // Removes an axis from the plan, leaving the slice at i[axis] = 0.
 void RemoveAxis(Plan& plan, int axis);
 

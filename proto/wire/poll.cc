@@ -1,21 +1,33 @@
 #include "proto/wire/poll.h"
 
 #include <algorithm>
-#include <thread>
 
 namespace gatherd::wire {
+namespace {
 
-grpc::CompletionQueue::NextStatus Poll(
-    grpc::CompletionQueue& queue, void** tag, bool* ok,
-    std::chrono::system_clock::time_point spin_until,
-    std::chrono::system_clock::time_point deadline) {
-  while (std::chrono::system_clock::now() < std::min(spin_until, deadline)) {
-    const auto status =
-        queue.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
-    if (status != grpc::CompletionQueue::TIMEOUT) return status;
-    std::this_thread::yield();  // The other side may need this very core.
+constexpr std::chrono::microseconds kSpinTime{150};
+constexpr int kLongestRest = 63;
+
+}  // namespace
+
+bool Poller::Next(void** tag, bool* ok,
+                  std::chrono::system_clock::time_point deadline) {
+  using Clock = std::chrono::steady_clock;
+  if (rest_ > 0) {
+    --rest_;
+  } else {
+    const Clock::time_point end = Clock::now() + kSpinTime;
+    for (bool waited = false; Clock::now() < end; waited = true) {
+      const auto status =
+          queue_.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+      if (status == grpc::CompletionQueue::TIMEOUT) continue;
+      if (waited) next_rest_ = 0;
+      return status == grpc::CompletionQueue::GOT_EVENT;
+    }
+    rest_ = next_rest_ = std::min(2 * next_rest_ + 1, kLongestRest);
   }
-  return queue.AsyncNext(tag, ok, deadline);
+  return queue_.AsyncNext(tag, ok, deadline) ==
+         grpc::CompletionQueue::GOT_EVENT;
 }
 
 }  // namespace gatherd::wire

@@ -7,15 +7,22 @@
 
 namespace gatherd::wire {
 
-// Waking a sleeping core takes longer than a small request does. So a thread
-// that expects an event soon polls for this long before it sleeps.
-inline constexpr std::chrono::microseconds kSpinTime{100};
+// Waits on a completion queue. Waking a sleeping core takes longer than a small
+// request does, so it spins briefly first, for as long as that tends to pay. It
+// does not when events are far apart, or the other side needs this very core.
+class Poller {
+ public:
+  explicit Poller(grpc::CompletionQueue& queue) : queue_(queue) {}
 
-// CompletionQueue::AsyncNext, but it does not sleep before `spin_until`.
-grpc::CompletionQueue::NextStatus Poll(
-    grpc::CompletionQueue& queue, void** tag, bool* ok,
-    std::chrono::system_clock::time_point spin_until,
-    std::chrono::system_clock::time_point deadline);
+  // Returns false at the deadline, or when the queue has shut down.
+  bool Next(void** tag, bool* ok,
+            std::chrono::system_clock::time_point deadline);
+
+ private:
+  grpc::CompletionQueue& queue_;
+  int rest_ = 0;  // How many more waits go straight to sleep.
+  int next_rest_ = 0;
+};
 
 }  // namespace gatherd::wire
 

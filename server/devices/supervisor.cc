@@ -18,8 +18,11 @@ constexpr int kMaxAttempts = 4;
 // Requests sit out a shorter pause, and are refused during a longer one.
 constexpr milliseconds kLongPause{1000};
 
-// A worker that lived this long was not part of a series of losses.
+// A worker that served this long was not part of a series of losses.
 constexpr std::chrono::minutes kLongLife{1};
+
+// A killed worker that takes longer to end is stuck in its driver.
+constexpr std::chrono::seconds kLongestDeath{10};
 
 // How soon a waiter notices a cancellation, and an idle worker frees memory.
 constexpr milliseconds kTick{20};
@@ -101,7 +104,6 @@ void Supervisor::Leave(Lane* lane, const absl::Status& outcome) {
     const std::lock_guard lock(mutex_);
     free_lanes_.push_back(lane);
     running_alone_ = false;
-    if (outcome.ok()) losses_ = 0;
     if (IsWorkerLost(outcome)) {
       // The first to see a fault kills the worker, and the others see only
       // that.
@@ -111,6 +113,11 @@ void Supervisor::Leave(Lane* lane, const absl::Status& outcome) {
     }
   }
   changed_.notify_all();
+}
+
+void Supervisor::NoteSuccess() {
+  const std::lock_guard lock(mutex_);
+  losses_ = 0;
 }
 
 void Supervisor::Free(worker::BufferId buffer) {
@@ -131,15 +138,13 @@ DeviceState Supervisor::state() const {
 
 void Supervisor::Supervise() {
   for (int64_t generation = 1;; ++generation) {
-    const auto born = std::chrono::steady_clock::now();
     const absl::Status loss = RunWorker(generation);
 
     std::unique_lock lock(mutex_);
     if (stopping_) return;
     last_loss_ = loss;
     ++restarts_;
-    losses_ =
-        std::chrono::steady_clock::now() - born > kLongLife ? 1 : losses_ + 1;
+    ++losses_;
     const milliseconds delay = RestartDelay(losses_);
     // A resting device stays unavailable until a worker is really ready.
     health_ = delay >= kLongPause ? DeviceHealth::kUnavailable
@@ -170,23 +175,33 @@ absl::Status Supervisor::RunWorker(int64_t generation) {
     health_ = DeviceHealth::kReady;
     lock.unlock();
     changed_.notify_all();
+    const auto ready = std::chrono::steady_clock::now();
     Watch(*worker);
+    if (std::chrono::steady_clock::now() - ready > kLongLife) NoteSuccess();
   }
   lock.lock();
   if (health_ == DeviceHealth::kReady) {
     health_ = DeviceHealth::kStarting;
-    if (!stopping_) last_loss_ = worker->Kill();
+    if (!stopping_)
+      last_loss_ = worker->Kill();  // It has ended, or been killed.
   }
   changed_.wait(lock, [this] { return Idle(); });
   worker_ = nullptr;
   loss.Update(last_loss_);
+  // The next worker gets the same result areas, so this one must be gone first.
+  while (!stopping_) {
+    lock.unlock();
+    if (worker->AwaitExit(kLongestDeath)) return loss;
+    lock.lock();
+    health_ = DeviceHealth::kUnavailable;
+  }
   lock.unlock();
   return loss;
 }
 
-// Returns when the worker has ended, or we are stopping.
+// Returns when the worker has ended or been killed, or we are stopping.
 void Supervisor::Watch(WorkerProcess& worker) {
-  while (!worker.AwaitExit(kTick)) {
+  while (!worker.AwaitExit(kTick) && !worker.killed()) {
     std::unique_lock lock(mutex_);
     if (stopping_) return;
     if (health_ != DeviceHealth::kReady || !Idle() ||

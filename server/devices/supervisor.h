@@ -40,6 +40,9 @@ class Supervisor {
   absl::Status Perform(absl::FunctionRef<absl::Status(Lane&)> operation,
                        const Cancellation& cancellation);
 
+  // Says that a kernel has run, which ends a series of losses.
+  void NoteSuccess();
+
   // Never blocks.
   void Free(worker::BufferId buffer);
 

@@ -216,6 +216,7 @@ class WorkerDevice final : public Device {
         std::memcpy(destination, piece, bytes);
       };
       GATHERD_RETURN_IF_ERROR(Perform(task, take, cancellation));
+      supervisor_.NoteSuccess();
       bytes_downloaded_ += bytes;
       destination += bytes;
       range.begin = task.command.range.end;

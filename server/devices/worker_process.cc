@@ -19,6 +19,7 @@ using worker::Command;
 // Opening a device can take many seconds, whatever the watchdog is set to.
 constexpr milliseconds kOpenTimeout{60'000};
 constexpr milliseconds kCloseTimeout{2'000};
+constexpr milliseconds kSlice{100};
 constexpr int64_t kSlowestBytesPerMillisecond = 50'000;
 
 milliseconds TimeoutFor(const Command& command, milliseconds watchdog) {
@@ -40,14 +41,19 @@ absl::Status WorkerProcess::Lane::Call(Command command, int memfd) {
     command.frees.swap(worker_->pending_frees_);
   }
   if (!SendMessage(socket_.get(), Encode(std::move(command)), memfd))
-    return worker_->Kill();
-  if (!AwaitReadable(socket_.get(), timeout)) {
+    return worker_->ExplainClosedLane();
+  // In slices, since a killed worker that is stuck in its driver closes
+  // nothing.
+  for (milliseconds left = timeout;
+       !AwaitReadable(socket_.get(), std::min(left, kSlice)); left -= kSlice) {
+    if (worker_->killed()) return worker_->Kill();
+    if (left > kSlice) continue;
     worker_->Kill().IgnoreError();
     return PoisonedError(
         absl::StrCat("the worker hung for ", timeout.count(), " ms"));
   }
   const std::optional<SocketMessage> message = ReceiveMessage(socket_.get());
-  if (!message) return worker_->Kill();
+  if (!message) return worker_->ExplainClosedLane();
 
   const worker::Reply reply = worker::DecodeReply(message->bytes);
   if (IsPoisoned(reply.status)) worker_->Kill().IgnoreError();
@@ -115,8 +121,15 @@ worker::MemoryReport WorkerProcess::memory() const {
   return memory_;
 }
 
-absl::Status WorkerProcess::Kill() const {
-  const int signal = process_.Kill();
+absl::Status WorkerProcess::ExplainClosedLane() {
+  process_.AwaitExit(kCloseTimeout);
+  return Kill();
+}
+
+absl::Status WorkerProcess::Kill() {
+  const int signal = process_.EndingSignal().value_or(SIGKILL);
+  process_.Signal(SIGKILL);
+  killed_ = true;
   if (signal == 0) return PoisonedError("the worker exited");
   const std::string cause = absl::StrCat("the worker died of signal ", signal);
   return signal == SIGKILL || signal == SIGTERM ? absl::AbortedError(cause)

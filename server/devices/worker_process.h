@@ -1,6 +1,7 @@
 #ifndef GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
 #define GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -71,10 +72,15 @@ class WorkerProcess {
     return process_.AwaitExit(timeout);
   }
 
-  // Kills it unless it has ended, and says why it ended.
-  absl::Status Kill() const;
+  // Kills it unless it has ended, and says why it ended. Does not wait for
+  // that: a process that is stuck in a driver may never end.
+  absl::Status Kill();
+  bool killed() const { return killed_; }
 
  private:
+  // For a lane that was closed, which only the worker's end does.
+  absl::Status ExplainClosedLane();
+
   WorkerProcess(Process process, const WorkerOptions& options,
                 int64_t generation);
 
@@ -82,6 +88,7 @@ class WorkerProcess {
   const std::chrono::milliseconds watchdog_;
   const int64_t generation_;
   std::vector<Lane> lanes_;
+  std::atomic<bool> killed_ = false;
 
   mutable std::mutex mutex_;  // Guards all below.
   std::vector<worker::BufferId> pending_frees_;

@@ -19,6 +19,8 @@ absl::Status InInput(int n, const absl::Status& status) {
   return WithContext(absl::StrCat("input ", n), status);
 }
 
+bool IsIndex(const Uses& uses) { return uses.boundary == Boundary::kIndex; }
+
 }  // namespace
 
 absl::Status Inputs::Open(const Arena::Block* block) {
@@ -126,17 +128,18 @@ absl::StatusOr<std::vector<Value>> Inputs::Finish(
 // may stay there, but not what will be checked or stored. A step that changes
 // nothing passes its input's bytes on, so those of steps count against every
 // input.
+bool Inputs::stay_in_block() const {
+  const std::vector<Uses> uses = CountUses(request_);
+  return sharing_ == Sharing::kPrivate &&
+         std::ranges::none_of(request_.outputs(), &v1::Output::has_store) &&
+         std::ranges::none_of(std::span(uses).subspan(values_.size()), IsIndex);
+}
+
 absl::Status Inputs::CopyOutOfBlock(const Cancellation& cancellation) {
   const std::vector<Uses> uses = CountUses(request_);
-  const auto is_index = [](const Uses& use) {
-    return use.boundary == Boundary::kIndex;
-  };
-  const bool copy_all =
-      sharing_ == Sharing::kShared ||
-      std::ranges::any_of(request_.outputs(), &v1::Output::has_store) ||
-      std::ranges::any_of(std::span(uses).subspan(values_.size()), is_index);
+  const bool copy_all = !stay_in_block();
   for (int n = 0; n < request_.inputs_size(); ++n) {
-    if (!request_.inputs(n).has_streamed() || !(copy_all || is_index(uses[n])))
+    if (!request_.inputs(n).has_streamed() || !(copy_all || IsIndex(uses[n])))
       continue;
     Value& value = values_[n];
     const absl::StatusOr<Tensor> copy =

@@ -33,6 +33,10 @@ class Inputs {
   // Returns them all, once they have arrived.
   absl::StatusOr<std::vector<Value>> Finish(const Cancellation& cancellation);
 
+  // Whether data in the block is used where it lies, and only indices are
+  // copied.
+  bool stay_in_block() const;
+
   // Until Finish.
   const std::vector<Value>& values() const { return values_; }
 

@@ -193,6 +193,20 @@ absl::StatusOr<v1::Outcome> Job::Commit() {
   return std::move(outcome_);
 }
 
+// Memory that a worker can read has its pages faulted in when it is allocated.
+bool Job::CanOpenQuickly(const v1::RunRequest& request) {
+  const auto is_small = [](const v1::Input& input) {
+    double elements = 1;
+    for (const int64_t extent : input.streamed().shape())
+      elements *= static_cast<double>(extent);
+    return elements <= kQuickBytes &&
+           std::ssize(input.tensor().data()) <= kQuickBytes;
+  };
+  return request.inputs_size() <= 2 * kQuickSteps &&
+         (request.input_block() != 0 ||
+          std::ranges::all_of(request.inputs(), is_small));
+}
+
 // Quick means that planning only checks a few indices, and computes nothing.
 bool Job::CanPrepareQuickly() const {
   if (request_.steps_size() > kQuickSteps || request_.explain()) return false;
@@ -212,6 +226,7 @@ bool Job::CanPrepareQuickly() const {
   for (const v1::Output& output : request_.outputs())
     quick &= !output.has_store();
   const std::vector<Uses> uses = CountUses(request_);
+  if (input_block_ != nullptr && !inputs_.stay_in_block()) return false;
   return quick && index_bytes < kQuickBytes &&
          std::ranges::none_of(std::span(uses).subspan(inputs.size()),
                               &Uses::needs_tensor);

@@ -47,8 +47,8 @@ class Job {
 
   // Computes all results into the client's shared memory, if it has some and
   // they are worth it and fit. Otherwise they are left for Read.
-  bool WouldShare() const;
   absl::Status TryWriteShared();
+  bool WouldShare() const;
 
   // Computes the next whole elements that fit in `max_bytes`, at least 16.
   absl::StatusOr<Buffer> Read(int64_t max_bytes);
@@ -56,8 +56,9 @@ class Job {
   // Stores the outputs.
   absl::StatusOr<v1::Outcome> Commit();
 
-  // Whether the call is sure to return within some tens of microseconds, which
-  // is less than handing it to another thread costs.
+  // Whether the call will return within about a hundred microseconds, which
+  // is what handing it to another thread costs.
+  static bool CanOpenQuickly(const v1::RunRequest& request);
   bool CanPrepareQuickly() const;
   bool CanReadQuickly() const;
 

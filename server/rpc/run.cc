@@ -97,6 +97,7 @@ class StreamHandler {
       co_return absl::InvalidArgumentError(
           "the first message of a request must set `request`");
     }
+    co_await scope_.threads.Enter(Job::CanOpenQuickly(header_.request()));
     absl::Status status = job.Open(std::move(*header_.mutable_request()));
     while (status.ok()) {
       for (const auto& piece : chunk_.pieces) status.Update(job.Receive(piece));
@@ -153,6 +154,7 @@ class StreamHandler {
 Task<absl::StatusOr<v1::RunResponse>> RunUnary(CallScope scope,
                                                v1::RunRequest request) {
   Job job(scope.engine, scope.cancellation);
+  co_await scope.threads.Enter(Job::CanOpenQuickly(request));
   absl::Status status = job.Open(std::move(request));
   if (!status.ok()) co_return status;
   co_await scope.threads.Enter(job.CanPrepareQuickly());

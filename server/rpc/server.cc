@@ -39,12 +39,10 @@ bool IsLiveUnixSocket(absl::string_view address) {
 }
 
 void Poll(grpc::ServerCompletionQueue* queue) {
-  using Clock = std::chrono::system_clock;
+  wire::Poller poller(*queue);
   void* tag = nullptr;
   bool ok = false;
-  while (wire::Poll(*queue, &tag, &ok, Clock::now() + wire::kSpinTime,
-                    Clock::time_point::max()) ==
-         grpc::CompletionQueue::GOT_EVENT) {
+  while (poller.Next(&tag, &ok, std::chrono::system_clock::time_point::max())) {
     static_cast<Operation*>(tag)->Complete(ok);
   }
 }

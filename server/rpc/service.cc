@@ -126,7 +126,7 @@ class ServiceImpl final : public Service {
     ServeCatalog(queue, std::bind_front(&RawService::RequestListTensors, &raw_),
                  ListTensors);
     ServeCatalog(queue, std::bind_front(&RawService::RequestDropTensor, &raw_),
-                 DropTensor);
+                 DropTensor, /*quick=*/false);
     ServeCatalog(queue, std::bind_front(&RawService::RequestListDevices, &raw_),
                  ListDevices);
   }

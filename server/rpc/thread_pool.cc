@@ -1,6 +1,12 @@
 #include "server/rpc/thread_pool.h"
 
+#include <system_error>
+
+#include "spdlog/spdlog.h"
+
 namespace gatherd {
+
+ThreadPool::ThreadPool() { threads_.emplace_back(&ThreadPool::Work, this); }
 
 ThreadPool::~ThreadPool() {
   {
@@ -15,8 +21,13 @@ void ThreadPool::Schedule(std::coroutine_handle<> coroutine) {
   {
     const std::lock_guard lock(mutex_);
     queue_.push_back(coroutine);
-    if (queue_.size() > idle_ && threads_.size() < kMaxThreads)
-      threads_.emplace_back(&ThreadPool::Work, this);
+    try {
+      if (queue_.size() > idle_ && threads_.size() < kMaxThreads)
+        threads_.emplace_back(&ThreadPool::Work, this);
+    } catch (const std::system_error& error) {
+      spdlog::warn("a request waits because no thread can be started: {}",
+                   error.what());
+    }
   }
   wake_.notify_one();
 }

@@ -12,9 +12,11 @@
 namespace gatherd {
 
 // Threads for work that is long or may block, which would hold up every other
-// call if it ran on a completion queue's thread. They are started on demand.
+// call if it ran on a completion queue's thread. All but one start on demand.
 class ThreadPool {
  public:
+  ThreadPool();
+
   // Waits for the work in hand.
   ~ThreadPool();
 

@@ -140,3 +140,18 @@ def test_a_forked_child_is_refused_and_harms_nothing():
         print(handle[0])"""
     output = subprocess.check_output([sys.executable, "-uc", code], text=True, timeout=60)
     assert output.split() == ["True", "True", "7"]
+
+
+def test_python_exits_cleanly_while_daemon_threads_call(server):
+    code = f"""if True:
+        import contextlib, threading, time, gatherd
+        gd = gatherd.connect({server.address!r})
+        def loop():
+            while True:
+                with contextlib.suppress(gatherd.Error):
+                    gd.put([1] * 999)[[1]]
+        for _ in range(4):
+            threading.Thread(target=loop, daemon=True).start()
+        time.sleep(0.1)"""
+    for _ in range(5):
+        subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

@@ -138,3 +138,26 @@ def test_replacing_under_32_readers_never_mixes_generations(shared):
             finally:
                 done.set()
             assert len(set().union(*readers)) > 10
+
+
+def test_a_handle_works_only_on_its_own_server(gd, server):
+    handle = gd.put([1], name="t")
+    with gatherd.connect() as other, gatherd.connect(server.address) as same:
+        other.put([2], name="t")
+        for call in (other.run, other.drop):
+            with pytest.raises(ValueError, match=f'"t" is from {server.address}'):
+                call(handle)
+        assert same.index(handle, 0) == 1
+
+
+def test_what_is_not_an_array_is_named(gd):
+    lazy = gd.lazy([1])
+    for value, message in [
+        ([lazy, lazy], "separate arguments"),
+        (lazy.store(), "no elements"),
+        ("t", "Client.tensor"),
+    ]:
+        with pytest.raises(gatherd.InvalidTypeError, match=message):
+            gd.put(value)
+    with pytest.raises(TypeError, match="lose its mask"):
+        gd.put(np.ma.masked_array([1], [True]))

@@ -200,6 +200,8 @@ def test_results_are_private_after_a_fork(server, table):
         if os.fork() == 0:
             os._exit(0)
         assert (written == -1).all()
+        del written, later
+        assert not [line for line in open("/proc/self/maps") if "rw-p" in line and "memfd" in line]
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, timeout=60)
 

@@ -14,7 +14,7 @@ using wire::Notice;
 
 class Arena::Loan {
  public:
-  Loan(uint64_t block, std::shared_ptr<const Mapping> mapping,
+  Loan(uint64_t block, std::shared_ptr<Mapping> mapping,
        std::weak_ptr<const UniqueFd> socket, Use use)
       : block_(block),
         mapping_(std::move(mapping)),
@@ -26,6 +26,8 @@ class Arena::Loan {
   ~Loan() {
     const Notice::Kind kind =
         guard_ && guard_->Lift() ? Notice::kRetire : Notice::kRelease;
+    // The server will not free these pages, so the last process to let go must.
+    if (kind == Notice::kRetire) *mapping_ = {};
     const std::shared_ptr<const UniqueFd> socket = socket_.lock();
     if (socket != nullptr && getpid() == borrower_)
       SendNotice(socket->get(), Notice{kind, block_});
@@ -34,7 +36,7 @@ class Arena::Loan {
  private:
   const pid_t borrower_ = getpid();
   const uint64_t block_;
-  const std::shared_ptr<const Mapping> mapping_;
+  const std::shared_ptr<Mapping> mapping_;
   const std::weak_ptr<const UniqueFd> socket_;
   std::optional<ForkGuard> guard_;
 };
@@ -75,7 +77,7 @@ std::optional<Buffer> Arena::View(uint64_t block, Use use) {
       mappings_[notice->block].reset(
           new Mapping{std::move(notice->memfd), *memory});
   }
-  const std::shared_ptr<const Mapping>& mapping = mappings_[block];
+  const std::shared_ptr<Mapping>& mapping = mappings_[block];
   return Buffer::Borrow(mapping->memory.bytes(),
                         std::make_shared<Loan>(block, mapping, socket_, use));
 }

@@ -40,7 +40,7 @@ class Arena {
   const std::shared_ptr<const UniqueFd> socket_;
 
   std::mutex mutex_;  // Guards `mappings_`, and reading from the socket.
-  std::map<uint64_t, std::shared_ptr<const Mapping>> mappings_;
+  std::map<uint64_t, std::shared_ptr<Mapping>> mappings_;
 };
 
 }  // namespace gatherd::internal

@@ -6,7 +6,6 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/channel_arguments.h"
-#include "proto/wire/poll.h"
 
 namespace gatherd::internal {
 namespace {
@@ -75,7 +74,6 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
                                Patience& patience) {
   reusable_ = false;
   stream.Begin(exchange);
-  spin_until_ = WallClock::now() + wire::kSpinTime;
   while (stream.busy()) {
     if (absl::Status status = patience.Check(); !status.ok()) {
       stream.Cancel(status);
@@ -98,9 +96,7 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
 bool Connection::Poll(WallClock::time_point until) {
   void* tag = nullptr;
   bool ok = false;
-  if (wire::Poll(queue_, &tag, &ok, spin_until_, until) !=
-      grpc::CompletionQueue::GOT_EVENT)
-    return false;
+  if (!poller_.Next(&tag, &ok, until)) return false;
   Stream::Dispatch(tag, ok);
   return true;
 }

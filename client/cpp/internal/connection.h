@@ -10,6 +10,7 @@
 #include "client/cpp/internal/stream.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/completion_queue.h"
+#include "proto/wire/poll.h"
 
 namespace gatherd::internal {
 
@@ -61,11 +62,11 @@ class Connection {
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   grpc::CompletionQueue queue_;
+  wire::Poller poller_{queue_};
   std::optional<Stream> run_stream_;
   std::optional<Stream> other_stream_;
   bool reusable_ = true;
   Clock::time_point last_heard_;
-  std::chrono::system_clock::time_point spin_until_;
 };
 
 }  // namespace gatherd::internal

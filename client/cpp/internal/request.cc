@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "client/cpp/internal/node.h"
 #include "proto/wire/convert.h"
 
@@ -59,7 +61,8 @@ void Renumber(const Node& node, const Numbers& numbers, v1::Step& step) {
 }  // namespace
 
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
-                                     std::span<const Store> stores) {
+                                     std::span<const Store> stores,
+                                     const std::string& address) {
   std::vector<Expr> outputs(results.begin(), results.end());
   for (const Store& store : stores) outputs.push_back(store.value);
   Request request;
@@ -72,7 +75,8 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
       wire::WriteType(tensor->type, *program.add_inputs()->mutable_streamed());
       request.payload.Append(tensor->buffer);
     } else if (const auto* handle = std::get_if<RemoteTensor>(&node->what)) {
-      *program.add_inputs()->mutable_resident() = RefTo(*handle);
+      GATHERD_ASSIGN_OR_RETURN(*program.add_inputs()->mutable_resident(),
+                               RefTo(*handle, address));
     } else {
       Renumber(*node, numbers,
                *program.add_steps() = std::get<v1::Step>(node->what));
@@ -88,7 +92,13 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
   return request;
 }
 
-v1::TensorRef RefTo(const RemoteTensor& handle) {
+absl::StatusOr<v1::TensorRef> RefTo(const RemoteTensor& handle,
+                                    const std::string& address) {
+  if (handle.id.empty() && handle.address != address) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the handle ", Quote(handle.name), " is from ", handle.address,
+        ", not ", address, "; open the tensor by name with this client"));
+  }
   v1::TensorRef ref;
   if (handle.id.empty()) {
     ref.set_name(handle.name);

@@ -4,6 +4,7 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
 
 #include <span>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/client.h"
@@ -20,12 +21,15 @@ struct Request {
   wire::Payload payload;
 };
 
-// Fails only if a tensor's buffer does not match its
-// type.
+// For the server at `address`. Fails if a buffer does not match its type, or as
+// RefTo does.
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
-                                     std::span<const Store> stores);
+                                     std::span<const Store> stores,
+                                     const std::string& address);
 
-v1::TensorRef RefTo(const RemoteTensor& handle);
+// Refuses another server's handle, whose name may mean a different tensor here.
+absl::StatusOr<v1::TensorRef> RefTo(const RemoteTensor& handle,
+                                    const std::string& address);
 
 }  // namespace gatherd::internal
 

@@ -55,8 +55,6 @@ class Stream {
     return write_.pending || read_.pending || finish_.pending;
   }
 
-  bool ended() const { return ended_; }
-
   // Why the call ended, once it is not busy.
   const absl::Status& status() const { return status_; }
 

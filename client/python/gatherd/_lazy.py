@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import operator
 import secrets
 from collections.abc import Iterator
@@ -11,12 +12,19 @@ import numpy as np
 
 from . import _core
 from ._errors import InvalidArgumentError, InvalidKeyError, InvalidTypeError, OutOfRangeError
-from ._libraries import Library, as_ndarray, encode, is_torch_tensor
+from ._libraries import Library, as_ndarray, encode, encode_ndarray, is_torch_tensor
 
 _INT64_MIN = -(2**63)
 _INT64_MAX = 2**63 - 1
 
 _scope = contextvars.ContextVar("scope", default="")
+
+
+def _refuse_elements(*_: object, **__: object) -> NoReturn:
+    raise InvalidTypeError(
+        "an expression has no elements until Client.run computes it; "
+        "pass several to it as separate arguments"
+    )
 
 
 class Lazy:
@@ -31,28 +39,30 @@ class Lazy:
         self._expr = expr
         self._library = library
 
-    @property
-    def lazy(self) -> "Lazy":
-        return self
-
     def index(self, key: object, *, device: str | None = None) -> "Lazy":
-        items = [_key_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-        return Lazy(self._expr.index(items, self._options(device)), self._library)
+        items = list(map(_key_item, key)) if isinstance(key, tuple) else [_key_item(key)]
+        return Lazy(
+            self._expr.index(items, _options(device, self._library, _scope.get())), self._library
+        )
 
     __getitem__ = index
 
     def index_select(self, dim: int, index: object, *, device: str | None = None) -> "Lazy":
         expr = self._expr.index_select(
-            _strict_int("dim", dim), _index(index), self._options(device)
+            _strict_int("dim", dim), _index(index), _options(device, self._library, _scope.get())
         )
         return Lazy(expr, self._library)
 
     def tril(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
-        expr = self._expr.tril(_strict_int("diagonal", diagonal), self._options(device))
+        expr = self._expr.tril(
+            _strict_int("diagonal", diagonal), _options(device, self._library, _scope.get())
+        )
         return Lazy(expr, self._library)
 
     def triu(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
-        expr = self._expr.triu(_strict_int("diagonal", diagonal), self._options(device))
+        expr = self._expr.triu(
+            _strict_int("diagonal", diagonal), _options(device, self._library, _scope.get())
+        )
         return Lazy(expr, self._library)
 
     def store(self, name: str | None = None, *, device: str | None = None) -> "Stored":
@@ -61,12 +71,8 @@ class Lazy:
             raise InvalidArgumentError("name is empty; pass None for an unnamed tensor")
         return Stored(_core.Store(self._expr, name or "", device_name(device)), self._library)
 
-    def __iter__(self) -> NoReturn:
-        # Python would otherwise index with 0, 1, 2, ... for ever.
-        raise InvalidTypeError("a lazy expression has no elements until Client.run computes it")
-
-    def _options(self, device: str | None) -> _core.OpOptions:
-        return _core.OpOptions(device_name(device), self._library.is_torch, _scope.get())
+    # Python would otherwise index with 0, 1, 2, ... for ever, and NumPy make an object array.
+    __iter__ = __array__ = _refuse_elements
 
 
 class Stored:
@@ -77,6 +83,8 @@ class Stored:
     def __init__(self, store: _core.Store, library: Library) -> None:
         self._store = store
         self._library = library
+
+    __array__ = _refuse_elements
 
 
 @contextlib.contextmanager
@@ -93,8 +101,13 @@ def fusing(name: str | None) -> Iterator[None]:
 
 def as_lazy(value: object) -> Lazy:
     """Accepts an array, a list, a RemoteTensor or a Lazy."""
-    lazy = getattr(value, "lazy", None)
-    return lazy if isinstance(lazy, Lazy) else Lazy(*encode(value))
+    if isinstance(value, Lazy):
+        return value
+    if isinstance(lazy := getattr(value, "lazy", None), Lazy):
+        return lazy
+    if isinstance(value, str):
+        raise InvalidTypeError(f"{value!r} is a string; Client.tensor opens a tensor by its name")
+    return Lazy(*encode(value))
 
 
 def device_name(device: object) -> str:
@@ -110,6 +123,11 @@ def checked_text(name: str, value: object) -> str:
     except UnicodeEncodeError:
         raise InvalidTypeError(f"{name} is {value!a}, which is not valid Unicode") from None
     return value
+
+
+@functools.lru_cache
+def _options(device: str | None, library: Library, scope: str) -> _core.OpOptions:
+    return _core.OpOptions(device_name(device), library.is_torch, scope)
 
 
 def _key_item(item: Any) -> "_core.KeyItem":
@@ -134,12 +152,12 @@ def _key_item(item: Any) -> "_core.KeyItem":
 
 
 def _index(value: object) -> _core.Expr:
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (list, tuple, range)):
         array = as_ndarray(value)
         # NumPy gives an empty list a float dtype.
         value = array if array.size else array.astype(np.int64)
     try:
-        return as_lazy(value)._expr
+        return encode_ndarray(value) if type(value) is np.ndarray else as_lazy(value)._expr
     except InvalidTypeError as error:
         raise InvalidKeyError(f"an index must hold 64-bit integers or bools: {error}") from None
 

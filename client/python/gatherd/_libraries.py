@@ -23,9 +23,11 @@ class Library(Protocol):
     @property
     def is_torch(self) -> bool: ...
 
+    def __hash__(self) -> int: ...
+
     def dtype(self, number: int) -> Any: ...
 
-    def wrap(self, data: NDArray[np.uint8], dtype: int, shape: tuple[int, ...]) -> Array: ...
+    def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array: ...
 
 
 class _Numpy:
@@ -34,7 +36,7 @@ class _Numpy:
     def dtype(self, number: int) -> Any:
         return _numpy_dtype(number)
 
-    def wrap(self, data: NDArray[np.uint8], dtype: int, shape: tuple[int, ...]) -> Array:
+    def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array:
         return np.ndarray(shape, _numpy_dtype(dtype), data)
 
 
@@ -48,12 +50,12 @@ class _Torch:
 
         return getattr(torch, _DTYPE_NAMES[number])
 
-    def wrap(self, data: NDArray[np.uint8], dtype: int, shape: tuple[int, ...]) -> Array:
+    def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array:
         import torch
 
-        if data.size == 0:
+        if 0 in shape:
             return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
-        return torch.from_numpy(data).view(self.dtype(dtype)).view(shape).to(self.device)
+        return torch.frombuffer(data, dtype=self.dtype(dtype)).view(shape).to(self.device)
 
 
 NUMPY = _Numpy()
@@ -86,13 +88,13 @@ def encode(value: Any) -> tuple[_core.Expr, Library]:
     """Refers to the bytes of an array or a list, copying only if they are not in C order."""
     if is_torch_tensor(value):
         return _encode_torch(value), _Torch(value.device)
-    return _encode_numpy(as_ndarray(value)), NUMPY
+    return encode_ndarray(as_ndarray(value)), NUMPY
 
 
-def _encode_numpy(array: NDArray[Any]) -> _core.Expr:
+def encode_ndarray(array: NDArray[Any]) -> _core.Expr:
     number = _dtype_number(array.dtype)
     native = np.ascontiguousarray(array, _numpy_dtype(number))
-    return _core.Expr.from_bytes(native.ravel().view(np.uint8), number, array.shape)
+    return _core.Expr.from_bytes(native, number, array.shape)
 
 
 def _encode_torch(tensor: Any) -> _core.Expr:

@@ -185,6 +185,17 @@ def test_a_stored_result_resumes_after_a_fault_with_its_earlier_pieces(server, g
     assert_same(stored[::-1], TABLE[ids[::-1]])
 
 
+def test_a_device_whose_every_kernel_faults_backs_off(gd, device):
+    cursed = gd.put(np.frombuffer(CURSES[Fault.STICKY], np.uint8)[None], device=device)
+    errors = []
+    while len(errors) < 8 and gatherd.UnavailableError not in errors:
+        with pytest.raises(gatherd.Error) as raised:
+            cursed[[0]]
+        errors.append(raised.type)
+    assert errors[0] is gatherd.DeviceError
+    assert errors[-1] is gatherd.UnavailableError
+
+
 def test_health_follows_a_device_that_keeps_failing(server, gd, device):
     assert all(health(server, service) for service in ["", *DEVICES])
     server.arm(device, Fault.STICKY, count=10**9)
