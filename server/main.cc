@@ -16,6 +16,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "base/process.h"
 #include "base/status.h"
 #include "grpc/grpc.h"
@@ -38,12 +39,24 @@ int OpenStopSignals() {
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-// Each tensor on a device holds a descriptor.
-void RaiseDescriptorLimit() {
+void SetUpProcess() {
+  umask(S_IRWXG | S_IRWXO);  // Keeps a Unix socket to its owner.
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("gatherd"));
+
+  // Each tensor on a device, and each shared block, holds a descriptor.
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+
+  // gRPC mallocs and frees every byte that it receives. Returning that memory
+  // to the system each time would mean faulting it in again.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // Debian builds Abseil with this debugging aid on, which slows gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Never undone: gRPC's final clean-up can wait 10 s for a closing connection.
+  grpc_init();
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -52,16 +65,7 @@ absl::Status Serve(const Flags& flags) {
       flags.owner == 0 ? UniqueFd() : WatchProcess(flags.owner);
   if (flags.owner != 0 && !owner.valid())
     return absl::ErrnoToStatus(errno, "cannot watch --owner");
-  umask(S_IRWXG | S_IRWXO);  // Keeps a Unix socket to its owner.
-  RaiseDescriptorLimit();
-  // gRPC mallocs and frees every byte that it receives. Returning that memory
-  // to the system each time would mean faulting it in again.
-  mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("gatherd"));
-
-  // Never undone: gRPC's final clean-up can wait 10 s for a closing connection.
-  grpc_init();
+  SetUpProcess();
 
   Engine engine(flags.memory_limit, flags.shared_memory_limit);
   const std::chrono::milliseconds watchdog(

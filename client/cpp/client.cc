@@ -120,7 +120,7 @@ absl::StatusOr<Explanation> Client::Explain(
     std::span<const Expr> exprs, std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
                            internal::BuildRequest(exprs, stores, address()));
-  request.first.mutable_request()->set_explain(true);
+  request.first->mutable_request()->set_explain(true);
   GATHERD_ASSIGN_OR_RETURN(const Answer answer,
                            session_->Run(request, Effect::kNone));
   Explanation explanation;

@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc)
-target_link_libraries(_core PRIVATE gatherd::client)
+target_link_libraries(_core PRIVATE gatherd::client absl::synchronization)
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION gatherd)

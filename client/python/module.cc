@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "base/status.h"
 #include "client/cpp/client.h"
 #include "client/python/gil.h"
@@ -277,6 +278,9 @@ nb::dict DTypes() {
 NB_MODULE(_core, module) {
   // Daemon threads and tracebacks may hold objects at exit, which is no leak.
   nanobind::set_leak_warnings(false);
+  // Debian builds Abseil with this debugging aid on, which slows each of gRPC's
+  // locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   module.attr("DTYPES") = gatherd::DTypes();
   gatherd::BindExpr(module);
   gatherd::BindExplanation(module);

@@ -5,7 +5,7 @@
 namespace gatherd::wire {
 namespace {
 
-constexpr std::chrono::microseconds kSpinTime{150};
+constexpr std::chrono::microseconds kSpinTime{250};
 constexpr int kLongestRest = 63;
 
 }  // namespace

@@ -22,7 +22,7 @@ constexpr int kMaxOutputs = 4096;
 constexpr int kMaxNameBytes = 1024;
 
 // Less crosses the socket faster than a block is lent and released.
-constexpr int64_t kSmallestShared = 32 << 10;
+constexpr int64_t kSmallestShared = 16 << 10;
 
 constexpr int kQuickSteps = 64;
 constexpr int64_t kQuickBytes = 128 << 10;
@@ -34,8 +34,7 @@ absl::Status InPlace(absl::string_view list, int n,
 
 }  // namespace
 
-absl::Status Job::Open(v1::RunRequest request) {
-  request_ = std::move(request);
+absl::Status Job::Open() {
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("inputs", request_.inputs_size(), kMaxInputs));
   if (const absl::Status status =
@@ -194,7 +193,7 @@ absl::StatusOr<v1::Outcome> Job::Commit() {
 }
 
 // Memory that a worker can read has its pages faulted in when it is allocated.
-bool Job::CanOpenQuickly(const v1::RunRequest& request) {
+bool Job::CanOpenQuickly() const {
   const auto is_small = [](const v1::Input& input) {
     double elements = 1;
     for (const int64_t extent : input.streamed().shape())
@@ -202,9 +201,9 @@ bool Job::CanOpenQuickly(const v1::RunRequest& request) {
     return elements <= kQuickBytes &&
            std::ssize(input.tensor().data()) <= kQuickBytes;
   };
-  return request.inputs_size() <= 2 * kQuickSteps &&
-         (request.input_block() != 0 ||
-          std::ranges::all_of(request.inputs(), is_small));
+  return request_.inputs_size() <= 2 * kQuickSteps &&
+         (request_.input_block() != 0 ||
+          std::ranges::all_of(request_.inputs(), is_small));
 }
 
 // Quick means that planning only checks a few indices, and computes nothing.

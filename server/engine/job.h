@@ -22,14 +22,15 @@ namespace gatherd {
 //
 // Only Commit changes anything outside the job, so after an error or a
 // cancellation, destroying it undoes all. Not thread-safe, but it may move
-// between threads. The engine and the cancellation must outlive it.
+// between threads. Its arguments must outlive it.
 class Job {
  public:
-  Job(Engine& engine, const Cancellation& cancellation)
-      : engine_(engine), cancellation_(cancellation) {}
+  Job(Engine& engine, const v1::RunRequest& request,
+      const Cancellation& cancellation)
+      : engine_(engine), request_(request), cancellation_(cancellation) {}
 
   // Checks all that can be checked before the inputs arrive.
-  absl::Status Open(v1::RunRequest request);
+  absl::Status Open();
 
   // Takes the next bytes of the streamed inputs.
   absl::Status Receive(std::span<const std::byte> bytes) {
@@ -58,7 +59,7 @@ class Job {
 
   // Whether the call will return within about a hundred microseconds, which
   // is what handing it to another thread costs.
-  static bool CanOpenQuickly(const v1::RunRequest& request);
+  bool CanOpenQuickly() const;
   bool CanPrepareQuickly() const;
   bool CanReadQuickly() const;
 
@@ -68,8 +69,8 @@ class Job {
   absl::Status PrepareOutput(const v1::Output& output, Value value);
 
   Engine& engine_;
+  const v1::RunRequest& request_;
   const Cancellation& cancellation_;
-  v1::RunRequest request_;
 
   std::shared_ptr<Arena> arena_;
   Arena::Hold input_block_;

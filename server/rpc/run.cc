@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
+#include "proto/wire/pooled.h"
 #include "server/engine/job.h"
 
 namespace gatherd {
@@ -40,11 +41,14 @@ class StreamHandler {
 
   Task<absl::Status> Serve() {
     while (true) {
-      const bool received = co_await Read();
+      const wire::Pooled<v1::RunStreamRequest> first;
+      const bool received = co_await Read(*first);
       if (!received) break;
-      v1::RunStreamResponse last;
+      const wire::Pooled<v1::RunStreamResponse> pooled;
+      v1::RunStreamResponse& last = *pooled;
       Buffer last_chunk;
-      const absl::Status status = co_await ServeRequest(last, last_chunk);
+      const absl::Status status =
+          co_await ServeRequest(*first, last, last_chunk);
       if (!status.ok()) {
         last.Clear();
         last_chunk = {};
@@ -52,7 +56,7 @@ class StreamHandler {
       wire::WriteStatus(status, *last.mutable_outcome());
       co_await Write(last, std::move(last_chunk));
       // A request that failed early may still have messages on their way.
-      while (header_.more()) co_await Read();
+      for (v1::RunStreamRequest skipped; more_;) co_await Read(skipped);
       if (!stream_status_.ok()) break;
     }
     co_await write_.Wait();
@@ -62,9 +66,14 @@ class StreamHandler {
  private:
   // Serves the request whose first message has been read, up to its last
   // message, which the caller sends once the job's memory is free.
-  Task<absl::Status> ServeRequest(v1::RunStreamResponse& response,
+  Task<absl::Status> ServeRequest(const v1::RunStreamRequest& first,
+                                  v1::RunStreamResponse& response,
                                   Buffer& chunk) {
-    Job job(scope_.engine, scope_.cancellation);
+    if (!first.has_request()) {
+      co_return absl::InvalidArgumentError(
+          "the first message of a request must set `request`");
+    }
+    Job job(scope_.engine, first.request(), scope_.cancellation);
     absl::Status status = co_await Receive(job);
     if (!status.ok()) co_return status;
 
@@ -93,20 +102,17 @@ class StreamHandler {
   }
 
   Task<absl::Status> Receive(Job& job) {
-    if (!header_.has_request()) {
-      co_return absl::InvalidArgumentError(
-          "the first message of a request must set `request`");
-    }
-    co_await scope_.threads.Enter(Job::CanOpenQuickly(header_.request()));
-    absl::Status status = job.Open(std::move(*header_.mutable_request()));
+    co_await scope_.threads.Enter(job.CanOpenQuickly());
+    absl::Status status = job.Open();
+    v1::RunStreamRequest header;
     while (status.ok()) {
       for (const auto& piece : chunk_.pieces) status.Update(job.Receive(piece));
-      if (!status.ok() || !header_.more()) break;
-      const bool received = co_await Read();
+      if (!status.ok() || !more_) break;
+      const bool received = co_await Read(header);
       if (!received) {
         status = absl::InvalidArgumentError(
             "the stream ended after a message that set `more`");
-      } else if (header_.has_request()) {
+      } else if (header.has_request()) {
         status = absl::InvalidArgumentError(
             "a new request came after a message that set `more`");
       }
@@ -115,20 +121,21 @@ class StreamHandler {
     co_return status;
   }
 
-  // Reads a message into `header_` and `chunk_`, or returns false at the end. A
+  // Reads a message into `header` and `chunk_`, or returns false at the end. A
   // message that is not protobuf ends the stream, since its `more` is unknown.
-  Task<bool> Read() {
+  Task<bool> Read(v1::RunStreamRequest& header) {
+    more_ = false;
     grpc::ByteBuffer message;
     stream_.Read(&message, read_.Start());
     if (co_await read_.Wait()) {
-      absl::StatusOr<wire::Chunk> chunk = wire::Decode(message, header_);
+      absl::StatusOr<wire::Chunk> chunk = wire::Decode(message, header);
       if (chunk.ok()) {
+        more_ = header.more();
         chunk_ = *std::move(chunk);
         co_return true;
       }
       stream_status_ = chunk.status();
     }
-    header_.Clear();
     co_return false;
   }
 
@@ -144,7 +151,7 @@ class StreamHandler {
   RawStream& stream_;
   Operation read_;
   Operation write_;
-  v1::RunStreamRequest header_;
+  bool more_ = false;  // Of the last message read, as is the chunk.
   wire::Chunk chunk_;
   absl::Status stream_status_;
 };
@@ -153,9 +160,9 @@ class StreamHandler {
 
 Task<absl::StatusOr<v1::RunResponse>> RunUnary(CallScope scope,
                                                v1::RunRequest request) {
-  Job job(scope.engine, scope.cancellation);
-  co_await scope.threads.Enter(Job::CanOpenQuickly(request));
-  absl::Status status = job.Open(std::move(request));
+  Job job(scope.engine, request, scope.cancellation);
+  co_await scope.threads.Enter(job.CanOpenQuickly());
+  absl::Status status = job.Open();
   if (!status.ok()) co_return status;
   co_await scope.threads.Enter(job.CanPrepareQuickly());
   status = job.Prepare();

@@ -1,6 +1,12 @@
 #include "server/rpc/server.h"
 
+#include <linux/sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <thread>
 #include <utility>
@@ -38,7 +44,24 @@ bool IsLiveUnixSocket(absl::string_view address) {
   return absl::ConsumePrefix(&address, "unix:") && ConnectUnix(address).valid();
 }
 
+// From Linux 6.12 on, a thread that asks for short time slices preempts others
+// when it wakes, so a small call does not wait for a tick behind a large one.
+void AskForShortSlices() {
+  // The kernel's sched_attr, which glibc 2.36 does not declare.
+  struct {
+    uint32_t size = sizeof(*this);
+    uint32_t policy = SCHED_OTHER;
+    uint64_t flags = SCHED_FLAG_RESET_ON_FORK;
+    int32_t nice = getpriority(PRIO_PROCESS, 0);
+    uint32_t priority = 0;
+    uint64_t slice_ns = 300'000;
+    std::array<uint64_t, 2> unused = {};
+  } attributes;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 void Poll(grpc::ServerCompletionQueue* queue) {
+  AskForShortSlices();
   wire::Poller poller(*queue);
   void* tag = nullptr;
   bool ok = false;

@@ -20,6 +20,7 @@ using wire::SendNotice;
 // Each costs both sides a descriptor, and a notice or two in the socket's
 // buffer.
 constexpr size_t kMaxBlocks = 64;
+constexpr int64_t kLargeBlockBytes = 1 << 20;
 
 // Leaves room for the next result to be a little larger, as a mask's may be.
 int64_t BlockSizeFor(int64_t size) {
@@ -147,12 +148,20 @@ Arena::Hold Arena::HoldOn(Entry& entry) {
 
 // Makes room by evicting idle blocks, the oldest first.
 bool Arena::Reserve(int64_t size, Entries& evicted) {
+  // Small results that are kept must not take the places of large ones.
+  const size_t max_blocks =
+      size < kLargeBlockBytes ? kMaxBlocks / 2 : kMaxBlocks;
   for (auto next = entries_.end(); true;) {
-    if (entries_.size() < kMaxBlocks && bytes_ + size <= quota_.limit / 4) {
+    if (entries_.size() < max_blocks && bytes_ + size <= quota_.limit / 4) {
       if ((quota_.used += size) <= quota_.limit) break;
       quota_.used -= size;
     }
-    while (next != entries_.begin() && !std::prev(next)->idle()) --next;
+    // A small result is not worth a large one's block.
+    const auto may_go = [&](const Entry& entry) {
+      return entry.idle() && (size >= kLargeBlockBytes ||
+                              entry.memory.size() < kLargeBlockBytes);
+    };
+    while (next != entries_.begin() && !may_go(*std::prev(next))) --next;
     if (next == entries_.begin()) return false;
     Evict(std::prev(next), evicted);
   }

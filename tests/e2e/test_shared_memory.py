@@ -115,6 +115,12 @@ def test_a_client_that_keeps_every_result_works_and_starves_nobody(server, gd, t
         assert_same(result, rolled(TABLE, shift))
 
 
+def test_small_results_that_are_kept_leave_room_for_large_ones(table):
+    kept = [table[:32] for _ in range(100)]
+    assert is_shared(kept[0])
+    assert is_shared(table[::-1])
+
+
 def test_all_clients_together_stay_within_the_limit(server, gd, table):
     with contextlib.ExitStack() as stack:
         handles = [

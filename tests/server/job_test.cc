@@ -1,5 +1,6 @@
 #include "server/engine/job.h"
 
+#include <memory>
 #include <string>
 
 #include "google/protobuf/text_format.h"
@@ -35,69 +36,64 @@ std::string Megabyte() {
 
 class JobTest : public testing::Test {
  protected:
-  static absl::Status Prepare(Job& job, const std::string& text) {
-    const absl::Status opened = job.Open(Parse(text));
-    return opened.ok() ? job.Prepare() : opened;
+  absl::Status Prepare(const std::string& text) {
+    request_ = Parse(text);
+    const absl::Status opened = job_->Open();
+    return opened.ok() ? job_->Prepare() : opened;
   }
 
   Engine engine_{3 << 19, 0};  // Room for one megabyte, but not two.
   Cancellation cancellation_;
+  v1::RunRequest request_;
+  std::unique_ptr<Job> job_ =
+      std::make_unique<Job>(engine_, request_, cancellation_);
 };
 
 TEST_F(JobTest, AChainIsPlannedWithoutAnyIntermediate) {
-  Job job(engine_, cancellation_);
-  ASSERT_THAT(
-      Prepare(job, Megabyte() + "steps { data: 3 tril {} } steps { data: 4 "
-                                "triu {} } outputs { value: 5 }"),
-      IsOk());
-  EXPECT_EQ(job.unread_bytes(), 1 << 20);
+  ASSERT_THAT(Prepare(Megabyte() + "steps { data: 3 tril {} } steps { data: 4 "
+                                   "triu {} } outputs { value: 5 }"),
+              IsOk());
+  EXPECT_EQ(job_->unread_bytes(), 1 << 20);
   EXPECT_LT(engine_.pool.bytes_in_use(), 1 << 15);
 }
 
 TEST_F(JobTest, CancellationStopsAResultBetweenRanges) {
-  Job job(engine_, cancellation_);
-  ASSERT_THAT(Prepare(job, Megabyte() + "outputs { value: 3 }"), IsOk());
-  EXPECT_EQ(job.Read(1000).value().size(), 1000);
+  ASSERT_THAT(Prepare(Megabyte() + "outputs { value: 3 }"), IsOk());
+  EXPECT_EQ(job_->Read(1000).value().size(), 1000);
   cancellation_.Cancel();
-  EXPECT_THAT(job.Read(1000), StatusIs(absl::StatusCode::kCancelled));
+  EXPECT_THAT(job_->Read(1000), StatusIs(absl::StatusCode::kCancelled));
 }
 
 TEST_F(JobTest, NothingIsStoredBeforeTheCommit) {
-  Job job(engine_, cancellation_);
-  ASSERT_THAT(
-      Prepare(job, Megabyte() + R"(outputs { value: 3 store { name: "a" } }
+  ASSERT_THAT(Prepare(Megabyte() + R"(outputs { value: 3 store { name: "a" } }
                                            outputs { value: 0 store { name: "b" } })"),
-      IsOk());
+              IsOk());
   EXPECT_THAT(engine_.store.List(), IsEmpty());
-  ASSERT_THAT(job.Commit(), IsOk());
+  ASSERT_THAT(job_->Commit(), IsOk());
   EXPECT_THAT(engine_.store.List(), SizeIs(2));
 }
 
 TEST_F(JobTest, RunningOutOfMemoryStoresNothingAndFreesAll) {
-  {
-    Job job(engine_, cancellation_);
-    EXPECT_THAT(Prepare(job, Megabyte() + R"(steps { data: 3 tril {} }
+  EXPECT_THAT(Prepare(Megabyte() + R"(steps { data: 3 tril {} }
                                              outputs { value: 3 store { name: "a" } }
                                              outputs { value: 4 store { name: "b" } })"),
-                StatusIs(absl::StatusCode::kResourceExhausted,
-                         "output 1: cannot allocate"));
-  }
+              StatusIs(absl::StatusCode::kResourceExhausted,
+                       "output 1: cannot allocate"));
+  job_.reset();
   EXPECT_THAT(engine_.store.List(), IsEmpty());
   EXPECT_EQ(engine_.pool.bytes_in_use(), 0);
 }
 
 TEST_F(JobTest, ALeaseThatEndsBeforeTheCommitStoresNothing) {
   const std::string lease = engine_.store.OpenLease();
-  Job job(engine_, cancellation_);
   ASSERT_THAT(
       Prepare(
-          job,
           Megabyte() +
-              R"(outputs { store { name: "a" } } outputs { store {} } lease: ")" +
-              lease + '"'),
+          R"(outputs { store { name: "a" } } outputs { store {} } lease: ")" +
+          lease + '"'),
       IsOk());
   engine_.store.CloseLease(lease);
-  EXPECT_THAT(job.Commit(),
+  EXPECT_THAT(job_->Commit(),
               StatusIs(absl::StatusCode::kFailedPrecondition, "lease"));
   EXPECT_THAT(engine_.store.List(), IsEmpty());
 }

@@ -33,7 +33,7 @@ absl::Status SingleExchange::Receive(const grpc::ByteBuffer& message) {
 
 RunExchange::RunExchange(const Request& request, const MemoryPool& pool)
     : request_(request), pool_(pool) {
-  if (request.first.request().input_block() == 0) unsent_ = request.payload;
+  if (request.first->request().input_block() == 0) unsent_ = request.payload;
 }
 
 std::optional<grpc::ByteBuffer> RunExchange::Next() {
@@ -47,12 +47,13 @@ std::optional<grpc::ByteBuffer> RunExchange::Next() {
   // Serialised messages merge when they are joined, which saves copying the
   // first.
   std::string fields = header.SerializeAsString();
-  if (!std::exchange(started_, true)) request_.first.AppendToString(&fields);
+  if (!std::exchange(started_, true)) request_.first->AppendToString(&fields);
   return wire::Encode(std::move(fields), chunk);
 }
 
 absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
-  v1::RunStreamResponse header;
+  const wire::Pooled<v1::RunStreamResponse> pooled;
+  v1::RunStreamResponse& header = *pooled;
   GATHERD_ASSIGN_OR_RETURN(const wire::Chunk chunk,
                            wire::Decode(message, header));
   for (const v1::TensorType& result : header.results()) {
@@ -72,14 +73,14 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
     if (!unreceived_.Fill(piece)) return BadAnswer();
   }
   answered_ = header.has_outcome();
-  if (answered_) answer_.outcome = std::move(*header.mutable_outcome());
+  if (answered_) answer_.outcome = header.outcome();
   return absl::OkStatus();
 }
 
 absl::StatusOr<Answer> RunExchange::TakeAnswer() {
   GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome));
-  if (request_.first.request().explain()) return std::move(answer_);
-  const auto& outputs = request_.first.request().outputs();
+  if (request_.first->request().explain()) return std::move(answer_);
+  const auto& outputs = request_.first->request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
   if (unreceived_.remaining() > 0 || answer_.outcome.stored_size() != stored ||
       std::ssize(answer_.results) != outputs.size() - stored) {

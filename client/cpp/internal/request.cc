@@ -66,7 +66,7 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
   std::vector<Expr> outputs(results.begin(), results.end());
   for (const Store& store : stores) outputs.push_back(store.value);
   Request request;
-  v1::RunRequest& program = *request.first.mutable_request();
+  v1::RunRequest& program = *request.first->mutable_request();
   Numbers numbers;
   for (const Node* node : NumberNodes(outputs, numbers)) {
     if (const auto* tensor = std::get_if<Tensor>(&node->what)) {

@@ -10,14 +10,16 @@
 #include "client/cpp/client.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "proto/wire/payload.h"
+#include "proto/wire/pooled.h"
 
 namespace gatherd::internal {
 
 struct Request {
   // An empty program, which serves as a ping.
-  Request() { first.mutable_request(); }
+  Request() { first->mutable_request(); }
 
-  v1::RunStreamRequest first;  // The first message, less `more` and its chunk.
+  wire::Pooled<v1::RunStreamRequest>
+      first;  // The first message, less `more` and its chunk.
   wire::Payload payload;
 };
 

@@ -63,7 +63,7 @@ absl::StatusOr<Answer> Session::Run(Request& request, Effect effect) {
 
 absl::StatusOr<Answer> Session::RunUnderLease(Request& request) {
   GATHERD_RETURN_IF_ERROR(CheckNotForked());
-  std::string& lease = *request.first.mutable_request()->mutable_lease();
+  std::string& lease = *request.first->mutable_request()->mutable_lease();
   GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/""));
   absl::StatusOr<Answer> answer = Run(request, Effect::kChanges);
   // The lease ended, as a restart makes it do. Nothing was stored.

@@ -39,7 +39,7 @@ absl::StatusOr<Buffer> ShareInputs(Request& request, Arena& arena,
     std::ranges::copy(input.bytes(), next);
     next += wire::SpaceInBlock(input.size());
   }
-  request.first.mutable_request()->set_input_block(lent.block());
+  request.first->mutable_request()->set_input_block(lent.block());
   return *block;
 }
 
@@ -78,7 +78,7 @@ absl::StatusOr<Answer> Transport::Run(Request& request, Connection& connection,
 std::optional<absl::StatusOr<Answer>> Transport::RunShared(
     Request& request, const std::shared_ptr<Arena>& arena,
     Connection& connection, Patience& patience) {
-  v1::RunRequest& program = *request.first.mutable_request();
+  v1::RunRequest& program = *request.first->mutable_request();
   program.set_arena(arena->id());
   const absl::Cleanup restore = [&] {
     program.clear_arena();
