@@ -22,7 +22,7 @@ namespace {
 constexpr int64_t kStreamingBytes = int64_t{4} << 20;
 
 // A piece of work is this many bytes or this many cells, whichever is less.
-constexpr int64_t kGrainBytes = int64_t{128} << 10;
+constexpr int64_t kGrainBytes = int64_t{384} << 10;
 constexpr int64_t kGrainCells = 4096;
 
 // The usual batch, whose offsets stay in the L1 cache.

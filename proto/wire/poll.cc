@@ -10,12 +10,12 @@ constexpr int kLongestRest = 63;
 
 }  // namespace
 
-bool Poller::Next(void** tag, bool* ok,
+bool Poller::Next(void** tag, bool* ok, bool may_spin,
                   std::chrono::system_clock::time_point deadline) {
   using Clock = std::chrono::steady_clock;
-  if (rest_ > 0) {
+  if (may_spin && rest_ > 0) {
     --rest_;
-  } else {
+  } else if (may_spin) {
     const Clock::time_point end = Clock::now() + kSpinTime;
     for (bool waited = false; Clock::now() < end; waited = true) {
       const auto status =

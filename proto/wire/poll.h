@@ -14,8 +14,10 @@ class Poller {
  public:
   explicit Poller(grpc::CompletionQueue& queue) : queue_(queue) {}
 
-  // Returns false at the deadline, or when the queue has shut down.
-  bool Next(void** tag, bool* ok,
+  // Returns false at the deadline, or when the queue has shut down. During a
+  // bulk transfer, which has better uses for the core, `may_spin` should be
+  // false.
+  bool Next(void** tag, bool* ok, bool may_spin,
             std::chrono::system_clock::time_point deadline);
 
  private:

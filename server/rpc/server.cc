@@ -60,12 +60,13 @@ void AskForShortSlices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-void Poll(grpc::ServerCompletionQueue* queue) {
+void Poll(grpc::ServerCompletionQueue* queue, const Service* service) {
   AskForShortSlices();
   wire::Poller poller(*queue);
   void* tag = nullptr;
   bool ok = false;
-  while (poller.Next(&tag, &ok, std::chrono::system_clock::time_point::max())) {
+  while (poller.Next(&tag, &ok, /*may_spin=*/!service->busy(),
+                     std::chrono::system_clock::time_point::max())) {
     static_cast<Operation*>(tag)->Complete(ok);
   }
 }
@@ -107,7 +108,7 @@ class GrpcServer final : public Server {
 
     for (const auto& queue : queues_) {
       service_->Accept(*queue);
-      pollers_.emplace_back(Poll, queue.get());
+      pollers_.emplace_back(Poll, queue.get(), service_.get());
     }
     return absl::OkStatus();
   }

@@ -131,6 +131,8 @@ class ServiceImpl final : public Service {
                  ListDevices);
   }
 
+  bool busy() const override { return threads_.busy(); }
+
   void Join() override { calls_.AwaitZero(); }
 
  private:

@@ -26,6 +26,9 @@ class Service {
   // Starts accepting calls on `queue`, whose tags are all Operations.
   virtual void Accept(grpc::ServerCompletionQueue& queue) = 0;
 
+  // Whether large work is under way on other threads.
+  virtual bool busy() const = 0;
+
   // After the server's shutdown, waits until no coroutine can use a queue.
   virtual void Join() = 0;
 };

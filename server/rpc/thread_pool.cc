@@ -5,6 +5,11 @@
 #include "spdlog/spdlog.h"
 
 namespace gatherd {
+namespace {
+
+thread_local bool is_pool_thread = false;
+
+}  // namespace
 
 ThreadPool::ThreadPool() { threads_.emplace_back(&ThreadPool::Work, this); }
 
@@ -17,7 +22,12 @@ ThreadPool::~ThreadPool() {
   for (std::thread& thread : threads_) thread.join();
 }
 
+ThreadPool::Awaiter ThreadPool::Enter(bool quick) {
+  return {this, quick || is_pool_thread};
+}
+
 void ThreadPool::Schedule(std::coroutine_handle<> coroutine) {
+  ++unfinished_;
   {
     const std::lock_guard lock(mutex_);
     queue_.push_back(coroutine);
@@ -33,6 +43,7 @@ void ThreadPool::Schedule(std::coroutine_handle<> coroutine) {
 }
 
 void ThreadPool::Work() {
+  is_pool_thread = true;
   std::unique_lock lock(mutex_);
   while (true) {
     ++idle_;
@@ -43,6 +54,7 @@ void ThreadPool::Work() {
     queue_.pop_front();
     lock.unlock();
     coroutine.resume();
+    --unfinished_;
     lock.lock();
   }
 }

@@ -1,6 +1,7 @@
 #ifndef GATHERD_SERVER_RPC_THREAD_POOL_H_
 #define GATHERD_SERVER_RPC_THREAD_POOL_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <coroutine>
 #include <cstddef>
@@ -21,7 +22,7 @@ class ThreadPool {
   ~ThreadPool();
 
   // `co_await pool.Enter()` moves the coroutine to one of the threads, until it
-  // next waits for gRPC. With `quick` set, it stays where it is.
+  // next waits for gRPC. If `quick`, or on one already, it stays where it is.
   // NOLINTBEGIN(readability-identifier-naming)
   struct Awaiter {
     bool await_ready() const { return quick; }
@@ -34,7 +35,10 @@ class ThreadPool {
     bool quick;
   };
   // NOLINTEND(readability-identifier-naming)
-  Awaiter Enter(bool quick = false) { return {this, quick}; }
+  Awaiter Enter(bool quick = false);
+
+  // Whether work is waiting or running.
+  bool busy() const { return unfinished_ > 0; }
 
  private:
   static constexpr size_t kMaxThreads = 256;
@@ -42,6 +46,7 @@ class ThreadPool {
   void Schedule(std::coroutine_handle<> coroutine);
   void Work();
 
+  std::atomic<int> unfinished_ = 0;
   std::mutex mutex_;  // Guards all below.
   std::condition_variable wake_;
   std::deque<std::coroutine_handle<>> queue_;

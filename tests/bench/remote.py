@@ -118,7 +118,7 @@ def draw_chart(table, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path("build/remote.png"))
     args = parser.parse_args()
 

@@ -12,6 +12,9 @@ namespace {
 
 using WallClock = std::chrono::system_clock;
 
+// One write and one read.
+constexpr int kPollsOfSmallCall = 2;
+
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
   // Otherwise channels to one address share a socket.
@@ -73,6 +76,7 @@ absl::Status Connection::Call(const std::string& method, Exchange& exchange,
 absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
                                Patience& patience) {
   reusable_ = false;
+  polls_ = 0;
   stream.Begin(exchange);
   while (stream.busy()) {
     if (absl::Status status = patience.Check(); !status.ok()) {
@@ -96,7 +100,9 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
 bool Connection::Poll(WallClock::time_point until) {
   void* tag = nullptr;
   bool ok = false;
-  if (!poller_.Next(&tag, &ok, until)) return false;
+  if (!poller_.Next(&tag, &ok, /*may_spin=*/++polls_ <= kPollsOfSmallCall,
+                    until))
+    return false;
   Stream::Dispatch(tag, ok);
   return true;
 }

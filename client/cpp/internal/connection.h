@@ -65,6 +65,7 @@ class Connection {
   wire::Poller poller_{queue_};
   std::optional<Stream> run_stream_;
   std::optional<Stream> other_stream_;
+  int64_t polls_ = 0;  // Since the exchange began.
   bool reusable_ = true;
   Clock::time_point last_heard_;
 };
