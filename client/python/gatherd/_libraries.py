@@ -37,7 +37,8 @@ class _Numpy:
         return _numpy_dtype(number)
 
     def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array:
-        return np.ndarray(shape, _numpy_dtype(dtype), data)
+        # Before Python 3.12, no type stands for the buffer protocol.
+        return np.ndarray(shape, _numpy_dtype(dtype), data)  # type: ignore[arg-type, unused-ignore]
 
 
 @dataclass(frozen=True)
