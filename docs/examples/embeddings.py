@@ -1,6 +1,6 @@
 """Serves a real model's word embeddings, and looks up the tokens of a sentence.
 
-Needs torch, huggingface_hub, safetensors and tokenizers. Given a server's address, it leaves the
+Needs torch, huggingface_hub, safetensors and tokenizers<1. Given a server's address, it leaves the
 table there under the name "minilm".
 """
 
@@ -20,6 +20,7 @@ weights = load_file(hf_hub_download(MODEL, "model.safetensors"))[
     "embeddings.word_embeddings.weight"
 ]
 tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+tokenizer.no_padding()
 ids = torch.tensor(tokenizer.encode(TEXT).ids)
 
 with gatherd.connect(sys.argv[1] if len(sys.argv) > 1 else None) as gd:

@@ -28,8 +28,9 @@ Fault CarryOut(Fault fault) {
 struct FaultInjector::Controls {
   std::atomic<int64_t> calls;
   std::atomic<int64_t> fault;
-  std::atomic<int64_t> begin;
-  std::atomic<int64_t> end;
+  std::atomic<int64_t> count;
+  // The calls until the first fault. Written last, so that arming is atomic.
+  std::atomic<int64_t> countdown;
 };
 
 FaultInjector::FaultInjector(const std::string& device) {
@@ -47,8 +48,9 @@ FaultInjector::FaultInjector(const std::string& device) {
 FaultInjector::~FaultInjector() { munmap(controls_, sizeof(Controls)); }
 
 Fault FaultInjector::OnCall() {
-  const int64_t call = controls_->calls++;
-  if (call < controls_->begin || call >= controls_->end) return Fault::kNone;
+  ++controls_->calls;
+  const int64_t left = controls_->countdown--;
+  if (left > 0 || left <= -controls_->count) return Fault::kNone;
   return CarryOut(static_cast<Fault>(controls_->fault.load()));
 }
 
@@ -61,10 +63,10 @@ Fault FaultInjector::OnResult(std::span<const std::byte> bytes) {
 }
 
 void FaultInjector::Arm(Fault fault, int64_t first, int64_t count) {
-  controls_->end = 0;
+  controls_->countdown = INT64_MAX;
   controls_->fault = static_cast<int64_t>(fault);
-  controls_->begin = calls() + first;
-  controls_->end = controls_->begin + count;
+  controls_->count = count;
+  controls_->countdown = first;
 }
 
 int64_t FaultInjector::calls() const { return controls_->calls; }

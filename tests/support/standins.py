@@ -53,9 +53,9 @@ class StandInServer(Server):
     def arm(self, device, fault, first=0, count=1):
         """Makes `count` runtime calls fail, counting from the next one as 0."""
         controls = self._controls_of(device)
-        controls[3] = 0
-        controls[1:3] = fault, controls[0] + first
-        controls[3] = controls[2] + count
+        controls[3] = 2**62
+        controls[1:3] = fault, count
+        controls[3] = first
 
     def worker_pid(self, device):
         kind, ordinal = device.split(":")

@@ -46,7 +46,7 @@ absl::StatusOr<std::shared_ptr<Arena>> Arena::Open(const std::string& address,
   Connection::Ptr connection = Connection::Create(address);
   v1::OpenArenaResponse response;
   SingleExchange exchange(v1::OpenArenaRequest(), response);
-  const absl::Status status = connection->Call("OpenArena", exchange, patience);
+  absl::Status status = connection->Call("OpenArena", exchange, patience);
   if (!connection->reusable())
     return status;  // No answer, rather than a refusal.
   UniqueFd socket =
@@ -73,9 +73,10 @@ std::optional<Buffer> Arena::View(uint64_t block, Use use) {
     if (notice->kind != Notice::kNew) continue;
     const absl::StatusOr<Buffer> memory =
         Buffer::Map(notice->memfd.get(), notice->size, Buffer::Access::kWrite);
-    if (memory.ok())
-      mappings_[notice->block].reset(
-          new Mapping{std::move(notice->memfd), *memory});
+    if (memory.ok()) {
+      mappings_[notice->block] =
+          std::make_shared<Mapping>(Mapping{std::move(notice->memfd), *memory});
+    }
   }
   const std::shared_ptr<Mapping>& mapping = mappings_[block];
   return Buffer::Borrow(mapping->memory.bytes(),

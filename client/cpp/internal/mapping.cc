@@ -5,6 +5,7 @@
 
 #include <mutex>
 #include <set>
+#include <tuple>
 #include <utility>
 
 namespace gatherd::internal {
@@ -26,9 +27,10 @@ struct ForkGuard::Registry {
       // A second time would undo the writes since the first.
       if (std::exchange(guard->forked_, true)) continue;
       const auto& [memfd, memory] = guard->mapping_;
-      static_cast<void>(
+      // Nothing can be done about a failure; the block is retired either way.
+      std::ignore =
           mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memfd.get(), 0));
+               MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memfd.get(), 0);
     }
   }
 
