@@ -153,7 +153,7 @@ bool Arena::Reserve(int64_t size, Entries& evicted) {
       size < kLargeBlockBytes ? kMaxBlocks / 2 : kMaxBlocks;
   for (auto next = entries_.end(); true;) {
     if (entries_.size() < max_blocks && bytes_ + size <= quota_.limit / 4) {
-      if ((quota_.used += size) <= quota_.limit) break;
+      if (quota_.used.fetch_add(size) + size <= quota_.limit) break;
       quota_.used -= size;
     }
     // A small result is not worth a large one's block.

@@ -98,6 +98,7 @@ def test_a_timeout_ends_an_upload_to_a_stalled_server():
 
 
 def test_ctrl_c_interrupts_a_call():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     with Server() as server, gatherd.connect(server.address) as gd:
         interrupt = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
         with server.stalled():

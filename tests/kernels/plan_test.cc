@@ -22,8 +22,9 @@ Plan Floats(Shape shape) {
 
 // Throws, and so fails the test, unless the op fused.
 Plan Unwrap(const Fused& fused) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
   return fused.value().value();
-}  // NOLINT(bugprone-unchecked-optional-access)
+}
 
 class PlanTest : public testing::Test {
  protected:
