@@ -92,6 +92,7 @@ struct Chain {
 }  // namespace
 }  // namespace gatherd
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(gatherd_in_process, module) {
   using gatherd::Chain;
   nanobind::class_<Chain>(module, "Chain")

@@ -258,8 +258,8 @@ def test_a_client_reaches_only_its_own_fresh_blocks(gd, stub):
 def test_indices_that_change_under_the_server_are_still_checked(gd, stub):
     gd.put(np.full(2, 7, np.uint8), name="t")
     arena = RawArena(stub)
-    block = arena.lend(8 * 30_000)
-    ids = np.frombuffer(arena.receive(), np.int64)[:30_000]
+    block = arena.lend(8 * 10_000)  # Few enough for the result to come in a chunk.
+    ids = np.frombuffer(arena.receive(), np.int64)[:10_000]
     inputs = [{"resident": {"name": "t"}}, {"streamed": stock.type_of(ids)}]
     with ThreadPoolExecutor(1) as pool:
         step = {"index_select": {"index": 1}}
