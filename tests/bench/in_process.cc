@@ -92,9 +92,9 @@ struct Chain {
 }  // namespace
 }  // namespace gatherd
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro decides.
 NB_MODULE(gatherd_in_process, module) {
   using gatherd::Chain;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): NB_MODULE decides.
   nanobind::class_<Chain>(module, "Chain")
       .def_static("put", &Chain::Put)
       .def("__getitem__", &Chain::Index)
