@@ -12,14 +12,18 @@ namespace gatherd {
 namespace {
 
 constexpr absl::string_view kInvalidKeyPayload = "gatherd/invalid-key";
+constexpr absl::string_view kRequestIdPayload = "gatherd/request-id";
 
 }  // namespace
 
 absl::Status WithContext(absl::string_view context,
                          const absl::Status& status) {
-  const std::string message = absl::StrCat(context, ": ", status.message());
-  return IsInvalidKey(status) ? InvalidKeyError(message)
-                              : absl::Status(status.code(), message);
+  absl::Status result(status.code(),
+                      absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload([&](absl::string_view type, const absl::Cord& payload) {
+    result.SetPayload(type, payload);
+  });
+  return result;
 }
 
 absl::Status InvalidKeyError(absl::string_view message) {
@@ -30,6 +34,16 @@ absl::Status InvalidKeyError(absl::string_view message) {
 
 bool IsInvalidKey(const absl::Status& status) {
   return status.GetPayload(kInvalidKeyPayload).has_value();
+}
+
+absl::Status WithRequestId(absl::Status status, absl::string_view id) {
+  if (!id.empty()) status.SetPayload(kRequestIdPayload, absl::Cord(id));
+  return status;
+}
+
+std::string RequestIdOf(const absl::Status& status) {
+  return std::string(
+      status.GetPayload(kRequestIdPayload).value_or(absl::Cord()));
 }
 
 absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit) {

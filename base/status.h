@@ -21,6 +21,10 @@ absl::Status WithContext(absl::string_view context, const absl::Status& status);
 absl::Status InvalidKeyError(absl::string_view message);
 bool IsInvalidKey(const absl::Status& status);
 
+// The id under which a server logged a failed request; empty if it has none.
+absl::Status WithRequestId(absl::Status status, absl::string_view id);
+std::string RequestIdOf(const absl::Status& status);
+
 // RESOURCE_EXHAUSTED if there are more than `limit` of `what`, a plural.
 absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit);
 

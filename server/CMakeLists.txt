@@ -20,6 +20,7 @@ gatherd_library(engine
   SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/health.cc engine/inputs.cc
           engine/job.cc engine/program.cc engine/step.cc engine/value.cc
   PUBLIC gatherd::health_proto gatherd::store gatherd::wire)
+target_compile_definitions(gatherd_engine PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
 gatherd_library(rpc
   SOURCES rpc/run.cc rpc/server.cc rpc/service.cc rpc/thread_pool.cc
@@ -28,7 +29,6 @@ gatherd_library(rpc
 
 add_executable(gatherd main.cc flags.cc)
 target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11 spdlog::spdlog)
-target_compile_definitions(gatherd PRIVATE GATHERD_VERSION="${PROJECT_VERSION}")
 
 # Only these programs ever load a vendor's library.
 foreach(vendor ascend cuda)

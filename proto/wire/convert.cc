@@ -9,14 +9,18 @@ static_assert(static_cast<int>(DType::kFloat8E5m2) == v1::DataType_MAX);
 // gRPC and Abseil number their status codes alike.
 
 absl::Status ReadStatus(const v1::Outcome& outcome) {
-  if (outcome.invalid_key()) return InvalidKeyError(outcome.message());
-  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+  const auto code = static_cast<absl::StatusCode>(outcome.code());
+  return WithRequestId(outcome.invalid_key()
+                           ? InvalidKeyError(outcome.message())
+                           : absl::Status(code, outcome.message()),
+                       outcome.request_id());
 }
 
 void WriteStatus(const absl::Status& status, v1::Outcome& outcome) {
   outcome.set_code(status.raw_code());
   outcome.set_message(std::string(status.message()));
   outcome.set_invalid_key(IsInvalidKey(status));
+  if (!status.ok()) outcome.set_request_id(RequestIdOf(status));
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

@@ -38,6 +38,9 @@ void WriteType(const TensorType& type, Message& message) {
   message.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
+// Where a call that fails with a gRPC status carries its request id.
+inline constexpr const char* kRequestIdTrailer = "gatherd-request-id";
+
 absl::Status ReadStatus(const v1::Outcome& outcome);
 void WriteStatus(const absl::Status& status, v1::Outcome& outcome);
 

@@ -113,7 +113,7 @@ class WorkerDevice final : public Device {
                                pool_.Allocate(buffer.size(), Sharing::kShared));
       std::ranges::copy(buffer.bytes(), shared.data());
     }
-    return CopyPtr(new Copy{this, ++last_id_, buffer, std::move(shared)});
+    return std::make_shared<Copy>(this, ++last_id_, buffer, std::move(shared));
   }
 
   CopyPtr Find(const Buffer& buffer) {

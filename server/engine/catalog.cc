@@ -53,6 +53,13 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
   return response;
 }
 
+absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
+    Engine& /*engine*/, const v1::DescribeServerRequest& /*request*/) {
+  v1::DescribeServerResponse response;
+  response.set_version(GATHERD_VERSION);
+  return response;
+}
+
 absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Engine& engine) {
   v1::OpenLeaseResponse response;
   response.set_lease(engine.store.OpenLease());

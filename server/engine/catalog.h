@@ -19,6 +19,9 @@ absl::StatusOr<v1::DropTensorResponse> DropTensor(
 absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     Engine& engine, const v1::ListDevicesRequest& request);
 
+absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
+    Engine& engine, const v1::DescribeServerRequest& request);
+
 // These last from the first call of a pair to the second.
 absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Engine& engine);
 void CloseLease(Engine& engine, const v1::OpenLeaseResponse& opened);

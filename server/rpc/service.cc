@@ -39,7 +39,8 @@ using RawService =
          Generated::WithRawMethod_LendBlock, Generated::WithRawMethod_GetTensor,
          Generated::WithRawMethod_ListTensors,
          Generated::WithRawMethod_DropTensor,
-         Generated::WithRawMethod_ListDevices>::Type;
+         Generated::WithRawMethod_ListDevices,
+         Generated::WithRawMethod_DescribeServer>::Type;
 
 using Health = grpc::health::v1::Health;
 using RawHealth =
@@ -129,6 +130,9 @@ class ServiceImpl final : public Service {
                  DropTensor, /*quick=*/false);
     ServeCatalog(queue, std::bind_front(&RawService::RequestListDevices, &raw_),
                  ListDevices);
+    ServeCatalog(queue,
+                 std::bind_front(&RawService::RequestDescribeServer, &raw_),
+                 DescribeServer);
   }
 
   bool busy() const override { return threads_.busy(); }
