@@ -15,6 +15,7 @@ endfunction()
 gatherd_test(kernels_test
   SOURCES kernels/buffer_test.cc kernels/gather_test.cc kernels/plan_test.cc
   LIBRARIES gatherd::cpu gatherd_simd)
+gatherd_test(files_test SOURCES files/files_test.cc LIBRARIES gatherd::files)
 gatherd_test(proto_test SOURCES proto/frame_test.cc LIBRARIES gatherd::wire)
 gatherd_test(server_test SOURCES server/job_test.cc LIBRARIES gatherd::engine)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)

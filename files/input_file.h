@@ -1,0 +1,53 @@
+#ifndef GATHERD_FILES_INPUT_FILE_H_
+#define GATHERD_FILES_INPUT_FILE_H_
+
+#include <sys/stat.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "base/unique_fd.h"
+
+namespace gatherd {
+
+// A regular file, read by copying: a mapping would let a later change to the
+// file reach a result, or end the process. Errors do not name the file.
+class InputFile {
+ public:
+  static absl::StatusOr<InputFile> Open(const std::string& path);
+
+  // As it was when the file was opened.
+  int64_t size() const { return opened_.st_size; }
+
+  // Fails unless the file has `size` bytes from `offset` on, for its `part`.
+  absl::Status CheckHolds(absl::string_view part, int64_t offset,
+                          int64_t size) const;
+
+  // As CheckHolds, for the tensors' bytes, which nothing may follow.
+  absl::Status CheckEndsWithData(int64_t offset, int64_t size) const;
+
+  absl::Status Read(int64_t offset, std::span<std::byte> bytes) const;
+
+  // Reads the `size` bytes of a header, once the file is known to hold them.
+  absl::StatusOr<std::string> ReadHeader(int64_t offset, int64_t size) const;
+
+  // Fails if the file has been written to, so that what was read may be torn.
+  absl::Status CheckUnchanged() const;
+
+ private:
+  InputFile(UniqueFd fd, const struct stat& opened)
+      : fd_(std::move(fd)), opened_(opened) {}
+
+  UniqueFd fd_;
+  struct stat opened_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_FILES_INPUT_FILE_H_

@@ -1,0 +1,121 @@
+// A file is the magic, a major and a minor version, the header's size (two
+// bytes in version 1, then four), the header, and the elements.
+
+#include "files/npy.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "files/format.h"
+#include "files/fortran_order.h"
+#include "files/input_file.h"
+#include "files/npy_header.h"
+#include "files/output_file.h"
+
+namespace gatherd {
+namespace {
+
+constexpr int64_t kVersionOffset = kNpyMagic.size();
+constexpr int64_t kSizeOffset = kVersionOffset + 2;
+constexpr int64_t kMaxHeaderBytes = 1 << 20;
+constexpr int64_t kDataAlignment = 64;
+
+// The bytes of the file that the header takes.
+absl::StatusOr<Range> LocateHeader(const InputFile& file) {
+  GATHERD_ASSIGN_OR_RETURN(const std::string version,
+                           file.ReadHeader(kVersionOffset, 2));
+  const int major = static_cast<uint8_t>(version[0]);
+  const int minor = static_cast<uint8_t>(version[1]);
+  if (major < 1 || major > 3 || minor != 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        ".npy version ", major, ".", minor, " is not 1.0, 2.0 or 3.0"));
+  }
+  GATHERD_ASSIGN_OR_RETURN(const std::string field,
+                           file.ReadHeader(kSizeOffset, major == 1 ? 2 : 4));
+  uint32_t size = 0;
+  std::memcpy(&size, field.data(), field.size());
+  GATHERD_RETURN_IF_ERROR(CheckLimit("header bytes", size, kMaxHeaderBytes));
+  const int64_t begin = kSizeOffset + std::ssize(field);
+  return Range{begin, begin + size};
+}
+
+template <int Width>
+void ReverseEach(std::span<std::byte> bytes) {
+  for (auto at = bytes.begin(); at != bytes.end(); at += Width)
+    std::reverse(at, at + Width);
+}
+
+void SwapByteOrder(const Tensor& tensor) {
+  const DType dtype = tensor.dtype();
+  const bool complex =
+      dtype == DType::kComplex64 || dtype == DType::kComplex128;
+  const int64_t width = WidthOf(dtype) / (complex ? 2 : 1);
+  if (width == 2) ReverseEach<2>(tensor.buffer.bytes());
+  if (width == 4) ReverseEach<4>(tensor.buffer.bytes());
+  if (width == 8) ReverseEach<8>(tensor.buffer.bytes());
+}
+
+absl::StatusOr<Tensor> OpenAndRead(const std::string& path,
+                                   const MemoryPool& pool, Sharing sharing) {
+  GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
+  if (format != Format::kNpy)
+    return absl::InvalidArgumentError("it is a .safetensors file, not a .npy");
+  return ReadNpy(file, pool, sharing);
+}
+
+absl::Status Write(const std::string& path, const Tensor& tensor) {
+  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
+  GATHERD_ASSIGN_OR_RETURN(std::string header, FormatNpyHeader(tensor.type));
+  // Version 1.0 has room for any shape.
+  while ((kSizeOffset + 2 + header.size() + 1) % kDataAlignment != 0)
+    header += ' ';
+  header += '\n';
+  const std::string version_and_size = {1, 0,
+                                        static_cast<char>(header.size() % 256),
+                                        static_cast<char>(header.size() / 256)};
+  return WriteWholeFile(path, absl::StrCat(kNpyMagic, version_and_size, header),
+                        tensor.buffer.bytes());
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ReadNpy(const InputFile& file, const MemoryPool& pool,
+                               Sharing sharing) {
+  GATHERD_ASSIGN_OR_RETURN(const Range place, LocateHeader(file));
+  GATHERD_ASSIGN_OR_RETURN(const std::string text,
+                           file.ReadHeader(place.begin, place.size()));
+  GATHERD_ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(text));
+  GATHERD_ASSIGN_OR_RETURN(
+      const int64_t size,
+      CheckedByteSize(header.type.dtype, header.type.shape));
+  GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(place.end, size));
+
+  GATHERD_ASSIGN_OR_RETURN(Tensor tensor,
+                           Tensor::Allocate(header.type, pool, sharing));
+  GATHERD_RETURN_IF_ERROR(header.fortran_order
+                              ? ReadFortranOrder(file, place.end, tensor, pool)
+                              : file.Read(place.end, tensor.buffer.bytes()));
+  GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
+  if (header.big_endian) SwapByteOrder(tensor);
+  return tensor;
+}
+
+absl::StatusOr<Tensor> ReadNpy(const std::string& path, const MemoryPool& pool,
+                               Sharing sharing) {
+  absl::StatusOr<Tensor> tensor = OpenAndRead(path, pool, sharing);
+  if (!tensor.ok()) return WithContext(path, tensor.status());
+  return tensor;
+}
+
+absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
+  const absl::Status status = Write(path, tensor);
+  return status.ok() ? status : WithContext(path, status);
+}
+
+}  // namespace gatherd

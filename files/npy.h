@@ -1,0 +1,31 @@
+// NumPy's .npy files. Errors start with the path.
+
+#ifndef GATHERD_FILES_NPY_H_
+#define GATHERD_FILES_NPY_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/tensor/buffer.h"
+#include "kernels/tensor/tensor.h"
+
+namespace gatherd {
+
+class InputFile;
+
+// Reads any version, in C or Fortran order and in either byte order.
+absl::StatusOr<Tensor> ReadNpy(const std::string& path, const MemoryPool& pool,
+                               Sharing sharing = Sharing::kPrivate);
+
+// Never leaves a half-written file. Refuses bfloat16 and float8, which the
+// format cannot name.
+absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
+
+// Reads a file whose Format is kNpy. Its errors lack the path.
+absl::StatusOr<Tensor> ReadNpy(const InputFile& file, const MemoryPool& pool,
+                               Sharing sharing);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_FILES_NPY_H_

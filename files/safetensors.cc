@@ -1,0 +1,71 @@
+// A file is the header's size in eight bytes, the header, and the tensors.
+
+#include "files/safetensors.h"
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "files/output_file.h"
+#include "files/safetensors_header.h"
+
+namespace gatherd {
+namespace {
+
+constexpr int64_t kHeaderOffset = sizeof(int64_t);
+constexpr int64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr int64_t kDataAlignment = 8;
+
+absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
+  GATHERD_ASSIGN_OR_RETURN(const std::string field,
+                           file.ReadHeader(0, kHeaderOffset));
+  uint32_t size = 0;  // FormatOf has seen that the upper half is zero.
+  std::memcpy(&size, field.data(), sizeof size);
+  GATHERD_RETURN_IF_ERROR(CheckLimit("header bytes", size, kMaxHeaderBytes));
+  return file.ReadHeader(kHeaderOffset, size);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(const InputFile& file,
+                                                         const MemoryPool& pool,
+                                                         Sharing sharing) {
+  GATHERD_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
+  GATHERD_ASSIGN_OR_RETURN(std::vector<SafetensorsEntry> entries,
+                           ParseSafetensorsHeader(header));
+  const int64_t data_offset = kHeaderOffset + std::ssize(header);
+  GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(
+      data_offset, entries.empty() ? 0 : entries.back().bytes.end));
+
+  // All are allocated first, so that a file past the budget is refused at once.
+  std::vector<NamedTensor> tensors;
+  for (auto& [name, type, bytes] : entries) {
+    absl::StatusOr<Tensor> tensor = Tensor::Allocate(type, pool, sharing);
+    if (!tensor.ok())
+      return WithContext(absl::StrCat("tensor ", Quote(name)), tensor.status());
+    tensors.push_back({std::move(name), *std::move(tensor)});
+  }
+  int64_t offset = data_offset;
+  for (const auto& [name, tensor] : tensors) {
+    GATHERD_RETURN_IF_ERROR(file.Read(offset, tensor.buffer.bytes()));
+    offset += tensor.buffer.size();
+  }
+  GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
+  return tensors;
+}
+
+absl::Status WriteSafetensors(const std::string& path,
+                              const NamedTensor& named) {
+  const auto& [name, tensor] = named;
+  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
+  GATHERD_ASSIGN_OR_RETURN(std::string header,
+                           FormatSafetensorsHeader(name, tensor.type));
+  while (header.size() % kDataAlignment != 0) header += ' ';
+  const int64_t size = std::ssize(header);
+  header.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
+  return WriteWholeFile(path, header, tensor.buffer.bytes());
+}
+
+}  // namespace gatherd

@@ -1,0 +1,26 @@
+// Hugging Face's .safetensors files. Errors lack the path.
+
+#ifndef GATHERD_FILES_SAFETENSORS_H_
+#define GATHERD_FILES_SAFETENSORS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "files/input_file.h"
+#include "files/tensor_file.h"
+
+namespace gatherd {
+
+// Returns the tensors in the order of their bytes, each in its own buffer.
+absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(const InputFile& file,
+                                                         const MemoryPool& pool,
+                                                         Sharing sharing);
+
+absl::Status WriteSafetensors(const std::string& path,
+                              const NamedTensor& named);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_FILES_SAFETENSORS_H_

@@ -1,0 +1,32 @@
+// The JSON object at the start of a .safetensors file.
+
+#ifndef GATHERD_FILES_SAFETENSORS_HEADER_H_
+#define GATHERD_FILES_SAFETENSORS_HEADER_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/tensor/tensor.h"
+
+namespace gatherd {
+
+struct SafetensorsEntry {
+  std::string name;
+  TensorType type;
+  Range bytes;  // Counted from the header's end.
+};
+
+// Returns the entries in the order of their bytes. Their names differ, each has
+// the size that its type takes, and they cover the data with no gap or overlap.
+absl::StatusOr<std::vector<SafetensorsEntry>> ParseSafetensorsHeader(
+    absl::string_view text);
+
+// The header of a file with one tensor, if the format can hold that.
+absl::StatusOr<std::string> FormatSafetensorsHeader(const std::string& name,
+                                                    const TensorType& type);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_FILES_SAFETENSORS_HEADER_H_

@@ -1,0 +1,44 @@
+#include "files/tensor_file.h"
+
+#include <filesystem>
+#include <utility>
+
+#include "base/status.h"
+#include "files/format.h"
+#include "files/input_file.h"
+#include "files/npy.h"
+#include "files/safetensors.h"
+
+namespace gatherd {
+namespace {
+
+absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(const std::string& path,
+                                                     const MemoryPool& pool,
+                                                     Sharing sharing) {
+  GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
+  if (format == Format::kSafetensors)
+    return ReadSafetensors(file, pool, sharing);
+  GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, pool, sharing));
+  return std::vector<NamedTensor>{
+      {std::filesystem::path(path).stem(), std::move(tensor)}};
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(const std::string& path,
+                                                        const MemoryPool& pool,
+                                                        Sharing sharing) {
+  auto tensors = OpenAndRead(path, pool, sharing);
+  if (!tensors.ok()) return WithContext(path, tensors.status());
+  return tensors;
+}
+
+absl::Status WriteTensorFile(const std::string& path,
+                             const NamedTensor& named) {
+  if (!path.ends_with(".safetensors")) return WriteNpy(path, named.tensor);
+  const absl::Status status = WriteSafetensors(path, named);
+  return status.ok() ? status : WithContext(path, status);
+}
+
+}  // namespace gatherd

@@ -1,0 +1,402 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <initializer_list>
+#include <iterator>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/random_id.h"
+#include "base/unique_fd.h"
+#include "files/fortran_order.h"
+#include "files/input_file.h"
+#include "files/npy.h"
+#include "files/tensor_file.h"
+#include "gtest/gtest.h"
+#include "tests/support/status_matchers.h"
+
+namespace gatherd {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::StatusCode;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string LittleEndian(uint64_t number, size_t bytes) {
+  return {reinterpret_cast<const char*>(&number), bytes};
+}
+
+std::string Npy(const std::string& header, const std::string& data = "",
+                int version = 1) {
+  return absl::StrCat("\x93NUMPY", LittleEndian(version, 2),
+                      LittleEndian(header.size(), version == 1 ? 2 : 4), header,
+                      data);
+}
+
+std::string Dict(const std::string& descr, const std::string& shape,
+                 const std::string& fortran_order = "False") {
+  return absl::StrCat("{'descr': ", descr, ", 'fortran_order': ", fortran_order,
+                      ", 'shape': ", shape, ", }\n");
+}
+
+std::string Safetensors(const std::string& json, const std::string& data = "") {
+  return LittleEndian(json.size(), 8) + json + data;
+}
+
+// The entry of a uint8 vector.
+std::string Entry(const std::string& name, int64_t begin, int64_t end) {
+  return absl::StrCat("\"", name, R"(":{"dtype":"U8","shape":[)", end - begin,
+                      R"(],"data_offsets":[)", begin, ",", end, "]}");
+}
+
+std::string Object(std::initializer_list<std::string> members) {
+  return absl::StrCat("{", absl::StrJoin(members, ","), "}");
+}
+
+std::string BytesOf(const Tensor& tensor) {
+  return {tensor.values<char>().begin(), tensor.values<char>().end()};
+}
+
+std::string Contents(const std::string& path) {
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+class FilesTest : public testing::Test {
+ protected:
+  FilesTest() { fs::create_directory(directory); }
+  ~FilesTest() override { fs::remove_all(directory); }
+
+  std::string Put(const std::string& contents,
+                  const std::string& name = "file") const {
+    std::ofstream(directory / name) << contents;
+    return directory / name;
+  }
+
+  // Each of the contents is refused with the path, and then the cause.
+  void ExpectRefused(
+      const std::vector<std::pair<std::string, std::string>>& cases) const {
+    for (const auto& [contents, cause] : cases) {
+      const std::string path = Put(contents);
+      EXPECT_THAT(std::string(ReadTensorFile(path, pool).status().message()),
+                  AllOf(testing::StartsWith(path + ": "), HasSubstr(cause)));
+    }
+    EXPECT_EQ(pool.bytes_allocated(), 0);
+  }
+
+  // Neighbouring bytes differ, with a period that is no width's multiple.
+  Tensor Pattern(DType dtype, const Shape& shape) const {
+    Tensor tensor = Tensor::Allocate({dtype, shape}, pool).value();
+    for (int i = 0; uint8_t& byte : tensor.values<uint8_t>()) byte = i++ % 251;
+    return tensor;
+  }
+
+  int64_t FileCount() const {
+    return std::distance(fs::directory_iterator(directory), {});
+  }
+
+  const fs::path directory = fs::path(testing::TempDir()) / RandomId();
+  const MemoryPool pool{64 << 20};
+};
+
+TEST_F(FilesTest, ReadsEveryNpyVersionAndSpelling) {
+  for (const std::string& contents : {
+           Npy(Dict("'|u1'", "(2, 3)"), "abcdef", 1),
+           Npy(Dict("'|u1'", "(2, 3)"), "abcdef", 2),
+           Npy(Dict("'|u1'", "(2, 3)"), "abcdef", 3),
+           Npy(Dict("u'>u1'", "(2L, 3L)"), "abcdef"),
+           Npy(Dict("'u1'", "(2, 3,)", "True"), "adbecf"),
+           Npy(R"({"shape":(2,3),"fortran_order":False,"descr":"=u1"})",
+               "abcdef"),
+       }) {
+    const Tensor tensor = ReadNpy(Put(contents), pool).value();
+    EXPECT_EQ(tensor.type, (TensorType{DType::kUint8, {2, 3}}));
+    EXPECT_EQ(BytesOf(tensor), "abcdef");
+  }
+}
+
+TEST_F(FilesTest, SwapsEachComponentOfABigEndianElement) {
+  for (const auto& [descr, shape, expected] :
+       std::to_array<std::array<std::string, 3>>({
+           {"'>f2'", "(8,)", "1032547698badcfe"},
+           {"'>i4'", "(4,)", "32107654ba98fedc"},
+           {"'>c8'", "(2,)", "32107654ba98fedc"},
+           {"'>f8'", "(2,)", "76543210fedcba98"},
+           {"'>c16'", "()", "76543210fedcba98"},
+       })) {
+    const std::string path = Put(Npy(Dict(descr, shape), "0123456789abcdef"));
+    EXPECT_EQ(BytesOf(ReadNpy(path, pool).value()), expected) << descr;
+  }
+}
+
+// The elements with the first axis varying fastest.
+std::string InFortranOrder(const Tensor& tensor) {
+  const Shape reversed(tensor.shape().rbegin(), tensor.shape().rend());
+  const Dims strides = RowMajorStrides(tensor.shape());
+  const int64_t width = WidthOf(tensor.dtype());
+  const std::string bytes = BytesOf(tensor);
+  std::string result;
+  for (int64_t i = 0; i < ElementCount(reversed); ++i) {
+    const Dims position = Unravel(i, reversed);
+    const int64_t element = std::inner_product(strides.begin(), strides.end(),
+                                               position.rbegin(), int64_t{0});
+    result.append(bytes, element * width, width);
+  }
+  return result;
+}
+
+TEST_F(FilesTest, ConvertsFortranOrderWithinOneTileOfMemory) {
+  constexpr int64_t kTileBytes = 4096;
+  const MemoryPool scratch(kTileBytes);
+  for (const DType dtype : {DType::kInt8, DType::kInt16, DType::kInt32,
+                            DType::kInt64, DType::kComplex128}) {
+    for (const Shape& shape : std::vector<Shape>{{},
+                                                 {7},
+                                                 {3, 0, 2},
+                                                 {1, 9, 1},
+                                                 {3, 3001},
+                                                 {3001, 3},
+                                                 {131, 67},
+                                                 {5, 1, 7, 3, 70, 1}}) {
+      const Tensor expected = Pattern(dtype, shape);
+      const Tensor actual = Tensor::Allocate(expected.type, pool).value();
+      const InputFile file =
+          InputFile::Open(Put("odd" + InFortranOrder(expected))).value();
+      ASSERT_THAT(ReadFortranOrder(file, 3, actual, scratch, kTileBytes),
+                  IsOk());
+      EXPECT_TRUE(BytesOf(actual) == BytesOf(expected))
+          << NameOf(dtype) << FormatShape(shape);
+    }
+  }
+}
+
+TEST_F(FilesTest, RefusesAnNpyDtypeByName) {
+  ExpectRefused({
+      {Npy(Dict("'|O'", "()")), "object"},
+      {Npy(Dict("'<U5'", "()")), "string"},
+      {Npy(Dict("'|S5'", "()")), "string"},
+      {Npy(Dict("'<M8[ns]'", "()")), "datetime64"},
+      {Npy(Dict("'<m8[s]'", "()")), "timedelta64"},
+      {Npy(Dict("'<f16'", "()")), "is longdouble"},
+      {Npy(Dict("'<c32'", "()")), "is clongdouble"},
+      {Npy(Dict("[('a', '<i4')]", "()")), "structured"},
+      {Npy(Dict("'<V2'", "()")), "save those as .safetensors"},
+      {Npy(Dict("'<f1'", "()")), "save those as .safetensors"},
+      {Npy(Dict("''", "()")), "unknown"},
+  });
+}
+
+TEST_F(FilesTest, RefusesABadNpyBeforeAllocating) {
+  const std::string pair = Dict("'|u1'", "(2,)");
+  ExpectRefused({
+      {Npy(pair, "a"), "truncated: the data takes 2 bytes, but only 1"},
+      {Npy(pair, "abcde"), "3 bytes follow"},
+      {Npy(pair, "ab", 4), "version 4.0"},
+      {Npy(pair + "x", "ab"), "expected its end"},
+      {Npy(std::string(2 << 20, ' '), "", 2), "the limit is 1048576"},
+      {Npy(Dict("'|u1'", "(1000000000000,)")), "truncated"},
+      {Npy(Dict("'<f8'", "(4294967296, 4294967296)")), "overflows"},
+      {Npy(Dict("'|u1'", "(9223372036854775808,)")), "a 64-bit integer"},
+      {Npy(Dict("'|u1'", "(-1,)")), "negative"},
+      {Npy(Dict("'|u1'", FormatShape(Shape(65, 1))), "a"), "65 dims"},
+      {Npy(Dict("'|u1'", "()", "1")), "True or False"},
+      {Npy("{'descr': '|u1', 'shape': ()}", "a"), "lacks \"fortran_order\""},
+      {Npy("{'shape': (), 'shape': ()}"), "repeats \"shape\""},
+      {Npy("{'strides': ()}"), "unknown key \"strides\""},
+      {Npy("{'descr"), "expected a string"},
+  });
+}
+
+TEST_F(FilesTest, ReadsSafetensorsInTheOrderOfTheirBytes) {
+  const std::string path = Put(Safetensors(
+      R"({"a":{"data_offsets":[1,5],"note":{"shape":[[]]},"shape":[1,2],
+               "dtype":"BF16"},
+          "__metadata__":{"dtype":"x","shape":"y"},)" +
+          Entry("none", 1, 1) + "," + Entry("caf\\u00e9", 0, 1) + "} ",
+      "vwxyz"));
+  const std::vector<NamedTensor> tensors =
+      ReadTensorFile(path, pool, Sharing::kShared).value();
+  ASSERT_EQ(tensors.size(), 3);
+  EXPECT_EQ(tensors[0].name, "café");
+  EXPECT_EQ(BytesOf(tensors[0].tensor), "v");
+  EXPECT_THAT(tensors[1].tensor.shape(), ElementsAre(0));
+  EXPECT_EQ(tensors[2].tensor.type, (TensorType{DType::kBfloat16, {1, 2}}));
+  EXPECT_EQ(BytesOf(tensors[2].tensor), "wxyz");
+  EXPECT_GE(tensors[2].tensor.buffer.fd(), 0);
+
+  EXPECT_THAT(ReadTensorFile(Put(Safetensors(R"({"__metadata__":null})")), pool)
+                  .value(),
+              testing::IsEmpty());
+}
+
+TEST_F(FilesTest, RefusesABadSafetensorsBeforeAllocating) {
+  const auto two = [](const std::string& first, const std::string& second) {
+    return Safetensors(Object({first, second}), "abcd");
+  };
+  const auto one = [](const std::string& fields) {
+    return Safetensors(R"({"a":{)" + fields + "}}");
+  };
+  ExpectRefused({
+      {two(Entry("a", 0, 3), Entry("b", 2, 4)), "overlaps"},
+      {two(Entry("a", 0, 1), Entry("b", 2, 4)), "hole"},
+      {two(Entry("a", 0, 2), Entry("a", 2, 4)), "\"a\": the header repeats it"},
+      {two(Entry("a", 0, 2), Entry("b", 2, 3)), "1 bytes follow"},
+      {two(Entry("a", 0, 2), Entry("b", 2, int64_t{1} << 62)), "truncated"},
+      {one(R"("dtype":"F32","shape":[2],"data_offsets":[0,4])"), "takes 8"},
+      {one(R"("dtype":"F4","shape":[],"data_offsets":[0,0])"), "\"F4\" is not"},
+      {one(R"("dtype":"U8","shape":[],"data_offsets":[1,0])"), "[begin, end]"},
+      {one(R"("dtype":"U8","shape":[])"), "it needs"},
+      {one(R"("shape":[],"shape":[])"), "repeats shape"},
+      {one(R"("shape":[-1])"), "shape takes integers"},
+      {one(R"("shape":[1.5])"), "shape takes integers"},
+      {one(R"("shape":[[1]])"), "shape takes integers"},
+      {one(R"("shape":[9223372036854775808])"), "shape takes integers"},
+      {one(R"("note":)" + std::string(100'000, '[')), "nested too deeply"},
+      {Safetensors(R"({"a":1})"), "not a JSON object"},
+      {Safetensors("{\"\xff\":{}}"), "not valid JSON"},
+      {LittleEndian(100'000'001, 8) + "{}", "the limit is 100000000"},
+  });
+}
+
+TEST_F(FilesTest, RefusesAFileCutAtAnyByte) {
+  for (const std::string& whole :
+       {Npy(Dict("'|u1'", "(2,)"), "ab"),
+        Safetensors(Object({Entry("a", 0, 2)}), "ab")}) {
+    for (size_t size = 1; size < whole.size(); ++size)
+      ExpectRefused({{whole.substr(0, size), "truncated"}});
+  }
+}
+
+TEST_F(FilesTest, SaysWhatAForeignFileIs) {
+  ExpectRefused({
+      {"", "empty"},
+      {"PK\x03\x04 and more", "unzip an .npz"},
+      {"\x80\x04 and more", "pickle"},
+      {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+      {R"({"key": {"in": "plain JSON"}})", "not a .npy or .safetensors file"},
+  });
+  EXPECT_THAT(ReadNpy(Put(Safetensors("{}")), pool),
+              StatusIs(StatusCode::kInvalidArgument, "is a .safetensors file"));
+  EXPECT_THAT(ReadTensorFile(directory / "absent", pool),
+              StatusIs(StatusCode::kNotFound, "absent: cannot open it"));
+  EXPECT_THAT(ReadTensorFile(directory, pool),
+              StatusIs(StatusCode::kInvalidArgument, "directory"));
+  ASSERT_EQ(mkfifo((directory / "fifo").c_str(), 0600), 0);
+  EXPECT_THAT(ReadTensorFile(directory / "fifo", pool),
+              StatusIs(StatusCode::kInvalidArgument, "pipe"));
+}
+
+TEST_F(FilesTest, NamesAnNpyByItsStemAndOwnsItsBytes) {
+  const std::string path = Put(Npy(Dict("'|u1'", "(2,)"), "ab"), "emb.v2.bin");
+  const NamedTensor named = ReadTensorFile(path, pool).value().at(0);
+  fs::resize_file(path, 0);
+  EXPECT_EQ(named.name, "emb.v2");
+  EXPECT_EQ(BytesOf(named.tensor), "ab");
+}
+
+TEST_F(FilesTest, RefusesAFileThatChangesWhileItIsRead) {
+  const std::string path = Put(Npy(Dict("'|u1'", "(2,)"), "ab"));
+  const InputFile file = InputFile::Open(path).value();
+  fs::last_write_time(path, {});
+  EXPECT_THAT(ReadNpy(file, pool, Sharing::kPrivate),
+              StatusIs(StatusCode::kAborted, "changed"));
+  fs::resize_file(path, file.size() - 1);
+  EXPECT_THAT(ReadNpy(file, pool, Sharing::kPrivate),
+              StatusIs(StatusCode::kAborted, "changed"));
+}
+
+TEST_F(FilesTest, AFilePastTheBudgetLeavesNothingAllocated) {
+  const MemoryPool small(4096);
+  const std::string path = Put(Safetensors(
+      Object({Entry("a", 0, 1), Entry("b", 1, 5000)}), std::string(5000, 'x')));
+  EXPECT_THAT(ReadTensorFile(path, small),
+              StatusIs(StatusCode::kResourceExhausted, "tensor \"b\""));
+  EXPECT_EQ(small.bytes_in_use(), 0);
+}
+
+TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
+  std::vector<std::string> refused;
+  for (int number = 1; const auto dtype = DTypeNumbered(number); ++number) {
+    for (const auto& [name, other] :
+         {std::pair{"t.npy", ".safetensors file instead"},
+          {"t.safetensors", ".npy file instead"}}) {
+      for (const Shape& shape : std::vector<Shape>{{3, 5}, {}, {0}}) {
+        const Tensor tensor = Pattern(*dtype, shape);
+        const absl::Status status =
+            WriteTensorFile(directory / name, {"t", tensor});
+        if (!status.ok()) {
+          EXPECT_THAT(status, StatusIs(StatusCode::kInvalidArgument, other));
+          refused.push_back(absl::StrCat(NameOf(*dtype), " ", name));
+          break;
+        }
+        const NamedTensor read =
+            ReadTensorFile(directory / name, pool).value().at(0);
+        EXPECT_EQ(read.name, "t");
+        EXPECT_EQ(read.tensor.type, tensor.type);
+        EXPECT_EQ(BytesOf(read.tensor), BytesOf(tensor));
+      }
+    }
+  }
+  EXPECT_THAT(refused, ElementsAre("bfloat16 t.npy", "complex128 t.safetensors",
+                                   "float8_e4m3fn t.npy", "float8_e5m2 t.npy"));
+  EXPECT_EQ(FileCount(), 2);
+}
+
+TEST_F(FilesTest, ReplacingAFileKeepsItsModeAndTheLinksToIt) {
+  const std::string path = Put("old");
+  fs::permissions(path, fs::perms::owner_all);
+  fs::create_symlink("file", directory / "link");
+  ASSERT_THAT(WriteNpy(directory / "link", Pattern(DType::kInt8, {2})), IsOk());
+  EXPECT_TRUE(fs::is_symlink(directory / "link"));
+  EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(fs::file_size(path), 128 + 2);
+}
+
+TEST_F(FilesTest, WritesIntoAFifoAndAnOpenDescriptor) {
+  const Tensor tensor = Pattern(DType::kInt8, {2});
+  const std::string fifo = directory / "fifo";
+  ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
+  const UniqueFd reader(open(fifo.c_str(), O_RDONLY | O_NONBLOCK));
+  ASSERT_THAT(WriteNpy(fifo, tensor), IsOk());
+  std::array<char, 256> received{};
+  EXPECT_EQ(read(reader.get(), received.data(), received.size()), 128 + 2);
+
+  const std::string path = Put("log ");
+  const UniqueFd log(open(path.c_str(), O_WRONLY));
+  ASSERT_THAT(WriteNpy(absl::StrCat("/dev/fd/", log.get()), tensor), IsOk());
+  EXPECT_EQ(Contents(path), "log " + std::string(received.data(), 128 + 2));
+}
+
+TEST_F(FilesTest, AWriteThatFailsOrIsKilledLeavesOnlyTheOldFile) {
+  const std::string path = Put("old");
+  const Tensor tensor = Pattern(DType::kInt8, {100'000});
+  const auto write_past_size_limit = [&](sighandler_t on_limit) {
+    const rlimit limit{50'000, 50'000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    std::signal(SIGXFSZ, on_limit);
+    _exit(WriteNpy(path, tensor).ok() ? 0 : 1);
+  };
+  EXPECT_EXIT(write_past_size_limit(SIG_IGN), testing::ExitedWithCode(1), "");
+  EXPECT_EXIT(write_past_size_limit([](int) { std::raise(SIGKILL); }),
+              testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(Contents(path), "old");
+  EXPECT_EQ(FileCount(), 1);
+
+  EXPECT_THAT(WriteNpy(directory / "absent" / "t.npy", tensor),
+              StatusIs(StatusCode::kNotFound, "t.npy: cannot write it"));
+}
+
+}  // namespace
+}  // namespace gatherd
