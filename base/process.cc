@@ -19,10 +19,17 @@
 namespace gatherd {
 namespace {
 
+// The null-terminated list that exec takes.
+std::vector<char*> PointersTo(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (size_t n = 0; n < strings.size(); ++n) pointers[n] = strings[n].data();
+  return pointers;
+}
+
 // Returns an errno. `files` become the child's standard output and then 3, 4,
 // ...
 int SpawnWith(std::vector<std::string>& command, const std::vector<int>& files,
-              pid_t& pid) {
+              char* const* environment, pid_t& pid) {
   const auto first_unused = static_cast<int>(STDERR_FILENO + files.size());
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -45,10 +52,9 @@ int SpawnWith(std::vector<std::string>& command, const std::vector<int>& files,
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
-  std::vector<char*> argv(command.size() + 1);
-  for (size_t n = 0; n < command.size(); ++n) argv[n] = command[n].data();
-  const int error = posix_spawnp(&pid, command[0].c_str(), &actions,
-                                 &attributes, argv.data(), environ);
+  const int error =
+      posix_spawnp(&pid, command[0].c_str(), &actions, &attributes,
+                   PointersTo(command).data(), environment);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;
@@ -72,8 +78,9 @@ bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {
              poll(&request, 1, static_cast<int>(timeout.count()))) > 0;
 }
 
-absl::StatusOr<Process> Process::Spawn(std::vector<std::string> command,
-                                       std::span<const int> shared) {
+absl::StatusOr<Process> Process::Spawn(
+    std::vector<std::string> command, std::span<const int> shared,
+    std::optional<std::vector<std::string>> environment) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return CannotStart(command[0], errno);
   UniqueFd reader(ends[0]);
@@ -81,8 +88,10 @@ absl::StatusOr<Process> Process::Spawn(std::vector<std::string> command,
   std::vector<int> files = {writer.get()};
   files.insert(files.end(), shared.begin(), shared.end());
   pid_t pid = 0;
-  if (const int error = SpawnWith(command, files, pid); error != 0)
-    return CannotStart(command[0], error);
+  const int error =
+      SpawnWith(command, files,
+                environment ? PointersTo(*environment).data() : environ, pid);
+  if (error != 0) return CannotStart(command[0], error);
   Process process(pid, std::move(reader));
   if (!process.watch_.valid()) return CannotStart(command[0], errno);
   return process;

@@ -26,9 +26,11 @@ bool AwaitReadable(int fd, std::chrono::milliseconds timeout);
 // for ReadLine.
 class Process {
  public:
-  // The child's descriptors from 3 on are `shared`, and no others.
-  static absl::StatusOr<Process> Spawn(std::vector<std::string> command,
-                                       std::span<const int> shared = {});
+  // The child's descriptors from 3 on are `shared`, and no others. Its
+  // environment is ours, unless "NAME=value" entries are given.
+  static absl::StatusOr<Process> Spawn(
+      std::vector<std::string> command, std::span<const int> shared = {},
+      std::optional<std::vector<std::string>> environment = std::nullopt);
 
   Process(Process&&) = default;
   ~Process();

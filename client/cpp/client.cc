@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/cord.h"
 #include "base/status.h"
 #include "client/cpp/internal/request.h"
 #include "client/cpp/internal/session.h"
+#include "grpc/health/v1/health.pb.h"
 #include "proto/wire/convert.h"
 
 namespace gatherd {
@@ -12,8 +14,11 @@ namespace {
 
 using internal::Answer;
 using internal::Effect;
+using internal::Endpoint;
 using internal::Request;
 using internal::Session;
+
+constexpr absl::string_view kClosedPayload = "gatherd/closed";
 
 absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message,
                                         const std::string& address) {
@@ -64,18 +69,47 @@ std::shared_ptr<const void> DropWhenUnused(
 
 }  // namespace
 
+absl::Status ClosedError(absl::string_view message) {
+  absl::Status status = absl::FailedPreconditionError(message);
+  status.SetPayload(kClosedPayload, absl::Cord());
+  return status;
+}
+
+bool IsClosed(const absl::Status& status) {
+  return status.GetPayload(kClosedPayload).has_value();
+}
+
 absl::StatusOr<Client> Client::Connect(const std::string& address,
                                        ClientOptions options) {
-  return Greet(std::make_shared<Session>(address, std::move(options)));
+  GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
+                           Endpoint::Create(address, options));
+  return Greet(
+      std::make_shared<Session>(std::move(endpoint), std::move(options)));
 }
 
 absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
                                             ClientOptions options) {
   GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<internal::PrivateServer> server,
                            internal::PrivateServer::Start(program));
-  const std::string address = server->address();
-  return Greet(std::make_shared<Session>(address, std::move(options),
-                                         std::move(server)));
+  GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
+                           Endpoint::Create(server->address(), {}));
+  return Greet(std::make_shared<Session>(
+      std::move(endpoint), std::move(options), std::move(server)));
+}
+
+absl::StatusOr<bool> Client::IsServing(const std::string& address,
+                                       const ClientOptions& options,
+                                       const std::string& service) {
+  namespace health = grpc::health::v1;
+  GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
+                           Endpoint::Create(address, options));
+  health::HealthCheckRequest request;
+  request.set_service(service);
+  health::HealthCheckResponse response;
+  GATHERD_RETURN_IF_ERROR(Session(std::move(endpoint), options)
+                              .Call("/grpc.health.v1.Health/Check", request,
+                                    response, Effect::kProbe));
+  return response.status() == health::HealthCheckResponse::SERVING;
 }
 
 absl::StatusOr<Client> Client::Greet(std::shared_ptr<Session> session) {

@@ -57,6 +57,11 @@ struct DeviceInfo {
   int64_t bytes_allocated = 0;
 };
 
+// The FAILED_PRECONDITION of a client that can make no more calls, as opposed
+// to a server's refusal.
+absl::Status ClosedError(absl::string_view message);
+bool IsClosed(const absl::Status& status);
+
 // Thread-safe, and calls from different threads overlap. Copies share their
 // connections, which close with the last one. Results are the caller's to keep
 // and to write to.
@@ -70,6 +75,12 @@ class Client {
   // client or with this process.
   static absl::StatusOr<Client> StartPrivate(
       const std::string& program = "gatherd", ClientOptions options = {});
+
+  // Asks grpc.health.v1, once, about the server or the device `service`. This
+  // needs no token.
+  static absl::StatusOr<bool> IsServing(const std::string& address,
+                                        const ClientOptions& options = {},
+                                        const std::string& service = "");
 
   absl::StatusOr<Tensor> Index(const Expr& data, Key key,
                                OpOptions options = {}) const {

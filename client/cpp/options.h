@@ -2,10 +2,25 @@
 #define GATHERD_CLIENT_CPP_OPTIONS_H_
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 
 namespace gatherd {
+
+// Paths are of PEM files, which are read once, on connecting.
+struct TlsOptions {
+  // Who may have signed the server's certificate. If empty, the system's roots.
+  std::string ca_file = {};
+
+  // The client's own certificate and its key, if the server asks for one.
+  std::string cert_file = {};
+  std::string key_file = {};
+
+  // The name in the server's certificate, if the address has another.
+  std::string server_name = {};
+};
 
 struct ClientOptions {
   // The longest that one call may take, retries included.
@@ -18,6 +33,17 @@ struct ClientOptions {
   // Polled about ten times a second, on the calling thread, while a call lasts.
   // Returning true cancels that call.
   std::function<bool()> interrupted = nullptr;
+
+  // Sent with every call, less any white space around it.
+  std::string token = {};
+
+  // Unix sockets never use it.
+  std::optional<TlsOptions> tls = std::nullopt;
+
+  // Told the bytes of a long transfer, when `interrupted` is polled. The total
+  // grows once the size of the results is known. The last report has
+  // done == total, also if the call fails.
+  std::function<void(int64_t done, int64_t total)> progress = nullptr;
 };
 
 }  // namespace gatherd

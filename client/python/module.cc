@@ -12,6 +12,7 @@
 #include "absl/synchronization/mutex.h"
 #include "base/status.h"
 #include "client/cpp/client.h"
+#include "client/cpp/progress.h"
 #include "client/python/gil.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/stl/optional.h"
@@ -29,7 +30,8 @@ void RaiseIfError(const absl::Status& status) {
   if (status.ok()) return;
   const nb::bytes message(status.message().data(), status.message().size());
   nb::module_::import_("gatherd._errors")
-      .attr("raise_status")(status.raw_code(), message, IsInvalidKey(status));
+      .attr("raise_status")(status.raw_code(), message, IsInvalidKey(status),
+                            IsClosed(status), RequestIdOf(status));
 }
 
 template <typename T>
@@ -53,9 +55,13 @@ bool Interrupted() {
 }
 
 void InitOptions(ClientOptions* self, std::optional<double> timeout,
-                 bool shared_memory) {
-  new (self)
-      ClientOptions{.shared_memory = shared_memory, .interrupted = Interrupted};
+                 bool shared_memory, const nb::bytes& token,
+                 std::optional<TlsOptions> tls, bool progress) {
+  new (self) ClientOptions{.shared_memory = shared_memory,
+                           .interrupted = Interrupted,
+                           .token = {token.c_str(), token.size()},
+                           .tls = std::move(tls),
+                           .progress = progress ? TerminalProgress() : nullptr};
   if (timeout) self->timeout.emplace(*timeout);
 }
 
@@ -217,8 +223,12 @@ nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
 }
 
 void BindClient(nb::module_& module) {
+  nb::class_<TlsOptions>(module, "TlsOptions")
+      .def(nb::init<std::string, std::string, std::string, std::string>());
+
   nb::class_<ClientOptions>(module, "ClientOptions")
-      .def("__init__", InitOptions, nb::arg().none(), nb::arg());
+      .def("__init__", InitOptions, nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg());
 
   nb::class_<Client>(module, "Client")
       .def_static(

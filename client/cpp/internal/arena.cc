@@ -41,14 +41,16 @@ class Arena::Loan {
   std::optional<ForkGuard> guard_;
 };
 
-absl::StatusOr<std::shared_ptr<Arena>> Arena::Open(const std::string& address,
+absl::StatusOr<std::shared_ptr<Arena>> Arena::Open(const Endpoint& endpoint,
                                                    Patience& patience) {
-  Connection::Ptr connection = Connection::Create(address);
+  Connection::Ptr connection = Connection::Create(endpoint);
   v1::OpenArenaResponse response;
   SingleExchange exchange(v1::OpenArenaRequest(), response);
   absl::Status status = connection->Call("OpenArena", exchange, patience);
-  if (!connection->reusable())
-    return status;  // No answer, rather than a refusal.
+  // These say nothing about shared memory.
+  if (!connection->reusable() || absl::IsUnauthenticated(status) ||
+      absl::IsPermissionDenied(status))
+    return status;
   UniqueFd socket =
       status.ok() ? ConnectUnix('\0' + response.socket()) : UniqueFd();
   if (!socket.valid() || !SendMessage(socket.get(), response.arena()))

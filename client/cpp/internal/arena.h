@@ -18,7 +18,7 @@ namespace gatherd::internal {
 class Arena {
  public:
   // Returns null if the server is on another host, or offers no shared memory.
-  static absl::StatusOr<std::shared_ptr<Arena>> Open(const std::string& address,
+  static absl::StatusOr<std::shared_ptr<Arena>> Open(const Endpoint& endpoint,
                                                      Patience& patience);
 
   Arena(Connection::Ptr connection, std::string id, UniqueFd socket);

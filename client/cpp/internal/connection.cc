@@ -3,9 +3,6 @@
 #include <thread>
 
 #include "base/status.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
-#include "grpcpp/support/channel_arguments.h"
 
 namespace gatherd::internal {
 namespace {
@@ -14,19 +11,6 @@ using WallClock = std::chrono::system_clock;
 
 // One write and one read.
 constexpr int kPollsOfSmallCall = 2;
-
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  // Otherwise channels to one address share a socket.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Otherwise http_proxy diverts even calls to this host.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Only Session knows which calls are safe to repeat.
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetMaxReceiveMessageSize(-1);  // A list of tensors has no bound.
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
-                                   arguments);
-}
 
 }  // namespace
 
@@ -45,12 +29,12 @@ void Connection::Closer::operator()(Connection* connection) const {
   }).detach();
 }
 
-Connection::Ptr Connection::Create(const std::string& address) {
-  return Ptr(new Connection(address));
+Connection::Ptr Connection::Create(const Endpoint& endpoint) {
+  return Ptr(new Connection(endpoint));
 }
 
-Connection::Connection(const std::string& address)
-    : address_(address), channel_(OpenChannel(address)), stub_(channel_) {}
+Connection::Connection(const Endpoint& endpoint)
+    : endpoint_(endpoint), channel_(endpoint.OpenChannel()), stub_(channel_) {}
 
 Connection::~Connection() {
   queue_.Shutdown();
@@ -58,15 +42,17 @@ Connection::~Connection() {
 }
 
 absl::Status Connection::Run(Exchange& exchange, Patience& patience) {
-  if (!run_stream_)
-    run_stream_.emplace(stub_, queue_, "RunStream", Stream::Requests::kMany);
+  if (!run_stream_) {
+    run_stream_.emplace(stub_, queue_, "RunStream", endpoint_.authorization(),
+                        Stream::Requests::kMany);
+  }
   return Drive(*run_stream_, exchange, patience);
 }
 
 absl::Status Connection::Call(const std::string& method, Exchange& exchange,
                               Patience& patience) {
-  Stream& stream =
-      other_stream_.emplace(stub_, queue_, method, Stream::Requests::kOne);
+  Stream& stream = other_stream_.emplace(
+      stub_, queue_, method, endpoint_.authorization(), Stream::Requests::kOne);
   absl::Status status = Drive(stream, exchange, patience);
   // A refusal, unlike a lost connection, says nothing against the socket.
   reusable_ |= !stream.busy() && !absl::IsUnavailable(status);
@@ -88,9 +74,7 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
   if (!exchange.answered()) {
     absl::Status status = stream.status();
     status.Update(absl::UnavailableError("the server ended the call"));
-    return absl::IsUnavailable(status)
-               ? WithContext("no answer from " + address_, status)
-               : status;
+    return absl::IsUnavailable(status) ? endpoint_.NoAnswer(status) : status;
   }
   reusable_ = true;
   last_heard_ = Clock::now();

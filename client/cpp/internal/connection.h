@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "client/cpp/internal/endpoint.h"
 #include "client/cpp/internal/patience.h"
 #include "client/cpp/internal/stream.h"
 #include "grpcpp/channel.h"
@@ -28,7 +29,7 @@ class Connection {
   using Ptr = std::unique_ptr<Connection, Closer>;
 
   // Connects on first use.
-  static Ptr Create(const std::string& address);
+  static Ptr Create(const Endpoint& endpoint);
 
   // Runs an exchange on the long-lived RunStream call.
   absl::Status Run(Exchange& exchange, Patience& patience);
@@ -46,7 +47,7 @@ class Connection {
   Clock::time_point last_heard() const { return last_heard_; }
 
  private:
-  explicit Connection(const std::string& address);
+  explicit Connection(const Endpoint& endpoint);
   ~Connection();
 
   // Returns once the stream is not busy, or has been cancelled for impatience.
@@ -58,7 +59,7 @@ class Connection {
   // Returns whether the connection became safe to destroy before `until`.
   bool Drain(std::chrono::system_clock::time_point until);
 
-  const std::string address_;
+  const Endpoint endpoint_;
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   grpc::CompletionQueue queue_;

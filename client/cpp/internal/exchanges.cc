@@ -31,12 +31,14 @@ absl::Status SingleExchange::Receive(const grpc::ByteBuffer& message) {
   return absl::OkStatus();
 }
 
-RunExchange::RunExchange(const Request& request, const MemoryPool& pool)
-    : request_(request), pool_(pool) {
+RunExchange::RunExchange(const Request& request, const MemoryPool& pool,
+                         Patience& patience)
+    : request_(request), pool_(pool), patience_(patience) {
   if (request.first->request().input_block() == 0) unsent_ = request.payload;
 }
 
 std::optional<grpc::ByteBuffer> RunExchange::Next() {
+  NoteProgress();
   if (!more_) return std::nullopt;
   // An early answer is a refusal, so the rest of the payload can stay here.
   if (answered_) unsent_ = {};
@@ -72,9 +74,16 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
   for (const auto& piece : chunk.pieces) {
     if (!unreceived_.Fill(piece)) return BadAnswer();
   }
+  NoteProgress();
   answered_ = header.has_outcome();
   if (answered_) answer_.outcome = header.outcome();
   return absl::OkStatus();
+}
+
+void RunExchange::NoteProgress() {
+  const int64_t total = request_.payload.size() + unreceived_.size();
+  patience_.NoteProgress(total - unsent_.remaining() - unreceived_.remaining(),
+                         total);
 }
 
 absl::StatusOr<Answer> RunExchange::TakeAnswer() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "client/cpp/internal/patience.h"
 #include "client/cpp/internal/request.h"
 #include "client/cpp/internal/stream.h"
 #include "gatherd/v1/gatherd.pb.h"
@@ -40,7 +41,8 @@ struct Answer {
 class RunExchange final : public Exchange {
  public:
   // The payload is sent unless the request names an input block.
-  RunExchange(const Request& request, const MemoryPool& pool);
+  RunExchange(const Request& request, const MemoryPool& pool,
+              Patience& patience);
 
   std::optional<grpc::ByteBuffer> Next() override;
   absl::Status Receive(const grpc::ByteBuffer& message) override;
@@ -50,8 +52,11 @@ class RunExchange final : public Exchange {
   absl::StatusOr<Answer> TakeAnswer();
 
  private:
+  void NoteProgress();
+
   const Request& request_;
   const MemoryPool& pool_;
+  Patience& patience_;
   wire::Payload unsent_;
   bool started_ = false;
   bool more_ = true;

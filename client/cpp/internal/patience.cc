@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "client/cpp/client.h"
+
 namespace gatherd::internal {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{100};
+
+constexpr int64_t kLongTransferBytes = 4 << 20;
 
 // Anything longer is for ever, and could overflow the clock.
 constexpr std::chrono::years kLongestTimeout{100};
@@ -23,15 +27,22 @@ Patience::Patience(const ClientOptions& options,
   }
 }
 
+Patience::~Patience() {
+  if (reported_) options_.progress(done_, done_);
+}
+
 absl::Status Patience::Check() {
-  if (closed_)
-    status_.Update(absl::FailedPreconditionError("the client is closed"));
+  if (closed_) status_.Update(ClosedError("the client is closed"));
   const Clock::time_point now = Clock::now();
   if (now >= deadline_)
     status_.Update(
         absl::DeadlineExceededError("the call took longer than its timeout"));
   if (status_.ok() && now >= next_poll_) {
     next_poll_ = now + kPollInterval;
+    if (options_.progress && total_ >= kLongTransferBytes && done_ < total_) {
+      reported_ = true;
+      options_.progress(done_, total_);
+    }
     if (options_.interrupted && options_.interrupted())
       status_ = absl::CancelledError("the call was interrupted");
   }

@@ -12,10 +12,19 @@ namespace gatherd::internal {
 using Clock = std::chrono::steady_clock;
 
 // Decides when one call should stop waiting: at its deadline, when the user
-// interrupts it, or when its client closes.
+// interrupts it, or when its client closes. Meanwhile it reports progress.
 class Patience {
  public:
   Patience(const ClientOptions& options, const std::atomic<bool>& closed);
+  Patience(const Patience&) = delete;
+  Patience& operator=(const Patience&) = delete;
+  ~Patience();
+
+  // For the next report.
+  void NoteProgress(int64_t done, int64_t total) {
+    done_ = done;
+    total_ = total;
+  }
 
   // Once it is an error, it stays that error.
   absl::Status Check();
@@ -29,6 +38,9 @@ class Patience {
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point next_poll_;
   absl::Status status_;
+  int64_t done_ = 0;
+  int64_t total_ = 0;
+  bool reported_ = false;
 };
 
 }  // namespace gatherd::internal

@@ -1,7 +1,11 @@
 #include "client/cpp/internal/private_server.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <csignal>
+#include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/random_id.h"
@@ -13,6 +17,16 @@ namespace {
 constexpr std::chrono::seconds kStartTimeout{120};
 constexpr std::chrono::seconds kStopTimeout{10};
 
+// Ours, less the settings that were meant for some other server.
+std::vector<std::string> Environment() {
+  std::vector<std::string> entries = {"GATHERD_LOG_LEVEL=warn"};
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    if (!std::string_view(*entry).starts_with("GATHERD_"))
+      entries.emplace_back(*entry);
+  }
+  return entries;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(
@@ -23,7 +37,8 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(
       absl::StrCat("unix:/tmp/gatherd-", RandomId(), ".sock");
   GATHERD_ASSIGN_OR_RETURN(
       Process process, Process::Spawn({program, "--listen", address, "--owner",
-                                       absl::StrCat(getpid())}));
+                                       absl::StrCat(getpid())},
+                                      {}, Environment()));
   if (!process.ReadLine(kStartTimeout)) {
     return absl::UnavailableError(absl::StrCat(
         Quote(program), " did not start to listen; see its error output"));

@@ -35,7 +35,7 @@ bool ForkedSinceFirstUse() {
 
 absl::Status CheckNotForked() {
   if (!ForkedSinceFirstUse()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
+  return ClosedError(
       "gatherd cannot work in a process that was forked after its parent had "
       "used it; "
       "start processes with \"spawn\"");
@@ -43,11 +43,11 @@ absl::Status CheckNotForked() {
 
 }  // namespace
 
-Session::Session(std::string address, ClientOptions options,
+Session::Session(Endpoint endpoint, ClientOptions options,
                  std::unique_ptr<PrivateServer> server)
-    : address_(std::move(address)),
+    : endpoint_(std::move(endpoint)),
       options_(std::move(options)),
-      transport_(address_, options_.shared_memory),
+      transport_(endpoint_, options_.shared_memory),
       server_(std::move(server)) {}
 
 absl::StatusOr<Answer> Session::Run(Request& request, Effect effect) {
@@ -109,14 +109,15 @@ absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
                             Attempt attempt) {
   absl::Status status = attempt(*connection, patience);
   const Clock::time_point give_up = Clock::now() + kRetryPeriod;
-  for (milliseconds pause{0};
-       absl::IsUnavailable(status) && Clock::now() < give_up;) {
+  for (milliseconds pause{0}; absl::IsUnavailable(status) &&
+                              !IsTlsFailure(status) &&
+                              Clock::now() < give_up;) {
     std::this_thread::sleep_until(std::min(
         std::chrono::system_clock::now() + pause, patience.NextCheck()));
     pause = std::min(2 * pause + milliseconds(1), kLongestPause);
     GATHERD_RETURN_IF_ERROR(patience.Check());
     // A new channel dials at once, where the old one would back off.
-    if (!connection->reusable()) connection = Connection::Create(address_);
+    if (!connection->reusable()) connection = Connection::Create(endpoint_);
     status = attempt(*connection, patience);
   }
   return status;
@@ -126,7 +127,7 @@ absl::StatusOr<std::string> Session::Lease(const std::string& ended) {
   if (const std::lock_guard lock(mutex_); lease_ != ended) return lease_;
 
   Patience patience(options_, closed_);
-  Connection::Ptr connection = Connection::Create(address_);
+  Connection::Ptr connection = Connection::Create(endpoint_);
   v1::OpenLeaseResponse response;
   GATHERD_RETURN_IF_ERROR(
       Retry(connection, patience, [&](Connection& c, Patience& p) {
@@ -148,7 +149,7 @@ Connection::Ptr Session::TakeConnection() {
     idle_.pop_back();
     return connection;
   }
-  return Connection::Create(address_);
+  return Connection::Create(endpoint_);
 }
 
 void Session::ReturnConnection(Connection::Ptr connection) {

@@ -21,6 +21,7 @@ namespace gatherd::internal {
 enum class Effect : char {
   kNone,     // Retried while the server is unavailable.
   kChanges,  // Sent once, on a connection that was just seen to work.
+  kProbe,    // Sent once, since a failure is an answer too.
   kCleanUp,  // Sent once, and soon given up.
 };
 
@@ -28,7 +29,7 @@ enum class Effect : char {
 // policy. Thread-safe.
 class Session {
  public:
-  Session(std::string address, ClientOptions options,
+  Session(Endpoint endpoint, ClientOptions options,
           std::unique_ptr<PrivateServer> server = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -43,7 +44,7 @@ class Session {
                     const google::protobuf::MessageLite& request,
                     google::protobuf::MessageLite& response, Effect effect);
 
-  const std::string& address() const { return address_; }
+  const std::string& address() const { return endpoint_.address(); }
 
   bool uses_shared_memory() const { return transport_.uses_shared_memory(); }
 
@@ -65,7 +66,7 @@ class Session {
   Connection::Ptr TakeConnection();
   void ReturnConnection(Connection::Ptr connection);
 
-  const std::string address_;
+  const Endpoint endpoint_;
   const ClientOptions options_;
   Transport transport_;
   std::atomic<bool> closed_ = false;

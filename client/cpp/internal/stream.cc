@@ -7,12 +7,16 @@
 namespace gatherd::internal {
 
 Stream::Stream(grpc::GenericStub& stub, grpc::CompletionQueue& queue,
-               const std::string& method, Requests requests)
+               const std::string& method, const std::string& authorization,
+               Requests requests)
     : requests_(requests) {
   // The headers then leave with the first message, and starting needs no tag.
   context_.set_initial_metadata_corked(true);
-  call_ = stub.PrepareCall(&context_, "/gatherd.v1.TensorService/" + method,
-                           &queue);
+  if (!authorization.empty())
+    context_.AddMetadata("authorization", authorization);
+  const std::string path =
+      method.starts_with('/') ? method : "/gatherd.v1.TensorService/" + method;
+  call_ = stub.PrepareCall(&context_, path, &queue);
   call_->StartCall(nullptr);
 }
 
@@ -65,7 +69,11 @@ void Stream::Finish() {
 }
 
 void Stream::OnFinish(bool /*ok*/) {
-  status_.Update(wire::FromGrpc(grpc_status_));
+  const auto& trailers = context_.GetServerTrailingMetadata();
+  const auto found = trailers.find(wire::kRequestIdTrailer);
+  const grpc::string_ref id = found == trailers.end() ? "" : found->second;
+  status_.Update(
+      WithRequestId(wire::FromGrpc(grpc_status_), {id.data(), id.size()}));
 }
 
 }  // namespace gatherd::internal

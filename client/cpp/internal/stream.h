@@ -35,8 +35,10 @@ class Stream {
  public:
   enum class Requests : char { kOne, kMany };
 
+  // `method` is one of TensorService's, or a whole path.
   Stream(grpc::GenericStub& stub, grpc::CompletionQueue& queue,
-         const std::string& method, Requests requests);
+         const std::string& method, const std::string& authorization,
+         Requests requests);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 

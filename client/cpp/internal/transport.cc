@@ -59,8 +59,8 @@ bool ViewResults(Arena& arena, Answer& answer) {
 
 }  // namespace
 
-Transport::Transport(std::string address, bool shared_memory)
-    : address_(std::move(address)),
+Transport::Transport(const Endpoint& endpoint, bool shared_memory)
+    : endpoint_(endpoint),
       results_(std::numeric_limits<int64_t>::max()),
       shared_memory_(shared_memory) {}
 
@@ -113,7 +113,7 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
 absl::StatusOr<Answer> Transport::Exchange(const Request& request,
                                            Connection& connection,
                                            Patience& patience) {
-  RunExchange exchange(request, results_);
+  RunExchange exchange(request, results_, patience);
   GATHERD_RETURN_IF_ERROR(connection.Run(exchange, patience));
   return exchange.TakeAnswer();
 }
@@ -123,7 +123,7 @@ absl::StatusOr<std::shared_ptr<Arena>> Transport::CurrentArena(
   if (!shared_memory_) return nullptr;
   if (const std::lock_guard lock(mutex_); arena_ != nullptr) return arena_;
   GATHERD_ASSIGN_OR_RETURN(std::shared_ptr<Arena> opened,
-                           Arena::Open(address_, patience));
+                           Arena::Open(endpoint_, patience));
   if (opened == nullptr) shared_memory_ = false;
   const std::lock_guard lock(mutex_);
   // Another thread may have been quicker.

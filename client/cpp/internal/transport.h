@@ -17,7 +17,7 @@ namespace gatherd::internal {
 // be had and pays, and otherwise in chunks. Thread-safe.
 class Transport {
  public:
-  Transport(std::string address, bool shared_memory);
+  Transport(const Endpoint& endpoint, bool shared_memory);
 
   // Makes one attempt, as far as the server's state is concerned.
   absl::StatusOr<Answer> Run(Request& request, Connection& connection,
@@ -45,7 +45,7 @@ class Transport {
   // The next call opens another. Results keep their blocks.
   void Discard(const std::shared_ptr<Arena>& arena);
 
-  const std::string address_;
+  const Endpoint& endpoint_;
   const MemoryPool results_;
   std::atomic<bool> shared_memory_;
   std::mutex mutex_;  // Guards `arena_`.

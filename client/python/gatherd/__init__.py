@@ -1,17 +1,19 @@
 """The Python client of gatherd, which runs index, index_select, tril and triu over gRPC."""
 
-from ._client import Client, Device, connect
+from ._client import Client, Device, Tls, connect
 from ._core import Explanation
 from ._errors import (
     ClosedError,
     DeadlineExceededError,
     DeviceError,
     Error,
+    FailedPreconditionError,
     InvalidArgumentError,
     InvalidKeyError,
     InvalidTypeError,
     NotFoundError,
     OutOfRangeError,
+    PermissionDeniedError,
     ResourceExhaustedError,
     UnavailableError,
 )
@@ -26,15 +28,18 @@ __all__ = [
     "DeviceError",
     "Error",
     "Explanation",
+    "FailedPreconditionError",
     "InvalidArgumentError",
     "InvalidKeyError",
     "InvalidTypeError",
     "Lazy",
     "NotFoundError",
     "OutOfRangeError",
+    "PermissionDeniedError",
     "RemoteTensor",
     "ResourceExhaustedError",
     "Stored",
+    "Tls",
     "UnavailableError",
     "connect",
 ]

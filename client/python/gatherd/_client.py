@@ -1,5 +1,6 @@
 """The client, and how to get one."""
 
+import os
 import weakref
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -28,8 +29,27 @@ class Device:
     bytes_allocated: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """PEM files: the CA to trust, if not the system's, and the client's own certificate and key.
+
+    `server_name` is the name in the server's certificate, if the address has another.
+    """
+
+    ca_file: str | os.PathLike[str] = ""
+    cert_file: str | os.PathLike[str] = ""
+    key_file: str | os.PathLike[str] = ""
+    server_name: str = ""
+
+
 def connect(
-    address: str | None = None, *, timeout: float | None = None, shared_memory: bool = True
+    address: str | None = None,
+    *,
+    timeout: float | None = None,
+    shared_memory: bool = True,
+    token: str | None = None,
+    tls: Tls | bool | None = None,
+    progress: bool = True,
 ) -> "Client":
     """Connects to "host:port" or "unix:path".
 
@@ -38,7 +58,15 @@ def connect(
     """
     if timeout is not None and not timeout >= 0:
         raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
-    options = _core.ClientOptions(timeout, bool(shared_memory))
+    if token is None:
+        token = os.environ.get("GATHERD_TOKEN", "")
+    tls = Tls() if tls is True else tls
+    secure = None
+    if tls:
+        files = (os.fspath(file or "") for file in (tls.ca_file, tls.cert_file, tls.key_file))
+        secure = _core.TlsOptions(*files, tls.server_name or "")
+    secret = token.encode(errors="backslashreplace")
+    options = _core.ClientOptions(timeout, bool(shared_memory), secret, secure, bool(progress))
     if address is None:
         return Client(_core.Client.start_private(str(SERVER), options))
     return Client(_core.Client.connect(checked_text("address", address), options))

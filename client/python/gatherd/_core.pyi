@@ -51,8 +51,21 @@ class Group:
 class Explanation:
     groups: list[Group]
 
+class TlsOptions:
+    def __init__(
+        self, ca_file: str, cert_file: str, key_file: str, server_name: str, /
+    ) -> None: ...
+
 class ClientOptions:
-    def __init__(self, timeout: float | None, shared_memory: bool, /) -> None: ...
+    def __init__(
+        self,
+        timeout: float | None,
+        shared_memory: bool,
+        token: bytes,
+        tls: TlsOptions | None,
+        progress: bool,
+        /,
+    ) -> None: ...
 
 class Client:
     address: str

@@ -6,6 +6,9 @@ from typing import NoReturn
 class Error(Exception):
     """The base of all that gatherd raises."""
 
+    request_id: str | None = None
+    """What to look for in the server's log, if the error came from there."""
+
 
 class OutOfRangeError(Error, IndexError):
     """An index value lies outside its axis."""
@@ -46,6 +49,14 @@ class ClosedError(Error, ValueError):
     """The client is closed, or belongs to the process that this one was forked from."""
 
 
+class FailedPreconditionError(Error, RuntimeError):
+    """The server is in no state to do this, as when a replica is asked to store a tensor."""
+
+
+class PermissionDeniedError(Error, PermissionError):
+    """The token is missing or wrong, or does not allow this call."""
+
+
 class DeviceError(Error, RuntimeError):
     """This request made a device fault."""
 
@@ -54,15 +65,33 @@ _BY_GRPC_CODE: dict[int, type[Error]] = {
     3: InvalidArgumentError,
     4: DeadlineExceededError,
     5: NotFoundError,
+    7: PermissionDeniedError,
     8: ResourceExhaustedError,
-    9: ClosedError,
+    9: FailedPreconditionError,
     11: OutOfRangeError,
     13: DeviceError,
     14: UnavailableError,
+    16: PermissionDeniedError,
 }
 
 
-def raise_status(code: int, message: bytes, invalid_key: bool) -> NoReturn:
+def raise_status(
+    code: int, message: bytes, invalid_key: bool, closed: bool, request_id: str
+) -> NoReturn:
     """Called by _core when a call fails."""
-    kind = InvalidKeyError if invalid_key else _BY_GRPC_CODE.get(code, Error)
-    raise kind(message.decode(errors="replace"))
+    kind = (
+        InvalidKeyError
+        if invalid_key
+        else ClosedError
+        if closed
+        else _BY_GRPC_CODE.get(code, Error)
+    )
+    raise _identified(kind(message.decode(errors="replace")), request_id)
+
+
+# Apart, since a frame that named its own exception would keep the call's arrays in a cycle.
+def _identified(error: Error, request_id: str) -> Error:
+    if request_id:
+        error.request_id = request_id
+        error.add_note(f"The server's log knows this request as {request_id}.")
+    return error

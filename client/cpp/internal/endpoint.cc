@@ -1,0 +1,129 @@
+#include "client/cpp/internal/endpoint.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/unique_fd.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/security/credentials.h"
+#include "grpcpp/support/channel_arguments.h"
+
+namespace gatherd::internal {
+namespace {
+
+// gRPC refuses headers past 8 KiB in all.
+constexpr size_t kMaxTokenBytes = 4096;
+constexpr size_t kMaxPemBytes = 4 << 20;
+
+// gRPC aborts the process over a header that is not text.
+absl::StatusOr<std::string> AuthorizationFor(absl::string_view token) {
+  token = absl::StripAsciiWhitespace(token);
+  if (token.size() > kMaxTokenBytes ||
+      !std::ranges::all_of(token, absl::ascii_isprint)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the token must be one line of at most ", kMaxTokenBytes,
+                     " printable ASCII characters"));
+  }
+  return token.empty() ? "" : absl::StrCat("Bearer ", token);
+}
+
+// `label` ends the line that begins what the file should hold.
+absl::StatusOr<std::string> ReadPem(const std::string& path,
+                                    absl::string_view label) {
+  if (path.empty()) return "";
+  std::string text(kMaxPemBytes, '\0');
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const ssize_t size =
+      file.valid() ? read(file.get(), text.data(), text.size()) : -1;
+  if (size < 0) {
+    const std::string cause = std::generic_category().message(errno);
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read the TLS file ", Quote(path), ": ", cause));
+  }
+  if (!absl::StrContains(text, absl::StrCat(label, "-----"))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the TLS file ", Quote(path), " holds no ",
+                     absl::AsciiStrToLower(label), " in PEM format"));
+  }
+  return text.substr(0, size);
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(
+    const std::optional<TlsOptions>& tls) {
+  if (!tls) return grpc::InsecureChannelCredentials();
+  if (tls->cert_file.empty() != tls->key_file.empty()) {
+    return absl::InvalidArgumentError(
+        "a TLS client certificate and its key must be given together");
+  }
+  grpc::SslCredentialsOptions pem;
+  GATHERD_ASSIGN_OR_RETURN(pem.pem_root_certs,
+                           ReadPem(tls->ca_file, "CERTIFICATE"));
+  GATHERD_ASSIGN_OR_RETURN(pem.pem_cert_chain,
+                           ReadPem(tls->cert_file, "CERTIFICATE"));
+  GATHERD_ASSIGN_OR_RETURN(pem.pem_private_key,
+                           ReadPem(tls->key_file, "PRIVATE KEY"));
+  return grpc::SslCredentials(pem);
+}
+
+bool IsUnixSocket(absl::string_view address) {
+  return absl::StartsWith(address, "unix:") ||
+         absl::StartsWith(address, "unix-abstract:");
+}
+
+}  // namespace
+
+absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
+                                          const ClientOptions& options) {
+  Endpoint endpoint;
+  if (!IsUnixSocket(address)) endpoint.tls_ = options.tls;
+  endpoint.address_ = std::move(address);
+  GATHERD_ASSIGN_OR_RETURN(endpoint.authorization_,
+                           AuthorizationFor(options.token));
+  GATHERD_ASSIGN_OR_RETURN(endpoint.credentials_,
+                           CredentialsFor(endpoint.tls_));
+  return endpoint;
+}
+
+std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
+  grpc::ChannelArguments arguments;
+  // Otherwise channels to one address share a socket.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Otherwise http_proxy diverts even calls to this host.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Only Session knows which calls are safe to repeat.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetMaxReceiveMessageSize(-1);  // A list of tensors has no bound.
+  if (tls_ && !tls_->server_name.empty())
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, tls_->server_name);
+  return grpc::CreateCustomChannel(address_, credentials_, arguments);
+}
+
+absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
+  if (IsTlsFailure(status)) {
+    return WithContext(
+        absl::StrCat("the TLS handshake with ", address_,
+                     " failed; check that it serves TLS, the CA file and the "
+                     "server's name"),
+        status);
+  }
+  return WithContext(
+      absl::StrCat("no answer from ", address_, tls_ ? " over TLS" : ""),
+      status);
+}
+
+// gRPC tells these apart from other failures to connect only in words.
+bool IsTlsFailure(const absl::Status& status) {
+  return absl::StrContains(status.message(), " handshake failed") ||
+         absl::StrContains(status.message(), "is not in peer certificate");
+}
+
+}  // namespace gatherd::internal

@@ -1,0 +1,49 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_ENDPOINT_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_ENDPOINT_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/options.h"
+
+namespace grpc {
+class Channel;
+class ChannelCredentials;
+}  // namespace grpc
+
+namespace gatherd::internal {
+
+// Where a server is, and how the two ends prove who they are. Immutable.
+class Endpoint {
+ public:
+  // Checks the token and reads the TLS files.
+  static absl::StatusOr<Endpoint> Create(std::string address,
+                                         const ClientOptions& options);
+
+  // A channel with a socket of its own, which it dials on first use.
+  std::shared_ptr<grpc::Channel> OpenChannel() const;
+
+  // Adds what gRPC's account of a lost or refused connection leaves out.
+  absl::Status NoAnswer(const absl::Status& status) const;
+
+  const std::string& address() const { return address_; }
+
+  // The value of that header; empty if there is no token.
+  const std::string& authorization() const { return authorization_; }
+
+ private:
+  Endpoint() = default;
+
+  std::string address_;
+  std::string authorization_;
+  std::optional<TlsOptions> tls_;
+  std::shared_ptr<grpc::ChannelCredentials> credentials_;
+};
+
+// Whether an UNAVAILABLE comes from a TLS handshake, which will fail again.
+bool IsTlsFailure(const absl::Status& status);
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_ENDPOINT_H_
