@@ -10,6 +10,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # For libraries outside the system's folders.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra)
@@ -23,15 +24,7 @@ if(GATHERD_CUDA)
   endif()
 endif()
 
-find_package(absl CONFIG REQUIRED)
-find_package(CLI11 CONFIG REQUIRED)
-find_package(gRPC CONFIG REQUIRED)
-find_package(hwy CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(OpenSSL REQUIRED)
-find_package(prometheus-cpp CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
-find_package(TBB CONFIG REQUIRED)
+include(cmake/dependencies.cmake)
 
 # Declares one part of the project. A part lists what it may use, so that a wrong
 # dependency does not link.
@@ -50,6 +43,7 @@ add_subdirectory(files)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/install.cmake)
 
 if(GATHERD_TESTS)
   enable_testing()

@@ -1,15 +1,9 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module GLOBAL)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc)
 target_link_libraries(_core PRIVATE gatherd::client absl::synchronization)
-
-if(SKBUILD)
-  install(TARGETS _core DESTINATION gatherd)
-  return()
-endif()
 
 # Lays the package out in the build tree as it is in a wheel, for PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/gatherd)

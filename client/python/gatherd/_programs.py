@@ -1,6 +1,7 @@
 """The programs that ship inside the package."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -10,4 +11,15 @@ SERVER = Path(__file__).parent / "bin" / "gatherd"
 
 def exec_server() -> NoReturn:
     """The `gatherd` command."""
-    os.execv(SERVER, sys.argv)
+    _exec(SERVER)
+
+
+def exec_control() -> NoReturn:
+    """The `gatherctl` command."""
+    _exec(SERVER.with_name("gatherctl"))
+
+
+def _exec(program: Path) -> NoReturn:
+    # Python ignores this signal, and the program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(program, sys.argv)
