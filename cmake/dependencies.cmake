@@ -1,14 +1,14 @@
 # Finds the system's libraries, and names all that are missing at once.
 
 foreach(package absl CLI11 hwy nlohmann_json prometheus-cpp spdlog TBB)
-  find_package(${package} CONFIG QUIET)
+  find_package(${package} CONFIG)
 endforeach()
-find_package(OpenSSL QUIET)
+find_package(OpenSSL)
 
 # Debian's gRPC package ends the configuration if the plugin is not installed too.
 find_program(GATHERD_GRPC_PLUGIN grpc_cpp_plugin)
 if(GATHERD_GRPC_PLUGIN)
-  find_package(gRPC CONFIG QUIET)
+  find_package(gRPC CONFIG)
 endif()
 
 # ./dev reads the names of Debian's packages from the calls of this macro.
@@ -32,7 +32,7 @@ gatherd_require(spdlog::spdlog libspdlog-dev)
 gatherd_require(TBB::tbb libtbb-dev)
 
 if(GATHERD_PYTHON)
-  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
   gatherd_require(Python::Module python3-dev)
 endif()
 
