@@ -1,0 +1,242 @@
+#include "client/cli/flags.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <span>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+
+namespace gatherd::cli {
+namespace {
+
+// Newer releases of CLI11 read "[[11]]" as an escape for "[1]". So arguments
+// like that pass through it behind a character that none can contain.
+constexpr char kGuard = '\0';
+
+std::vector<std::string> GuardedAndReversed(std::span<char*> arguments) {
+  std::vector<std::string> guarded(arguments.rbegin(), arguments.rend());
+  for (std::string& argument : guarded) {
+    if (argument.starts_with("[[")) argument.insert(0, 1, kGuard);
+  }
+  return guarded;
+}
+
+CLI::Option* AddText(CLI::App& app, const std::string& name, std::string& text,
+                     const std::string& type, const std::string& help) {
+  const auto store = [&text](const std::string& argument) {
+    text = argument.substr(argument.starts_with(kGuard) ? 1 : 0);
+  };
+  return app.add_option_function<std::string>(name, store, help)
+      ->type_name(type)
+      ->default_str(text);
+}
+
+void AddPositional(CLI::App& command, const std::string& name,
+                   std::string& text, const std::string& help) {
+  AddText(command, name, text, "", help)->required();
+}
+
+// Unlike CLI::Range, this refuses "nan".
+CLI::Validator Within(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    const double value = std::strtod(text.c_str(), nullptr);
+    if (value >= least && value <= most) return std::string();
+    std::ostringstream message;
+    message << text << " is not between " << least << " and " << most;
+    return message.str();
+  };
+  return {check, ""};
+}
+
+void AddConnectionOptions(CLI::App& app, Flags& flags, TlsOptions& tls) {
+  AddText(app, "--address", flags.address, "ADDRESS",
+          "HOST:PORT or unix:PATH, or replicas with commas between")
+      ->envname("GATHERD_ADDRESS");
+  AddText(app, "--token-file", flags.token_file, "FILE",
+          "Holds the token (default: $GATHERD_TOKEN)");
+  app.add_flag("--tls")->description(
+      "Use TLS, as any of the next four options also does");
+  AddText(app, "--tls-ca", tls.ca_file, "FILE",
+          "Trust this authority, not the system's");
+  CLI::Option* certificate = AddText(app, "--tls-cert", tls.cert_file, "FILE",
+                                     "This client's certificate");
+  CLI::Option* key = AddText(app, "--tls-key", tls.key_file, "FILE", "Its key");
+  certificate->needs(key);
+  key->needs(certificate);
+  AddText(app, "--tls-server-name", tls.server_name, "NAME",
+          "The name to expect in the server's certificate");
+  app.add_option_function<double>(
+         "--timeout",
+         [&](double seconds) { flags.client.timeout.emplace(seconds); },
+         "The longest that a call may take (default: 5 for health, 30 for "
+         "load, else no limit)")
+      ->check(Within(1e-6, 1e9))
+      ->type_name("SECONDS");
+  app.add_flag_callback(
+      "--no-shared-memory", [&] { flags.client.shared_memory = false; },
+      "Use gRPC alone, even on the server's host");
+}
+
+CLI::App& AddCommand(CLI::App& app, Flags& flags, Command command,
+                     const std::string& name, const std::string& help) {
+  return *app.add_subcommand(name, help)
+              ->footer("See gatherctl --help for the options of all commands.")
+              ->callback([&flags, command] { flags.command = command; });
+}
+
+void AddOutput(CLI::App& command, Flags& flags) {
+  AddText(command, "-o,--output", flags.output, "FILE",
+          "Write a .npy or .safetensors file, rather than print the values");
+}
+
+void AddData(CLI::App& command, Flags& flags) {
+  AddPositional(command, "DATA", flags.data,
+                "A .npy file, or a resident tensor's name");
+}
+
+CLI::App& AddOp(CLI::App& app, Flags& flags, Command op,
+                const std::string& name, const std::string& help) {
+  CLI::App& command = AddCommand(app, flags, op, name, help);
+  AddData(command, flags);
+  AddOutput(command, flags);
+  AddText(command, "--device", flags.device, "DEVICE",
+          "Where to run (default: where the data lives)");
+  return command;
+}
+
+void AddTensorCommands(CLI::App& app, Flags& flags) {
+  AddCommand(app, flags, Command::kList, "ls", "List the named tensors");
+
+  CLI::App& put = AddCommand(app, flags, Command::kPut, "put",
+                             "Store a tensor, replacing any of that name");
+  AddPositional(put, "NAME", flags.name, "The name to give it");
+  AddData(put, flags);
+  AddText(put, "--device", flags.device, "DEVICE", "Where to keep it");
+
+  CLI::App& get = AddCommand(app, flags, Command::kGet, "get", "Read a tensor");
+  AddPositional(get, "NAME", flags.name, "Its name");
+  AddOutput(get, flags);
+
+  AddPositional(
+      AddCommand(app, flags, Command::kDrop, "drop", "Remove a tensor"), "NAME",
+      flags.name, "Its name");
+}
+
+void AddOps(CLI::App& app, Flags& flags) {
+  AddPositional(
+      AddOp(app, flags, Command::kIndex, "index", "Compute DATA[KEY]"), "KEY",
+      flags.key, "As in NumPy: '[1, ::2, ..., None, [0, 2], mask.npy]'");
+
+  CLI::App& select = AddOp(app, flags, Command::kIndexSelect, "index-select",
+                           "Pick positions along one axis");
+  select.add_option("DIM", flags.dim, "The axis")->required();
+  AddPositional(select, "INDEX", flags.key,
+                "Positions such as 0,2,-1, a .npy file, or a tensor's name");
+
+  for (CLI::App* triangle :
+       {&AddOp(app, flags, Command::kTril, "tril", "Keep the lower triangle"),
+        &AddOp(app, flags, Command::kTriu, "triu",
+               "Keep the upper triangle")}) {
+    triangle->add_option("-k,--diagonal", flags.diagonal,
+                         "0 is the main one, and positive ones lie above it");
+  }
+}
+
+template <typename T>
+CLI::Option* AddNumbers(CLI::App& command, const std::string& name,
+                        std::vector<T>& numbers, double least, double most,
+                        const std::string& help) {
+  return command.add_option(name, numbers, help)
+      ->delimiter(',')
+      ->check(Within(least, most))
+      ->type_name("N,");
+}
+
+CLI::Option* AddNumber(CLI::App& command, const std::string& name,
+                       double& number, double least, double most,
+                       const std::string& help) {
+  return command.add_option(name, number, help)
+      ->check(Within(least, most))
+      ->capture_default_str();
+}
+
+void AddLoadOptions(CLI::App& load, LoadOptions& options) {
+  CLI::Option* tensor =
+      AddText(load, "--tensor", options.tensor, "DATA",
+              "The table: a resident tensor's name or a .npy file");
+  AddNumbers(load, "--shape", options.shape, 1, 1e12,
+             "Or generate one of float32 (default: 65536,128, or 64,64 with "
+             "--send)")
+      ->excludes(tensor);
+  load.add_flag("--send", options.send, "Send the table with every request");
+  AddText(load, "--device", options.device, "DEVICE", "Where to run");
+  load.add_option("--ops", options.ops,
+                  "A mix of index-select (the default), index, tril and triu, "
+                  "such as index=9,tril=1")
+      ->delimiter(',')
+      ->type_name("OP[=WEIGHT],");
+  AddNumbers(load, "--rows", options.rows, 1, 1e8,
+             "Rows per request; each takes one of these (default: 16)");
+  AddText(load, "--indices", options.indices, "KIND",
+          "uniform, zipf, or a .npy file to replay");
+  AddNumber(load, "--zipf-exponent", options.zipf_exponent, 0.01, 10,
+            "How much zipf favours the first rows");
+  AddNumber(load, "--invalid", options.invalid_share, 0, 1,
+            "The share of requests that the server must refuse")
+      ->type_name("SHARE");
+  AddNumbers(load, "--concurrency", options.concurrencies, 1, 1024,
+             "Most requests in flight; a stage for each (default: 4)");
+  AddNumbers(load, "--rate", options.rates, 0.01, 1e8,
+             "Requests per second; a stage for each (default: a closed loop)");
+  AddNumber(load, "--duration", options.seconds, 0.001, 1e7, "Of each stage")
+      ->type_name("SECONDS");
+  AddNumber(load, "--warm-up", options.warm_up_seconds, 0, 1e7,
+            "Before each stage")
+      ->type_name("SECONDS");
+  load.add_option_function<double>(
+          "--max-p99", [&](double ms) { options.max_p99_ms = ms; },
+          "Fail if a stage's 99th percentile is higher")
+      ->check(Within(0, 1e9))
+      ->type_name("MS");
+  AddText(load, "--report", options.report, "FILE", "Write an HTML report");
+}
+
+}  // namespace
+
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
+  CLI::App app("Talks to a gatherd server.", "gatherctl");
+  app.set_version_flag("--version", "gatherctl " GATHERD_VERSION);
+  app.require_subcommand(0, 1)->fallthrough();
+  TlsOptions tls;
+  AddConnectionOptions(app, flags, tls);
+  app.add_flag("--json", flags.json, "Print JSON");
+
+  AddCommand(app, flags, Command::kDevices, "devices", "List the devices");
+  AddTensorCommands(app, flags);
+  AddOps(app, flags);
+  AddText(AddCommand(app, flags, Command::kHealth, "health",
+                     "Succeed only if the server is serving"),
+          "--device", flags.device, "DEVICE", "Ask about this device alone");
+  AddLoadOptions(AddCommand(app, flags, Command::kLoad, "load",
+                            "Measure the server under load"),
+                 flags.load);
+
+  try {
+    app.parse(GuardedAndReversed(std::span(argv, argc).subspan(1)));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageExitCode;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kUsageExitCode;
+  }
+  if (std::ranges::any_of(
+          std::array{"--tls", "--tls-ca", "--tls-cert", "--tls-server-name"},
+          [&](const char* name) { return app.count(name) > 0; })) {
+    flags.client.tls = tls;
+  }
+  return std::nullopt;
+}
+
+}  // namespace gatherd::cli

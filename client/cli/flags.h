@@ -1,0 +1,52 @@
+#ifndef GATHERD_CLIENT_CLI_FLAGS_H_
+#define GATHERD_CLIENT_CLI_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "client/cli/load/options.h"
+#include "client/cpp/options.h"
+
+namespace gatherd::cli {
+
+inline constexpr int kUsageExitCode = 2;
+
+enum class Command : uint8_t {
+  kDevices,
+  kList,
+  kPut,
+  kGet,
+  kDrop,
+  kIndex,
+  kIndexSelect,
+  kTril,
+  kTriu,
+  kHealth,
+  kLoad,
+};
+
+// docs/gatherctl.md describes these.
+struct Flags {
+  std::string address = "127.0.0.1:50051";
+  std::string token_file;
+  ClientOptions client;
+  bool json = false;
+
+  Command command = Command::kDevices;
+  std::string name;
+  std::string data;
+  std::string key;  // Or the index of index-select.
+  int64_t dim = 0;
+  int64_t diagonal = 0;
+  std::string device;
+  std::string output;
+  LoadOptions load;
+};
+
+// Returns an exit code if there is nothing more to do, as after --help.
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
+
+}  // namespace gatherd::cli
+
+#endif  // GATHERD_CLIENT_CLI_FLAGS_H_

@@ -1,0 +1,104 @@
+#include "client/cli/load/load.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <iostream>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "client/cli/load/driver.h"
+#include "client/cli/load/interrupt.h"
+#include "client/cli/load/report.h"
+#include "client/cli/text.h"
+#include "files/output_file.h"
+
+namespace gatherd::cli {
+namespace {
+
+// Without one, a server that hangs would hang the test.
+constexpr std::chrono::seconds kDefaultTimeout{30};
+
+constexpr const char* kEraseLine = "\r\033[K";
+
+std::vector<Pace> Sweep(const LoadOptions& options) {
+  std::vector<Pace> paces;
+  for (const int concurrency : options.concurrencies) {
+    if (options.rates.empty()) paces.push_back({concurrency});
+    for (const double rate : options.rates)
+      paces.push_back({concurrency, rate});
+  }
+  return paces;
+}
+
+// Drives, with a line of progress if stderr is a terminal.
+Stage DriveVisibly(const Client& client, const Workload& workload,
+                   const Pace& pace, double seconds, const char* phase) {
+  if (isatty(STDERR_FILENO) == 0)
+    return Drive(client, workload, pace, seconds, nullptr);
+  Stage stage =
+      Drive(client, workload, pace, seconds, [&](const Stage& so_far) {
+        const Tally& tally = so_far.tally;
+        std::cerr << absl::StrFormat(
+            "%s%s %.1f of %g s: %s requests/s, p99 %s ms, %s failed",
+            kEraseLine, phase, so_far.seconds, seconds,
+            FormatNumber(so_far.Throughput()),
+            FormatNumber(tally.latency.Milliseconds(0.99)),
+            FormatCount(tally.wrong.count + tally.errors.count));
+      });
+  std::cerr << kEraseLine;
+  return stage;
+}
+
+Stage Measure(const Client& client, const Workload& workload, const Pace& pace,
+              const LoadOptions& options) {
+  const Stage warm_up = DriveVisibly(client, workload, pace,
+                                     options.warm_up_seconds, "warming up");
+  Stage stage = DriveVisibly(client, workload, pace,
+                             Interrupted() ? 0 : options.seconds, "measuring");
+  // The warm-up's times do not count, but its faults do.
+  stage.tally.wrong.Add(warm_up.tally.wrong);
+  stage.tally.errors.Add(warm_up.tally.errors);
+  return stage;
+}
+
+}  // namespace
+
+absl::Status RunLoad(const std::string& address, ClientOptions client_options,
+                     const LoadOptions& options, Printer& printer) {
+  // This client shows its progress, may take long, and owns what it stores.
+  GATHERD_ASSIGN_OR_RETURN(const Client preparer,
+                           Client::Connect(address, client_options));
+  GATHERD_ASSIGN_OR_RETURN(const Workload workload,
+                           Workload::Prepare(preparer, options));
+
+  client_options.progress = nullptr;
+  client_options.interrupted = Interrupted;
+  client_options.timeout = client_options.timeout.value_or(kDefaultTimeout);
+  GATHERD_ASSIGN_OR_RETURN(const Client client,
+                           Client::Connect(address, client_options));
+  LoadResults results{options, address, client.uses_shared_memory(),
+                      workload.table().type()};
+  CatchInterrupt();
+  for (const Pace& pace : Sweep(options)) {
+    results.stages.push_back(Measure(client, workload, pace, options));
+    printer.StageDone(results);
+    if (Interrupted()) break;
+  }
+  results.interrupted = Interrupted();
+  printer.LoadDone(results);
+
+  if (!options.report.empty()) {
+    const absl::Status written =
+        WriteWholeFile(options.report, HtmlReport(results), {});
+    if (!written.ok()) return WithContext(options.report, written);
+  }
+  if (!results.Failures().empty())
+    return absl::AbortedError("the load test failed");
+  if (results.interrupted)
+    return absl::CancelledError("the load test was interrupted");
+  return absl::OkStatus();
+}
+
+}  // namespace gatherd::cli

@@ -1,0 +1,37 @@
+#ifndef GATHERD_CLIENT_CLI_LOAD_OPTIONS_H_
+#define GATHERD_CLIENT_CLI_LOAD_OPTIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gatherd::cli {
+
+// docs/load-testing.md describes these.
+struct LoadOptions {
+  // What to ask for.
+  std::string tensor;  // A name or a .npy file. If empty, one is generated.
+  std::vector<int64_t> shape;
+  bool send = false;
+  std::string device;
+  std::vector<std::string> ops = {"index-select"};  // Each OP or OP=WEIGHT.
+  std::vector<int64_t> rows = {16};
+  std::string indices = "uniform";
+  double zipf_exponent = 1;
+  double invalid_share = 0;
+
+  // How hard, and for how long.
+  std::vector<int> concurrencies = {4};
+  std::vector<double> rates;  // If empty, the loop is closed.
+  double seconds = 5;
+  double warm_up_seconds = 1;
+
+  // What to make of it.
+  std::optional<double> max_p99_ms;
+  std::string report;
+};
+
+}  // namespace gatherd::cli
+
+#endif  // GATHERD_CLIENT_CLI_LOAD_OPTIONS_H_

@@ -1,0 +1,90 @@
+#include "client/cli/load/results.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "client/cli/text.h"
+
+namespace gatherd::cli {
+
+std::string Pace::ToString() const {
+  return absl::StrCat(
+      "concurrency ", concurrency,
+      rate ? absl::StrCat(", rate ", FormatNumber(*rate), "/s") : "");
+}
+
+std::vector<std::string> LoadResults::Failures() const {
+  std::vector<std::string> failures;
+  for (const Stage& stage : stages) {
+    const Tally& tally = stage.tally;
+    const auto fail = [&](const auto&... words) {
+      failures.push_back(
+          absl::StrCat("at ", stage.pace.ToString(), ": ", words...));
+    };
+    const auto fail_on = [&](const Faults& faults, const char* kind) {
+      if (faults.count == 1) fail("1 ", kind, ": ", faults.example);
+      if (faults.count > 1) {
+        fail(FormatCount(faults.count), " ", kind,
+             "s, such as: ", faults.example);
+      }
+    };
+    fail_on(tally.wrong, "wrong result");
+    fail_on(tally.errors, "unexpected error");
+    if (!options.max_p99_ms) continue;
+    const double p99 = tally.latency.Milliseconds(0.99);
+    if (tally.latency.count() == 0 && !interrupted) {
+      fail("there is no p99, since no request gave a result");
+    } else if (p99 > *options.max_p99_ms) {
+      fail("p99 is ", FormatNumber(p99), " ms, but the limit is ",
+           *options.max_p99_ms, " ms");
+    }
+  }
+  return failures;
+}
+
+std::vector<Cell> LoadResults::Settings() const {
+  std::string indices = options.indices;
+  if (indices == "zipf")
+    absl::StrAppend(&indices, " with exponent ", options.zipf_exponent);
+  return {
+      {"Server",
+       absl::StrCat(address, ", through ",
+                    shared_memory ? "shared memory" : "gRPC alone",
+                    options.device.empty() ? "" : ", on ", options.device)},
+      {"Table",
+       absl::StrCat(
+           options.tensor.empty() ? "generated" : Quote(options.tensor), ", ",
+           FormatType(table), options.send ? ", sent with every request" : "")},
+      {"Requests", absl::StrCat(absl::StrJoin(options.ops, ", "), "; ",
+                                absl::StrJoin(options.rows, " or "), " rows; ",
+                                100 * options.invalid_share, "% invalid")},
+      {"Indices", indices},
+      {"Stages",
+       absl::StrCat(options.rates.empty() ? "closed loop" : "fixed rate", ", ",
+                    options.seconds, " s each after ", options.warm_up_seconds,
+                    " s of warm-up")}};
+}
+
+std::vector<Cell> LoadResults::Cells(const Stage& stage) const {
+  const Tally& tally = stage.tally;
+  const auto latency = [&](double share) {
+    if (tally.latency.count() == 0) return std::string("-");
+    return FormatNumber(tally.latency.Milliseconds(share));
+  };
+  std::vector<Cell> cells{{"Concurrency", FormatCount(stage.pace.concurrency)}};
+  if (stage.pace.rate)
+    cells.push_back({"Rate", FormatNumber(*stage.pace.rate)});
+  cells.push_back({"Requests/s", FormatNumber(stage.Throughput())});
+  cells.push_back({"MB/s", FormatNumber(stage.Bandwidth() / 1e6)});
+  for (const auto& [name, share] : kPercentiles)
+    cells.push_back({absl::StrCat(name, " ms"), latency(share)});
+  cells.push_back({"Max ms", latency(1)});
+  if (options.invalid_share > 0)
+    cells.push_back({"Refused", FormatCount(tally.refused)});
+  if (stage.pace.rate) cells.push_back({"Unsent", FormatCount(tally.unsent)});
+  cells.push_back({"Wrong", FormatCount(tally.wrong.count)});
+  cells.push_back({"Errors", FormatCount(tally.errors.count)});
+  return cells;
+}
+
+}  // namespace gatherd::cli

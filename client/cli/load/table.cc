@@ -1,0 +1,168 @@
+#include "client/cli/load/table.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <optional>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "client/cli/operands.h"
+#include "client/cli/text.h"
+#include "client/cpp/progress.h"
+
+namespace gatherd::cli {
+namespace {
+
+constexpr int64_t kScanBytes = 16 << 20;
+
+uint64_t Hash(const std::byte* data, int64_t size) {
+  return absl::Hash<absl::string_view>()(
+      absl::string_view(reinterpret_cast<const char*>(data), size));
+}
+
+bool IsZero(const std::byte* data, int64_t size) {
+  return size == 0 ||
+         (*data == std::byte{0} && std::memcmp(data, data + 1, size - 1) == 0);
+}
+
+// Each element's bits are its position, counted from 1, so that none can stand
+// in for another or for a zero.
+absl::StatusOr<Tensor> Generate(const LoadOptions& options) {
+  Shape shape(options.shape.begin(), options.shape.end());
+  if (shape.empty()) shape = options.send ? Shape{64, 64} : Shape{65536, 128};
+  GATHERD_ASSIGN_OR_RETURN(Tensor table, NewTensor({DType::kFloat32, shape}));
+  const std::span<uint32_t> bits = table.values<uint32_t>();
+  std::iota(bits.begin(), bits.end(), 1U);
+  return table;
+}
+
+absl::StatusOr<Expr> Lodge(const Client& client, const Tensor& table,
+                           const LoadOptions& options) {
+  if (options.send) return Expr(table);
+  absl::StatusOr<RemoteTensor> stored =
+      client.Put(table, {.device = options.device});
+  if (stored.ok()) return Expr(*std::move(stored));
+  return WithContext(
+      "cannot store a table, which --tensor NAME or --send avoids",
+      stored.status());
+}
+
+}  // namespace
+
+absl::StatusOr<Table> Table::Open(const Client& client,
+                                  const LoadOptions& options,
+                                  int64_t triangle_rows) {
+  if (options.tensor.empty() || IsFile(options.tensor)) {
+    GATHERD_ASSIGN_OR_RETURN(
+        const Tensor local,
+        options.tensor.empty() ? Generate(options) : ReadFile(options.tensor));
+    GATHERD_ASSIGN_OR_RETURN(Expr expr, Lodge(client, local, options));
+    Table table(std::move(expr), local.type);
+    GATHERD_RETURN_IF_ERROR(table.Scan(client, &local, triangle_rows));
+    return table;
+  }
+  if (options.send) {
+    return absl::InvalidArgumentError(
+        "--send needs a generated table or a .npy file, not a resident tensor");
+  }
+  GATHERD_ASSIGN_OR_RETURN(const RemoteTensor resident,
+                           client.Open(options.tensor));
+  Table table(resident, resident.type);
+  GATHERD_RETURN_IF_ERROR(table.Scan(client, nullptr, triangle_rows));
+  return table;
+}
+
+absl::Status Table::Scan(const Client& client, const Tensor* local,
+                         int64_t triangle_rows) {
+  const int least_rank = triangle_rows > 0 ? 2 : 1;
+  if (Rank(type_.shape) < least_rank || type_.byte_size() == 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the table is ", FormatType(type_),
+        ", but these ops need elements and a rank of at least ", least_rank));
+  }
+  row_bytes_ = type_.byte_size() / rows();
+  triangle_rows = std::min(triangle_rows, rows());
+  GATHERD_ASSIGN_OR_RETURN(hashes_, NewTensor({DType::kUint64, {rows()}}));
+  GATHERD_ASSIGN_OR_RETURN(
+      first_rows_, NewTensor({DType::kUint8, {triangle_rows, row_bytes_}}));
+
+  const auto learn = [&](const Tensor& part, int64_t first) {
+    const std::byte* data = part.buffer.data();
+    for (int64_t row = first; row < first + part.shape()[0]; ++row) {
+      hashes_.values<uint64_t>()[row] = Hash(data, row_bytes_);
+      if (row < triangle_rows)
+        std::copy_n(data, row_bytes_,
+                    first_rows_.buffer.data() + row * row_bytes_);
+      data += row_bytes_;
+    }
+  };
+  if (local != nullptr) {
+    learn(*local, 0);
+    return absl::OkStatus();
+  }
+  const auto progress = TerminalProgress();
+  const int64_t step = std::max<int64_t>(kScanBytes / row_bytes_, 1);
+  for (int64_t first = 0; first < rows(); first += step) {
+    const int64_t end = std::min(first + step, rows());
+    GATHERD_ASSIGN_OR_RETURN(const Tensor part,
+                             client.Index(expr_, {Slice{first, end}}));
+    GATHERD_RETURN_IF_ERROR(CheckType(part, end - first));
+    learn(part, first);
+    if (progress) progress(end * row_bytes_, type_.byte_size());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Table::CheckType(const Tensor& result, int64_t rows) const {
+  TensorType expected = type_;
+  expected.shape[0] = rows;
+  if (result.type == expected) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("the result is ",
+                                          FormatType(result.type), ", not ",
+                                          FormatType(expected)));
+}
+
+absl::Status Table::CheckRows(const Tensor& result,
+                              std::span<const int64_t> ids) const {
+  GATHERD_RETURN_IF_ERROR(CheckType(result, std::ssize(ids)));
+  const std::span<const uint64_t> hashes = hashes_.values<uint64_t>();
+  for (int64_t i = 0; i < std::ssize(ids); ++i) {
+    if (Hash(result.buffer.data() + i * row_bytes_, row_bytes_) !=
+        hashes[ids[i]]) {
+      return absl::DataLossError(absl::StrCat(
+          "row ", i, " of the result is not row ", ids[i], " of the table"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Table::CheckTriangle(const Tensor& result, int64_t rows,
+                                  bool lower, int64_t diagonal) const {
+  GATHERD_RETURN_IF_ERROR(CheckType(result, rows));
+  const int64_t height = result.shape()[Rank(result.shape()) - 2];
+  const int64_t columns = result.shape().back();
+  const int64_t width = WidthOf(type_.dtype);
+  const int64_t line_bytes = columns * width;
+  for (int64_t line = 0; line * line_bytes < rows * row_bytes_; ++line) {
+    const std::byte* got = result.buffer.data() + line * line_bytes;
+    const std::byte* source = first_rows_.buffer.data() + line * line_bytes;
+    const int64_t left =
+        width * std::clamp<int64_t>(line % height + diagonal + (lower ? 1 : 0),
+                                    0, columns);
+    const int64_t right = line_bytes - left;
+    const bool correct =
+        lower ? std::memcmp(got, source, left) == 0 && IsZero(got + left, right)
+              : IsZero(got, left) &&
+                    std::memcmp(got + left, source + left, right) == 0;
+    if (!correct) {
+      return absl::DataLossError(
+          absl::StrCat("row ", line * line_bytes / row_bytes_,
+                       " of the result is wrong for diagonal ", diagonal));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gatherd::cli

@@ -1,0 +1,56 @@
+#ifndef GATHERD_CLIENT_CLI_LOAD_TABLE_H_
+#define GATHERD_CLIENT_CLI_LOAD_TABLE_H_
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "client/cli/load/options.h"
+#include "client/cpp/client.h"
+
+namespace gatherd::cli {
+
+// The tensor that a load test reads, and what is needed to check any result: a
+// hash of each row, and the first rows themselves. So a resident table is never
+// whole in this process. Immutable.
+class Table {
+ public:
+  // Generates it, reads its file, or scans a resident one. What it stores on
+  // the server has no name, so that it ends with this process. The first
+  // `triangle_rows` rows can be used for triangles.
+  static absl::StatusOr<Table> Open(const Client& client,
+                                    const LoadOptions& options,
+                                    int64_t triangle_rows);
+
+  const Expr& expr() const { return expr_; }
+  const TensorType& type() const { return type_; }
+  int64_t rows() const { return type_.shape[0]; }
+
+  // Whether `result` is table[ids], where none is negative.
+  absl::Status CheckRows(const Tensor& result,
+                         std::span<const int64_t> ids) const;
+
+  // Whether `result` is the lower or upper triangle of table[:rows].
+  absl::Status CheckTriangle(const Tensor& result, int64_t rows, bool lower,
+                             int64_t diagonal) const;
+
+ private:
+  Table(Expr expr, TensorType type)
+      : expr_(std::move(expr)), type_(std::move(type)) {}
+
+  // Looks at all the rows. `local` holds them, unless it is null.
+  absl::Status Scan(const Client& client, const Tensor* local,
+                    int64_t triangle_rows);
+
+  absl::Status CheckType(const Tensor& result, int64_t rows) const;
+
+  Expr expr_;
+  TensorType type_;
+  int64_t row_bytes_ = 0;
+  Tensor hashes_;
+  Tensor first_rows_;
+};
+
+}  // namespace gatherd::cli
+
+#endif  // GATHERD_CLIENT_CLI_LOAD_TABLE_H_

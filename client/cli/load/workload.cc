@@ -1,0 +1,138 @@
+#include "client/cli/load/workload.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "client/cli/text.h"
+
+namespace gatherd::cli {
+namespace {
+
+using absl::StatusCode;
+
+// In the order of the enum.
+constexpr auto kOpNames =
+    std::to_array<absl::string_view>({"index-select", "index", "tril", "triu"});
+
+constexpr std::array kRefusals{StatusCode::kOutOfRange,
+                               StatusCode::kInvalidArgument,
+                               StatusCode::kNotFound};
+
+constexpr std::array kDiagonals{-2, -1, 0, 1, 2};
+
+bool IsTriangle(Op op) { return op == Op::kTril || op == Op::kTriu; }
+
+template <typename Items>
+auto Pick(const Items& items, Random& random) {
+  return items[random() % items.size()];
+}
+
+}  // namespace
+
+absl::StatusOr<Workload::Mix> Workload::ParseMix(
+    const std::vector<std::string>& items) {
+  Mix mix;
+  double sum = 0;
+  for (const absl::string_view item : items) {
+    const size_t equals = item.find('=');
+    const auto* name = std::ranges::find(kOpNames, item.substr(0, equals));
+    double weight = 1;
+    const bool parsed = equals == absl::string_view::npos ||
+                        absl::SimpleAtod(item.substr(equals + 1), &weight);
+    sum += weight;
+    if (name == kOpNames.end() || !parsed || weight <= 0 ||
+        !std::isfinite(sum)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--ops has ", Quote(item),
+          ", but takes index-select, index, tril and triu, each with an "
+          "optional =WEIGHT above 0"));
+    }
+    mix.emplace_back(sum, static_cast<Op>(name - kOpNames.begin()));
+  }
+  if (mix.empty()) return absl::InvalidArgumentError("--ops is empty");
+  return mix;
+}
+
+absl::StatusOr<Workload> Workload::Prepare(const Client& client,
+                                           const LoadOptions& options) {
+  GATHERD_ASSIGN_OR_RETURN(Mix mix, ParseMix(options.ops));
+  const bool has_triangles =
+      std::ranges::any_of(mix, IsTriangle, &Mix::value_type::second);
+  GATHERD_ASSIGN_OR_RETURN(
+      Table table,
+      Table::Open(client, options,
+                  has_triangles ? std::ranges::max(options.rows) : 0));
+  GATHERD_ASSIGN_OR_RETURN(IndexSource indices,
+                           NewIndexSource(options, table.rows()));
+  return Workload(options, std::move(mix), std::move(table),
+                  std::move(indices));
+}
+
+Question Workload::Draw(Random& random) const {
+  const double point =
+      std::uniform_real_distribution(0.0, mix_.back().first)(random);
+  Question question{
+      std::ranges::lower_bound(mix_, point, {}, &Mix::value_type::first)
+          ->second,
+      Pick(options_.rows, random)};
+  if (std::bernoulli_distribution(options_.invalid_share)(random)) {
+    question.op = Op::kIndexSelect;
+    question.expected = Pick(kRefusals, random);
+  }
+  if (IsTriangle(question.op)) {
+    question.rows = std::min(question.rows, table_.rows());
+    question.diagonal = Pick(kDiagonals, random);
+    return question;
+  }
+  question.ids.resize(question.rows);
+  indices_(question.ids, random);
+  if (question.expected == StatusCode::kOutOfRange)
+    question.ids[random() % question.rows] = table_.rows();
+  return question;
+}
+
+Expr Workload::Express(const Question& question) const {
+  const Expr& data = table_.expr();
+  const OpOptions options{.device = question.expected == StatusCode::kNotFound
+                                        ? "cuda:9999"
+                                        : options_.device};
+  if (IsTriangle(question.op)) {
+    const Expr top = data.Index({Slice{.stop = question.rows}}, options);
+    return question.op == Op::kTril ? top.Tril(question.diagonal, options)
+                                    : top.Triu(question.diagonal, options);
+  }
+  const Expr ids = Tensor::View(question.ids);
+  if (question.op == Op::kIndex) return data.Index({ids}, options);
+  const int dim = question.expected == StatusCode::kInvalidArgument
+                      ? Rank(table_.type().shape)
+                      : 0;
+  return data.IndexSelect(dim, ids, options);
+}
+
+Verdict Workload::Judge(const Question& question,
+                        const absl::StatusOr<Tensor>& answer) const {
+  if (question.expected != StatusCode::kOk) {
+    if (answer.status().code() == question.expected) return {Verdict::kRefused};
+    return {
+        answer.ok() ? Verdict::kWrong : Verdict::kError,
+        absl::StrCat("a request that deserved ",
+                     absl::StatusCodeToString(question.expected), " got ",
+                     answer.ok() ? "a result" : FormatError(answer.status()))};
+  }
+  if (!answer.ok()) return {Verdict::kError, FormatError(answer.status())};
+  const absl::Status check =
+      IsTriangle(question.op)
+          ? table_.CheckTriangle(*answer, question.rows,
+                                 question.op == Op::kTril, question.diagonal)
+          : table_.CheckRows(*answer, question.ids);
+  if (check.ok()) return {Verdict::kCorrect};
+  return {Verdict::kWrong,
+          absl::StrCat(kOpNames[static_cast<size_t>(question.op)], ": ",
+                       check.message())};
+}
+
+}  // namespace gatherd::cli

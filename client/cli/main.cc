@@ -1,0 +1,61 @@
+#include <clocale>
+#include <iostream>
+#include <memory>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "client/cli/commands.h"
+#include "client/cli/flags.h"
+#include "client/cli/printer.h"
+
+namespace gatherd::cli {
+namespace {
+
+// docs/gatherctl.md lists these.
+int ExitCodeFor(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kOk:
+      return 0;
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kOutOfRange:
+      return kUsageExitCode;
+    case absl::StatusCode::kNotFound:
+      return 3;
+    case absl::StatusCode::kUnavailable:
+    case absl::StatusCode::kDeadlineExceeded:
+      return 4;
+    case absl::StatusCode::kUnauthenticated:
+    case absl::StatusCode::kPermissionDenied:
+      return 5;
+    case absl::StatusCode::kCancelled:
+      return 130;
+    default:
+      return 1;
+  }
+}
+
+int Run(const Flags& flags) {
+  std::setlocale(LC_CTYPE, "C.UTF-8");  // For Printable.
+  // Debian builds Abseil with this debugging aid on, which slows gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+
+  const std::unique_ptr<Printer> printer =
+      flags.json ? NewJsonPrinter() : NewTextPrinter();
+  absl::Status status = RunCommand(flags, *printer);
+  if (!std::cout.flush())
+    status.Update(absl::DataLossError("cannot write to stdout"));
+  if (!status.ok()) printer->Error(status);
+  return ExitCodeFor(status.code());
+}
+
+}  // namespace
+}  // namespace gatherd::cli
+
+int main(int argc, char** argv) {
+  gatherd::cli::Flags flags;
+  if (const std::optional<int> exit_code =
+          gatherd::cli::ParseFlags(argc, argv, flags))
+    return *exit_code;
+  return gatherd::cli::Run(flags);
+}

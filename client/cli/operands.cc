@@ -1,0 +1,227 @@
+#include "client/cli/operands.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "files/npy.h"
+
+namespace gatherd::cli {
+namespace {
+
+MemoryPool UnlimitedPool() {
+  return MemoryPool(std::numeric_limits<int64_t>::max());
+}
+
+// Numbers or bools in nested lists.
+struct Literal {
+  std::vector<int64_t> shape;
+  std::vector<int64_t> values;
+  bool has_integers = false;
+};
+
+absl::StatusOr<Expr> ToExpr(const Literal& literal) {
+  const bool is_mask = !literal.has_integers && !literal.values.empty();
+  GATHERD_ASSIGN_OR_RETURN(
+      Tensor tensor,
+      NewTensor({is_mask ? DType::kBool : DType::kInt64,
+                 Shape(literal.shape.begin(), literal.shape.end())}));
+  if (is_mask) {
+    std::ranges::copy(literal.values, tensor.values<uint8_t>().begin());
+  } else {
+    std::ranges::copy(literal.values, tensor.values<int64_t>().begin());
+  }
+  return Expr(std::move(tensor));
+}
+
+// Whether `text` is one pair of brackets and what is between them.
+bool IsEnclosed(absl::string_view text) {
+  int depth = 0;
+  const auto* closing = std::ranges::find_if(text, [&](char c) {
+    if (c == '[') ++depth;
+    if (c == ']') --depth;
+    return depth == 0;
+  });
+  return absl::StartsWith(text, "[") && text.end() - closing == 1;
+}
+
+// Recursive descent. Between calls, `rest_` never starts with a space.
+class Parser {
+ public:
+  Parser(const Client& client, absl::string_view text)
+      : client_(client), rest_(absl::StripAsciiWhitespace(text)) {}
+
+  absl::StatusOr<Key> WholeKey() {
+    if (IsEnclosed(rest_))
+      rest_ = absl::StripAsciiWhitespace(rest_.substr(1, rest_.size() - 2));
+    Key key;
+    if (rest_ == "()") return key;
+    do {
+      GATHERD_ASSIGN_OR_RETURN(key.emplace_back(), Item());
+    } while (Take(",") && !rest_.empty());
+    if (!rest_.empty()) return Expected("a comma");
+    return key;
+  }
+
+  absl::StatusOr<Expr> WholeLiteral() {
+    GATHERD_ASSIGN_OR_RETURN(const Literal literal, Nested(/*depth=*/0));
+    if (!rest_.empty()) return Expected("the end");
+    return ToExpr(literal);
+  }
+
+  // Whether a file or a name comes next, where nothing else does.
+  bool AtOperand() const {
+    const absl::string_view word = Word();
+    return IsFile(word) ||
+           (!word.empty() && (absl::ascii_isalpha(word[0]) || word[0] == '_'));
+  }
+
+ private:
+  absl::StatusOr<KeyItem> Item() {
+    if (absl::StartsWith(rest_, "[")) {
+      GATHERD_ASSIGN_OR_RETURN(const Literal literal, Nested(/*depth=*/0));
+      return ToExpr(literal);
+    }
+    if (TakeWord("...") || TakeWord("Ellipsis")) return Ellipsis{};
+    if (TakeWord("True")) return KeyItem(true);
+    if (TakeWord("False")) return KeyItem(false);
+    const bool none = Word() == "None";
+    if (!none && AtOperand()) return Operand(Word(), /*quotes=*/0);
+    if (absl::StartsWith(rest_, "'") || absl::StartsWith(rest_, "\"")) {
+      const size_t end = rest_.find(rest_[0], 1);
+      if (end == absl::string_view::npos) return Expected("a pair of quotes");
+      return Operand(rest_.substr(1, end - 1), /*quotes=*/2);
+    }
+
+    Slice slice{.start = Bound()};
+    if (!Take(":")) {
+      if (none) return NewAxis{};
+      if (slice.start) return KeyItem(*slice.start);
+      return Expected(
+          "a 64-bit integer, a slice, a list, a tensor, None or \"...\"");
+    }
+    slice.stop = Bound();
+    if (Take(":")) slice.step = Bound();
+    return slice;
+  }
+
+  absl::StatusOr<Expr> Operand(absl::string_view operand, size_t quotes) {
+    Skip(operand.size() + quotes);
+    return OpenOperand(client_, std::string(operand));
+  }
+
+  absl::StatusOr<Literal> Nested(int depth) {
+    if (TakeWord("True")) return Literal{{}, {1}};
+    if (TakeWord("False")) return Literal{{}, {0}};
+    if (const std::optional<int64_t> value = Integer())
+      return Literal{{}, {*value}, /*has_integers=*/true};
+    if (!Take("[")) return Expected("a 64-bit integer, True, False or a list");
+    GATHERD_RETURN_IF_ERROR(CheckLimit("nested lists", depth + 1, kMaxRank));
+
+    Literal list;
+    int64_t length = 0;
+    for (; !Take("]"); ++length) {
+      GATHERD_ASSIGN_OR_RETURN(const Literal item, Nested(depth + 1));
+      if (length > 0 && item.shape != list.shape) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "a list mixes items of shapes ", FormatShape(list.shape), " and ",
+            FormatShape(item.shape)));
+      }
+      list.shape = item.shape;
+      list.values.insert(list.values.end(), item.values.begin(),
+                         item.values.end());
+      list.has_integers |= item.has_integers;
+      if (!Take(",") && !absl::StartsWith(rest_, "]"))
+        return Expected("a comma or \"]\"");
+    }
+    list.shape.insert(list.shape.begin(), length);
+    return list;
+  }
+
+  std::optional<int64_t> Bound() {
+    return TakeWord("None") ? std::nullopt : Integer();
+  }
+
+  std::optional<int64_t> Integer() {
+    int64_t value = 0;
+    if (!absl::SimpleAtoi(Word(), &value)) return std::nullopt;
+    Skip(Word().size());
+    return value;
+  }
+
+  absl::string_view Word() const {
+    return rest_.substr(0, rest_.find_first_of(",:[]()'\" \t\r\n"));
+  }
+
+  bool TakeWord(absl::string_view word) { return Word() == word && Take(word); }
+
+  bool Take(absl::string_view token) {
+    if (!absl::StartsWith(rest_, token)) return false;
+    Skip(token.size());
+    return true;
+  }
+
+  void Skip(size_t size) {
+    rest_ = absl::StripLeadingAsciiWhitespace(rest_.substr(size));
+  }
+
+  absl::Status Expected(absl::string_view what) const {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "expected ", what, " at ", rest_.empty() ? "the end" : Quote(rest_)));
+  }
+
+  const Client& client_;
+  absl::string_view rest_;
+};
+
+template <typename T>
+absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
+                        absl::StatusOr<T> parsed) {
+  if (parsed.ok()) return parsed;
+  return WithContext(absl::StrCat(what, " ", Quote(text)), parsed.status());
+}
+
+}  // namespace
+
+bool IsFile(absl::string_view operand) {
+  return absl::EndsWith(operand, ".npy");
+}
+
+absl::StatusOr<Tensor> ReadFile(const std::string& path) {
+  return ReadNpy(path, UnlimitedPool());
+}
+
+absl::StatusOr<Tensor> NewTensor(TensorType type) {
+  return Tensor::Allocate(std::move(type), UnlimitedPool());
+}
+
+absl::StatusOr<Expr> OpenOperand(const Client& client,
+                                 const std::string& operand) {
+  if (IsFile(operand)) return ReadFile(operand);
+  return client.Open(operand);
+}
+
+absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text) {
+  return Blame("key", text, Parser(client, text).WholeKey());
+}
+
+absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text) {
+  if (IsFile(text) || Parser(client, text).AtOperand())
+    return OpenOperand(client, std::string(text));
+  const bool lacks_brackets =
+      absl::StrContains(text, ',') && !absl::StrContains(text, '[');
+  const std::string literal =
+      lacks_brackets ? absl::StrCat("[", text, "]") : std::string(text);
+  return Blame("index", text, Parser(client, literal).WholeLiteral());
+}
+
+}  // namespace gatherd::cli

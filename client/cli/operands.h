@@ -1,0 +1,33 @@
+// Reads tensors and keys as they are typed on a command line.
+
+#ifndef GATHERD_CLIENT_CLI_OPERANDS_H_
+#define GATHERD_CLIENT_CLI_OPERANDS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "client/cpp/client.h"
+
+namespace gatherd::cli {
+
+// Whether an operand is a .npy file, rather than a resident tensor's name.
+bool IsFile(absl::string_view operand);
+
+// These two allocate without a budget.
+absl::StatusOr<Tensor> ReadFile(const std::string& path);
+absl::StatusOr<Tensor> NewTensor(TensorType type);
+
+absl::StatusOr<Expr> OpenOperand(const Client& client,
+                                 const std::string& operand);
+
+// Parses a NumPy key, such as "[1, ::2, ..., None, [0, 2], mask.npy]". Brackets
+// around all of it are those of the subscript, and may be left out.
+absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text);
+
+// Parses the index of index_select: "3", "0,2", "[0, 2]" or an operand.
+absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text);
+
+}  // namespace gatherd::cli
+
+#endif  // GATHERD_CLIENT_CLI_OPERANDS_H_
