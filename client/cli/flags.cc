@@ -176,7 +176,7 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
                   "such as index=9,tril=1")
       ->delimiter(',')
       ->type_name("OP[=WEIGHT],");
-  AddNumbers(load, "--rows", options.rows, 1, 1e8,
+  AddNumbers(load, "--rows", options.rows, 1, 1e7,
              "Rows per request; each takes one of these (default: 16)");
   AddText(load, "--indices", options.indices, "KIND",
           "uniform, zipf, or a .npy file to replay");

@@ -18,16 +18,23 @@ namespace {
 constexpr int64_t kMostShownWhole = 1000;
 constexpr int64_t kEdgeItems = 3;
 constexpr size_t kLineWidth = 75;
+constexpr int kPrecision = 8;
 
-// The shortest text that reads back as `value`, and as a float.
-template <std::floating_point T>
-std::string FloatText(T value) {
+// Text that reads back as a float. Without a `format`, it is the shortest that
+// keeps the value.
+std::string FloatText(std::floating_point auto value, auto... format) {
   if (std::isnan(value)) return "nan";
   std::array<char, 32> digits{};
   const std::string text(
-      digits.data(),
-      std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
+      digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(),
+                                   value, format...)
+                         .ptr);
   return text.find_first_of(".ei") == std::string::npos ? text + ".0" : text;
+}
+
+std::string ShortText(float value) { return FloatText(value); }
+std::string ShortText(double value) {
+  return FloatText(value, std::chars_format::general, kPrecision);
 }
 
 std::string Text(const Element& element) {
@@ -35,10 +42,10 @@ std::string Text(const Element& element) {
       Overloaded{
           [](bool value) { return std::string(value ? "True" : "False"); },
           [](std::integral auto value) { return std::to_string(value); },
-          [](std::floating_point auto value) { return FloatText(value); },
+          [](std::floating_point auto value) { return ShortText(value); },
           []<typename T>(std::complex<T> value) {
-            const std::string imaginary = FloatText(value.imag());
-            return FloatText(value.real()) + (imaginary[0] == '-' ? "" : "+") +
+            const std::string imaginary = ShortText(value.imag());
+            return ShortText(value.real()) + (imaginary[0] == '-' ? "" : "+") +
                    imaginary + "j";
           }},
       element);

@@ -30,14 +30,13 @@ class Gatherctl:
 
     @contextlib.contextmanager
     def start(self, *arguments, **options):
-        with subprocess.Popen(
-            self.command(*arguments),
-            cwd=self.folder,
-            stdout=subprocess.PIPE,
-            # A background job would pass on that SIGINT is ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            **options,
-        ) as process:
+        # A background job would otherwise pass on that SIGINT is ignored.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        process = subprocess.Popen(
+            self.command(*arguments), cwd=self.folder, stdout=subprocess.PIPE, **options
+        )
+        signal.signal(signal.SIGINT, previous)
+        with process:
             try:
                 yield process
             finally:

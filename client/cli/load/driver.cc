@@ -67,7 +67,7 @@ class Driver {
     // By default a sleep ends up to 50 µs late, which would count as latency.
     prctl(PR_SET_TIMERSLACK, 1UL);
     Random random(std::random_device{}());
-    while (true) {
+    while (Clock::now() < end_.load()) {
       const Question question = workload_.Draw(random);
       const Expr expr = workload_.Express(question);
       const Clock::time_point due =

@@ -1,5 +1,6 @@
 #include "client/cli/load/load.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -21,6 +22,14 @@ namespace {
 constexpr std::chrono::seconds kDefaultTimeout{30};
 
 constexpr const char* kEraseLine = "\r\033[K";
+
+// Each request in flight has a connection of its own.
+void AllowManyConnections() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 std::vector<Pace> Sweep(const LoadOptions& options) {
   std::vector<Pace> paces;
@@ -67,6 +76,7 @@ Stage Measure(const Client& client, const Workload& workload, const Pace& pace,
 
 absl::Status RunLoad(const std::string& address, ClientOptions client_options,
                      const LoadOptions& options, Printer& printer) {
+  AllowManyConnections();
   // This client shows its progress, may take long, and owns what it stores.
   GATHERD_ASSIGN_OR_RETURN(const Client preparer,
                            Client::Connect(address, client_options));

@@ -44,9 +44,11 @@ absl::StatusOr<Expr> Lodge(const Client& client, const Tensor& table,
   absl::StatusOr<RemoteTensor> stored =
       client.Put(table, {.device = options.device});
   if (stored.ok()) return Expr(*std::move(stored));
-  return WithContext(
-      "cannot store a table, which --tensor NAME or --send avoids",
-      stored.status());
+  const bool forbidden = absl::IsFailedPrecondition(stored.status()) ||
+                         absl::IsPermissionDenied(stored.status());
+  return WithContext(forbidden ? "only --tensor NAME or --send can work here"
+                               : "cannot store the table",
+                     stored.status());
 }
 
 }  // namespace
