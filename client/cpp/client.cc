@@ -4,6 +4,8 @@
 
 #include "absl/strings/cord.h"
 #include "base/status.h"
+#include "client/cpp/internal/address.h"
+#include "client/cpp/internal/fork.h"
 #include "client/cpp/internal/request.h"
 #include "client/cpp/internal/session.h"
 #include "grpc/health/v1/health.pb.h"
@@ -15,7 +17,9 @@ namespace {
 using internal::Answer;
 using internal::Effect;
 using internal::Endpoint;
+using internal::Patience;
 using internal::Request;
+using internal::Servers;
 using internal::Session;
 
 constexpr absl::string_view kClosedPayload = "gatherd/closed";
@@ -47,24 +51,42 @@ std::string HealthName(v1::DeviceHealth health) {
   return health == v1::DEVICE_HEALTH_STARTING ? "starting" : "unavailable";
 }
 
-absl::Status DropOn(Session& session, const RemoteTensor& handle,
-                    Effect effect) {
-  v1::DropTensorRequest request;
-  GATHERD_ASSIGN_OR_RETURN(*request.mutable_ref(),
-                           internal::RefTo(handle, session.address()));
-  v1::DropTensorResponse response;
-  return session.Call("DropTensor", request, response, effect);
+template <typename Response>
+absl::StatusOr<Response> Ask(Session& session, const CallLimits& limits,
+                             const std::string& method,
+                             const google::protobuf::MessageLite& request,
+                             Effect effect = Effect::kNone) {
+  Response response;
+  Patience patience = session.Begin(limits);
+  GATHERD_RETURN_IF_ERROR(
+      session.Call(method, request, response, effect, patience));
+  return response;
 }
 
 std::shared_ptr<const void> DropWhenUnused(
-    const RemoteTensor& handle, const std::shared_ptr<Session>& session) {
-  return {new RemoteTensor(handle),
-          [weak = std::weak_ptr(session)](const RemoteTensor* unused) {
-            const std::unique_ptr<const RemoteTensor> owned(unused);
-            // If this fails, the end of the lease frees the tensor.
-            if (const auto alive = weak.lock())
-              DropOn(*alive, *owned, Effect::kCleanUp).IgnoreError();
+    std::string id, const std::shared_ptr<Session>& session) {
+  return {nullptr, [id = std::move(id), weak = std::weak_ptr(session),
+                    depth = internal::ForkDepth()](std::nullptr_t) {
+            // A forked child only borrows the tensor.
+            if (depth != internal::ForkDepth()) return;
+            if (const auto alive = weak.lock()) alive->Release(id);
           }};
+}
+
+Servers ServersNamedBy(const std::string& address) {
+  return internal::NamesReplicas(address) ? Servers::kReplicas : Servers::kOne;
+}
+
+// A plain name may stand for replicas too, as a headless service's does.
+absl::StatusOr<bool> HidesReplicas(Session& session) {
+  if (session.uses_replicas() || internal::IsUnixSocket(session.address()))
+    return false;
+  GATHERD_ASSIGN_OR_RETURN(const auto server, Ask<v1::DescribeServerResponse>(
+                                                  session, {}, "DescribeServer",
+                                                  v1::DescribeServerRequest()));
+  const internal::NoFork no_fork;  // The resolver has locks.
+  return server.replica() ||
+         internal::ResolvesToSeveralMachines(session.address());
 }
 
 }  // namespace
@@ -79,12 +101,19 @@ bool IsClosed(const absl::Status& status) {
   return status.GetPayload(kClosedPayload).has_value();
 }
 
+void Client::EnableFork() { internal::StartGrpc(/*forkable=*/true); }
+
 absl::StatusOr<Client> Client::Connect(const std::string& address,
                                        ClientOptions options) {
-  GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
+  GATHERD_ASSIGN_OR_RETURN(const Endpoint endpoint,
                            Endpoint::Create(address, options));
-  return Greet(
-      std::make_shared<Session>(std::move(endpoint), std::move(options)));
+  auto session =
+      std::make_shared<Session>(endpoint, ServersNamedBy(address), options);
+  GATHERD_ASSIGN_OR_RETURN(const bool replicas, HidesReplicas(*session));
+  if (replicas)
+    session = std::make_shared<Session>(endpoint, Servers::kReplicas,
+                                        std::move(options));
+  return Greet(std::move(session));
 }
 
 absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
@@ -93,28 +122,31 @@ absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
                            internal::PrivateServer::Start(program));
   GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
                            Endpoint::Create(server->address(), {}));
-  return Greet(std::make_shared<Session>(
-      std::move(endpoint), std::move(options), std::move(server)));
+  return Greet(std::make_shared<Session>(std::move(endpoint), Servers::kOne,
+                                         std::move(options),
+                                         std::move(server)));
 }
 
 absl::StatusOr<bool> Client::IsServing(const std::string& address,
                                        const ClientOptions& options,
                                        const std::string& service) {
-  namespace health = grpc::health::v1;
+  using Response = grpc::health::v1::HealthCheckResponse;
   GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
                            Endpoint::Create(address, options));
-  health::HealthCheckRequest request;
+  Session session(std::move(endpoint), ServersNamedBy(address), options);
+  grpc::health::v1::HealthCheckRequest request;
   request.set_service(service);
-  health::HealthCheckResponse response;
-  GATHERD_RETURN_IF_ERROR(Session(std::move(endpoint), options)
-                              .Call("/grpc.health.v1.Health/Check", request,
-                                    response, Effect::kProbe));
-  return response.status() == health::HealthCheckResponse::SERVING;
+  GATHERD_ASSIGN_OR_RETURN(
+      const auto response,
+      Ask<Response>(session, {}, "/grpc.health.v1.Health/Check", request,
+                    Effect::kOptional));
+  return response.status() == Response::SERVING;
 }
 
 absl::StatusOr<Client> Client::Greet(std::shared_ptr<Session> session) {
   Request ping;
-  GATHERD_RETURN_IF_ERROR(session->Run(ping, Effect::kNone).status());
+  Patience patience = session->Begin({});
+  GATHERD_RETURN_IF_ERROR(session->Run(ping, Effect::kNone, patience).status());
   return Client(std::move(session));
 }
 
@@ -132,31 +164,66 @@ absl::StatusOr<std::vector<Tensor>> Client::Run(
 absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
                                     std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, address()));
+                           internal::BuildRequest(exprs, stores, *session_));
   const bool needs_lease = std::ranges::any_of(
       stores, [](const Store& store) { return store.options.name.empty(); });
   const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
-  GATHERD_ASSIGN_OR_RETURN(Answer answer, needs_lease
-                                              ? session_->RunUnderLease(request)
-                                              : session_->Run(request, effect));
+  Patience patience = session_->Begin(limits_);
+  GATHERD_ASSIGN_OR_RETURN(
+      Answer answer, needs_lease ? session_->RunUnderLease(request, patience)
+                                 : session_->Run(request, effect, patience));
   Outputs outputs{std::move(answer.results), {}};
   for (const v1::ResidentTensor& stored : answer.outcome.stored()) {
     GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle,
                              ReadHandle(stored, address()));
     if (handle.name.empty())
-      handle.ownership = DropWhenUnused(handle, session_);
+      handle.ownership = DropWhenUnused(handle.id, session_);
     outputs.stored.push_back(std::move(handle));
   }
   return outputs;
 }
 
+void Client::RunAsync(std::vector<Expr> exprs, std::vector<Store> stores,
+                      std::function<void(absl::StatusOr<Outputs>)> done) const {
+  auto call = [client = *this, exprs = std::move(exprs),
+               stores = std::move(stores),
+               start = internal::Clock::now()]() mutable {
+    auto& timeout = client.limits_.timeout;
+    if (!timeout) timeout = client.session_->options().timeout;
+    if (timeout) *timeout -= internal::Clock::now() - start;
+    return client.Run(exprs, stores);
+  };
+  session_->workers()->Submit(
+      [call = std::optional(std::move(call)),
+       done = std::move(done)]() mutable {
+        absl::StatusOr<Outputs> outputs = (*call)();
+        // Once it is told, the caller may expect to hold the last copies.
+        call.reset();
+        done(std::move(outputs));
+      },
+      limits_.stop);
+}
+
+std::future<absl::StatusOr<Outputs>> Client::RunAsync(
+    std::vector<Expr> exprs, std::vector<Store> stores) const {
+  const auto promise =
+      std::make_shared<std::promise<absl::StatusOr<Outputs>>>();
+  std::future<absl::StatusOr<Outputs>> future = promise->get_future();
+  RunAsync(std::move(exprs), std::move(stores),
+           [promise](absl::StatusOr<Outputs> outputs) {
+             promise->set_value(std::move(outputs));
+           });
+  return future;
+}
+
 absl::StatusOr<Explanation> Client::Explain(
     std::span<const Expr> exprs, std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, address()));
+                           internal::BuildRequest(exprs, stores, *session_));
   request.first->mutable_request()->set_explain(true);
+  Patience patience = session_->Begin(limits_);
   GATHERD_ASSIGN_OR_RETURN(const Answer answer,
-                           session_->Run(request, Effect::kNone));
+                           session_->Run(request, Effect::kNone, patience));
   Explanation explanation;
   for (const v1::Group& group : answer.outcome.explanation().groups()) {
     GATHERD_ASSIGN_OR_RETURN(explanation.groups.emplace_back(),
@@ -175,16 +242,17 @@ absl::StatusOr<RemoteTensor> Client::Put(const Expr& value,
 absl::StatusOr<RemoteTensor> Client::Open(const std::string& name) const {
   v1::GetTensorRequest request;
   request.mutable_ref()->set_name(name);
-  v1::GetTensorResponse response;
-  GATHERD_RETURN_IF_ERROR(
-      session_->Call("GetTensor", request, response, Effect::kNone));
+  GATHERD_ASSIGN_OR_RETURN(
+      const auto response,
+      Ask<v1::GetTensorResponse>(*session_, limits_, "GetTensor", request));
   return ReadHandle(response.tensor(), address());
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Client::Tensors() const {
-  v1::ListTensorsResponse response;
-  GATHERD_RETURN_IF_ERROR(session_->Call(
-      "ListTensors", v1::ListTensorsRequest(), response, Effect::kNone));
+  GATHERD_ASSIGN_OR_RETURN(
+      const auto response,
+      Ask<v1::ListTensorsResponse>(*session_, limits_, "ListTensors",
+                                   v1::ListTensorsRequest()));
   std::vector<RemoteTensor> handles;
   for (const v1::ResidentTensor& tensor : response.tensors()) {
     GATHERD_ASSIGN_OR_RETURN(handles.emplace_back(),
@@ -201,13 +269,19 @@ absl::Status Client::Drop(const std::string& name) const {
 }
 
 absl::Status Client::Drop(const RemoteTensor& handle) const {
-  return DropOn(*session_, handle, Effect::kChanges);
+  v1::DropTensorRequest request;
+  GATHERD_ASSIGN_OR_RETURN(*request.mutable_ref(),
+                           internal::RefTo(handle, *session_));
+  return Ask<v1::DropTensorResponse>(*session_, limits_, "DropTensor", request,
+                                     Effect::kChanges)
+      .status();
 }
 
 absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
-  v1::ListDevicesResponse response;
-  GATHERD_RETURN_IF_ERROR(session_->Call(
-      "ListDevices", v1::ListDevicesRequest(), response, Effect::kNone));
+  GATHERD_ASSIGN_OR_RETURN(
+      const auto response,
+      Ask<v1::ListDevicesResponse>(*session_, limits_, "ListDevices",
+                                   v1::ListDevicesRequest()));
   std::vector<DeviceInfo> devices;
   for (const v1::Device& device : response.devices()) {
     devices.push_back({device.name(), HealthName(device.health()),
@@ -220,6 +294,8 @@ absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
 }
 
 const std::string& Client::address() const { return session_->address(); }
+
+bool Client::uses_replicas() const { return session_->uses_replicas(); }
 
 bool Client::uses_shared_memory() const {
   return session_->uses_shared_memory();

@@ -10,6 +10,8 @@
 #define GATHERD_CLIENT_CPP_CLIENT_H_
 
 #include <cstdint>
+#include <functional>
+#include <future>
 #include <memory>
 #include <span>
 #include <string>
@@ -67,7 +69,14 @@ bool IsClosed(const absl::Status& status);
 // and to write to.
 class Client {
  public:
-  // `address` is "host:port" or "unix:path". Fails if no server answers.
+  // Lets a forked child go on using clients and handles. This sets how gRPC
+  // polls for the whole process, so it must come before any use of gRPC, and
+  // while no other thread reads the environment.
+  static void EnableFork();
+
+  // `address` is "host:port" or "unix:path", or names replicas to spread calls
+  // over: "host:port,host:port" or "dns:///name:port". Fails if no server
+  // answers.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         ClientOptions options = {});
 
@@ -81,6 +90,11 @@ class Client {
   static absl::StatusOr<bool> IsServing(const std::string& address,
                                         const ClientOptions& options = {},
                                         const std::string& service = "");
+
+  // A copy whose calls are bound by `limits`.
+  Client With(CallLimits limits) const {
+    return Client(session_, std::move(limits));
+  }
 
   absl::StatusOr<Tensor> Index(const Expr& data, Key key,
                                OpOptions options = {}) const {
@@ -107,6 +121,15 @@ class Client {
   absl::StatusOr<Outputs> Run(std::span<const Expr> exprs,
                               std::span<const Store> stores) const;
 
+  // As Run, but returns at once. Up to eight such calls are under way at a
+  // time, and the rest wait, which counts towards their timeout. `done` is
+  // called once: on one of the client's threads, or on one that cancels a
+  // waiting call. Borrowed inputs must last until then.
+  void RunAsync(std::vector<Expr> exprs, std::vector<Store> stores,
+                std::function<void(absl::StatusOr<Outputs>)> done) const;
+  std::future<absl::StatusOr<Outputs>> RunAsync(
+      std::vector<Expr> exprs, std::vector<Store> stores = {}) const;
+
   // Says how Run would go about it. This checks every step, and so computes the
   // boundary tensors, but returns and stores nothing.
   absl::StatusOr<Explanation> Explain(std::span<const Expr> exprs,
@@ -128,6 +151,9 @@ class Client {
 
   const std::string& address() const;
 
+  // Whether calls are spread over replicas, which rules out Put and Drop.
+  bool uses_replicas() const;
+
   // Whether large tensors pass through shared memory, rather than through gRPC.
   bool uses_shared_memory() const;
 
@@ -136,14 +162,16 @@ class Client {
   void Close() const;
 
  private:
-  explicit Client(std::shared_ptr<internal::Session> session)
-      : session_(std::move(session)) {}
+  explicit Client(std::shared_ptr<internal::Session> session,
+                  CallLimits limits = {})
+      : session_(std::move(session)), limits_(std::move(limits)) {}
 
   // Returns a client once its server has answered.
   static absl::StatusOr<Client> Greet(
       std::shared_ptr<internal::Session> session);
 
   std::shared_ptr<internal::Session> session_;
+  CallLimits limits_;
 };
 
 }  // namespace gatherd

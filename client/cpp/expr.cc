@@ -54,6 +54,10 @@ Expr::Expr(Tensor tensor) : node_(std::make_shared<Node>()) {
   node_->what = std::move(tensor);
 }
 
+Expr::Expr(StridedTensor tensor) : node_(std::make_shared<Node>()) {
+  node_->what = std::move(tensor);
+}
+
 Expr::Expr(RemoteTensor handle) : node_(std::make_shared<Node>()) {
   node_->what = std::move(handle);
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/strided_tensor.h"
 #include "kernels/tensor/key.h"
 #include "kernels/tensor/tensor.h"
 
@@ -17,10 +18,9 @@ namespace gatherd {
 // A handle to a tensor on the server. A named one follows its name; the other
 // fields describe the generation that the handle was made from.
 struct RemoteTensor {
-  std::string
-      address;       // Of its server; other clients of that address may use it.
-  std::string name;  // Empty if it is unnamed.
-  std::string id;    // Empty if it is named.
+  std::string address;  // Of its server, whose other clients may use it.
+  std::string name;     // Empty if it is unnamed.
+  std::string id;       // Empty if it is named.
   TensorType type;
   std::string device;
   uint64_t generation = 0;
@@ -43,9 +43,9 @@ using Key = std::vector<KeyItem>;
 // and cheap to copy. One that a request uses twice is sent and computed once.
 class Expr {
  public:
-  // NOLINTBEGIN(google-explicit-constructor): either is an operand as it
-  // stands.
+  // NOLINTBEGIN(google-explicit-constructor): each is an operand as it stands.
   Expr(Tensor tensor);
+  Expr(StridedTensor tensor);
   Expr(RemoteTensor handle);
   // NOLINTEND(google-explicit-constructor)
 

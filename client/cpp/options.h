@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 namespace gatherd {
@@ -44,6 +45,15 @@ struct ClientOptions {
   // grows once the size of the results is known. The last report has
   // done == total, also if the call fails.
   std::function<void(int64_t done, int64_t total)> progress = nullptr;
+};
+
+// For Client::With.
+struct CallLimits {
+  // Takes the place of ClientOptions::timeout.
+  std::optional<std::chrono::duration<double>> timeout = std::nullopt;
+
+  // A stop cancels the call within a tenth of a second.
+  std::stop_token stop = {};
 };
 
 }  // namespace gatherd

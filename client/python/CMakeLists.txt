@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cc values.cc)
 target_link_libraries(_core PRIVATE gatherd::client absl::synchronization)
 
 # Lays the package out in the build tree as it is in a wheel, for PYTHONPATH.

@@ -1,28 +1,24 @@
 // gatherd._core: the C++ client for Python. Arrays cross as flat bytes; the
 // package around this module knows NumPy and PyTorch. _core.pyi has the types.
 
-#include <array>
-#include <cstdint>
+#include <atomic>
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
 #include "base/status.h"
 #include "client/cpp/client.h"
 #include "client/cpp/progress.h"
+#include "client/python/bindings.h"
 #include "client/python/gil.h"
-#include "nanobind/nanobind.h"
-#include "nanobind/stl/optional.h"
-#include "nanobind/stl/string.h"
-#include "nanobind/stl/vector.h"
 
 namespace gatherd {
 namespace {
-
-namespace nb = nanobind;
 
 void RaiseIfError(const absl::Status& status) {
   // Interrupted() leaves the signal handler's exception behind.
@@ -49,7 +45,27 @@ auto Blocking(const Call& call) {
   }());
 }
 
+// Lets one thread end the calls that another makes inside Run.
+class Cancellation {
+ public:
+  static bool Requested() { return current != nullptr && current->cancelled_; }
+
+  nb::object Run(const nb::callable& function) const {
+    current = this;
+    const absl::Cleanup leave = [] { current = nullptr; };
+    return function();
+  }
+
+  void Cancel() { cancelled_ = true; }
+
+ private:
+  static inline thread_local const Cancellation* current = nullptr;
+
+  std::atomic<bool> cancelled_ = false;
+};
+
 bool Interrupted() {
+  if (Cancellation::Requested()) return true;
   const GilHeld held;
   return PyErr_CheckSignals() != 0;
 }
@@ -57,6 +73,8 @@ bool Interrupted() {
 void InitOptions(ClientOptions* self, std::optional<double> timeout,
                  bool shared_memory, const nb::bytes& token,
                  std::optional<TlsOptions> tls, bool progress) {
+  // Here, the GIL keeps other threads away from the environment.
+  Client::EnableFork();
   new (self) ClientOptions{.shared_memory = shared_memory,
                            .interrupted = Interrupted,
                            .token = {token.c_str(), token.size()},
@@ -72,14 +90,6 @@ std::shared_ptr<const void> ReleasedWithoutGil(
             const GilReleased released;
             owner.reset();
           }};
-}
-
-nb::tuple ToTuple(const Shape& shape) {
-  auto extents = nb::steal<nb::tuple>(PyTuple_New(Rank(shape)));
-  for (int axis = 0; axis < Rank(shape); ++axis) {
-    PyTuple_SetItem(extents.ptr(), axis, PyLong_FromLongLong(shape[axis]));
-  }
-  return extents;
 }
 
 nb::tuple ToPython(const Tensor& tensor) {
@@ -101,117 +111,6 @@ nb::list ToList(const auto& values) {
   return list;
 }
 
-// Gives _core.Bytes the buffer protocol.
-int ExportBytes(PyObject* self, Py_buffer* view, int flags) {
-  const Buffer& buffer = *nb::inst_ptr<Buffer>(self);
-  return PyBuffer_FillInfo(view, self, buffer.data(), buffer.size(),
-                           /*readonly=*/0, flags);
-}
-
-// gRPC may let go of the bytes on any thread, and after the call has returned.
-struct BorrowedBytes : Py_buffer {
-  explicit BorrowedBytes(nb::handle array) : Py_buffer() {
-    if (PyObject_GetBuffer(array.ptr(), this, PyBUF_SIMPLE) != 0)
-      throw nb::python_error();
-  }
-  ~BorrowedBytes() {
-    if (Py_IsInitialized() == 0) return;
-    const GilHeld held;
-    PyBuffer_Release(this);
-  }
-};
-
-Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
-  TensorType type{static_cast<DType>(dtype), {}};
-  for (const nb::handle extent : extents)
-    type.shape.push_back(nb::cast<int64_t>(extent));
-  const auto owner = std::make_shared<BorrowedBytes>(array);
-  const std::span bytes(static_cast<const std::byte*>(owner->buf), owner->len);
-  return Tensor{std::move(type), Buffer::Borrow(bytes, owner)};
-}
-
-KeyItem ToKeyItem(nb::handle item) {
-  if (nb::isinstance<Expr>(item)) return nb::cast<Expr>(item);
-  if (item.is_none()) return NewAxis();
-  if (nb::isinstance<nb::ellipsis>(item)) return Ellipsis();
-  if (nb::isinstance<nb::bool_>(item)) return nb::cast<bool>(item);
-  if (!nb::isinstance<nb::slice>(item)) return nb::cast<int64_t>(item);
-  const auto bound = [&](const char* name) {
-    return nb::cast<std::optional<int64_t>>(item.attr(name));
-  };
-  return Slice{bound("start"), bound("stop"), bound("step")};
-}
-
-void BindExpr(nb::module_& module) {
-  const std::array<PyType_Slot, 2> slots{
-      {{Py_bf_getbuffer, reinterpret_cast<void*>(ExportBytes)}, {}}};
-  const nb::class_<Buffer> bytes(module, "Bytes", nb::type_slots(slots.data()));
-
-  nb::class_<OpOptions>(module, "OpOptions")
-      .def("__init__", [](OpOptions* self, std::string device, bool torch,
-                          std::string scope) {
-        new (self) OpOptions{std::move(device),
-                             torch ? Convention::kTorch : Convention::kNumpy,
-                             std::move(scope)};
-      });
-
-  nb::class_<RemoteTensor>(module, "Handle")
-      .def_ro("name", &RemoteTensor::name)
-      .def_ro("device", &RemoteTensor::device)
-      .def_ro("generation", &RemoteTensor::generation)
-      .def_prop_ro("dtype",
-                   [](const RemoteTensor& self) {
-                     return static_cast<int>(self.type.dtype);
-                   })
-      .def_prop_ro("shape", [](const RemoteTensor& self) {
-        return ToTuple(self.type.shape);
-      });
-
-  nb::class_<Expr>(module, "Expr")
-      .def(nb::init<RemoteTensor>())
-      .def_static("from_bytes", FromBytes)
-      .def("index",
-           [](const Expr& self, const nb::list& items, OpOptions options) {
-             Key key;
-             for (const nb::handle item : items) key.push_back(ToKeyItem(item));
-             return self.Index(std::move(key), std::move(options));
-           })
-      .def("index_select", &Expr::IndexSelect)
-      .def("tril", &Expr::Tril)
-      .def("triu", &Expr::Triu);
-
-  nb::class_<Store>(module, "Store")
-      .def("__init__",
-           [](Store* self, Expr value, std::string name, std::string device) {
-             new (self)
-                 Store{std::move(value), {std::move(name), std::move(device)}};
-           });
-}
-
-void BindExplanation(nb::module_& module) {
-  using Pass = Explanation::Pass;
-  nb::class_<Pass>(module, "Pass")
-      .def_ro("step", &Pass::step)
-      .def_ro("op", &Pass::op)
-      .def_prop_ro("shape",
-                   [](const Pass& self) { return ToTuple(self.type.shape); })
-      .def_ro("device", &Pass::device)
-      .def_ro("reason", &Pass::reason)
-      .def_ro("allocated", &Pass::allocated)
-      .def_ro("kernel", &Pass::kernel)
-      .def_ro("bytes_moved", &Pass::bytes_moved)
-      .def_ro("index_bytes", &Pass::index_bytes);
-
-  nb::class_<Explanation::Group>(module, "Group")
-      .def_ro("scope", &Explanation::Group::scope)
-      .def_ro("steps", &Explanation::Group::steps)
-      .def_ro("passes", &Explanation::Group::passes);
-
-  nb::class_<Explanation>(module, "Explanation")
-      .def_ro("groups", &Explanation::groups)
-      .def("__repr__", &Explanation::ToString);
-}
-
 nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
               const std::vector<Store>& stores) {
   Outputs outputs = Blocking([&] { return client.Run(exprs, stores); });
@@ -223,6 +122,11 @@ nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
 }
 
 void BindClient(nb::module_& module) {
+  nb::class_<Cancellation>(module, "Cancellation")
+      .def(nb::init<>())
+      .def("run", &Cancellation::Run)
+      .def("cancel", &Cancellation::Cancel);
+
   nb::class_<TlsOptions>(module, "TlsOptions")
       .def(nb::init<std::string, std::string, std::string, std::string>());
 
@@ -241,6 +145,11 @@ void BindClient(nb::module_& module) {
                     return Blocking(
                         [&] { return Client::StartPrivate(program, options); });
                   })
+      .def("with_timeout",
+           [](const Client& self, double seconds) {
+             return self.With(
+                 {.timeout = std::chrono::duration<double>(seconds)});
+           })
       .def("run", Run)
       .def("explain",
            [](const Client& self, const std::vector<Expr>& exprs,
@@ -267,19 +176,10 @@ void BindClient(nb::module_& module) {
            [](const Client& self) {
              return ToList(Blocking([&] { return self.Devices(); }));
            })
+      .def_prop_ro("uses_replicas", &Client::uses_replicas)
       .def_prop_ro("uses_shared_memory", &Client::uses_shared_memory)
       .def_prop_ro("address", &Client::address)
       .def("close", &Client::Close, nb::call_guard<GilReleased>());
-}
-
-// Maps each dtype's name to its number.
-nb::dict DTypes() {
-  nb::dict numbers;
-  for (int number = 1; const std::optional<DType> dtype = DTypeNumbered(number);
-       ++number) {
-    numbers[std::string(NameOf(*dtype)).c_str()] = number;
-  }
-  return numbers;
 }
 
 }  // namespace
@@ -291,8 +191,6 @@ NB_MODULE(_core, module) {
   // Debian builds Abseil with this debugging aid on, which slows each of gRPC's
   // locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  module.attr("DTYPES") = gatherd::DTypes();
-  gatherd::BindExpr(module);
-  gatherd::BindExplanation(module);
+  gatherd::BindValues(module);
   gatherd::BindClient(module);
 }

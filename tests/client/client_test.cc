@@ -2,9 +2,15 @@
 
 #include "client/cpp/client.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
+#include <future>
+#include <latch>
 #include <numeric>
+#include <stop_token>
 #include <thread>
 #include <vector>
 
@@ -139,6 +145,104 @@ TEST_F(ClientTest, ResultsOutliveAClosedClient) {
   EXPECT_THAT(client_.Run(matrix_),
               StatusIs(absl::StatusCode::kFailedPrecondition, "closed"));
   EXPECT_EQ(ValuesOf(result), six_);
+}
+
+TEST_F(ClientTest, ConvertsAStridedTensorAsItSendsIt) {
+  const auto* last = std::as_bytes(std::span(six_).last(1)).data();
+  const StridedTensor reversed_transpose{
+      {DType::kInt32, {3, 2}}, last, {-4, -12}};
+  const std::vector<Expr> exprs = {
+      reversed_transpose, matrix_,
+      StridedTensor{{DType::kInt32, {0}}, last, {4}},
+      StridedTensor{{DType::kInt32, {}}, last, {}, /*big_endian=*/true}};
+  const std::vector<Tensor> results = client_.Run(exprs).value();
+  EXPECT_THAT(ValuesOf(results[0]), ElementsAre(5, 2, 4, 1, 3, 0));
+  EXPECT_EQ(ValuesOf(results[1]), six_);
+  EXPECT_THAT(ValuesOf(results[2]), IsEmpty());
+  EXPECT_THAT(ValuesOf(results[3]), ElementsAre(5 << 24));
+  EXPECT_THAT(client_.Run(StridedTensor{matrix_.type, last, {4}}),
+              StatusIs(absl::StatusCode::kInvalidArgument, "strides"));
+}
+
+TEST_F(ClientTest, RunsManyAsynchronousCalls) {
+  std::vector<std::future<absl::StatusOr<Outputs>>> futures(300);
+  for (int n = 0; auto& future : futures)
+    future = client_.RunAsync({Expr(matrix_).Index({1, n++ % 3})});
+  for (int n = 0; auto& future : futures) {
+    EXPECT_THAT(ValuesOf(future.get().value().results.at(0)),
+                ElementsAre(3 + n++ % 3));
+  }
+}
+
+TEST_F(ClientTest, AWaitingCallCanBeCancelledOrTimeOut) {
+  constexpr int kThreads = 8;
+  const auto release = std::make_shared<std::latch>(1);
+  const auto busy = std::make_shared<std::latch>(kThreads);
+  for (int n = 0; n < kThreads; ++n) {
+    client_.RunAsync({matrix_}, {}, [=](const auto& /*outputs*/) {
+      busy->count_down();
+      release->wait();
+    });
+  }
+  busy->wait();
+  const std::chrono::milliseconds timeout(50);
+  auto late = client_.With({.timeout = timeout}).RunAsync({matrix_});
+  const std::stop_source stop;
+  auto cancelled = client_.With({.stop = stop.get_token()})
+                       .RunAsync({}, {{matrix_, {.name = "m"}}});
+  stop.request_stop();
+  EXPECT_THAT(cancelled.get(),
+              StatusIs(absl::StatusCode::kCancelled, "cancelled"));
+  std::this_thread::sleep_for(timeout);
+  release->count_down();
+  EXPECT_THAT(late.get(),
+              StatusIs(absl::StatusCode::kDeadlineExceeded, "timeout"));
+  EXPECT_THAT(client_.Tensors().value(), IsEmpty());
+}
+
+TEST_F(ClientTest, AStopEndsATransferAndItsProgress) {
+  const std::stop_source stop;
+  std::vector<std::pair<int64_t, int64_t>> reports;
+  const auto progress = [&](int64_t done, int64_t total) {
+    reports.emplace_back(done, total);
+    stop.request_stop();
+  };
+  const Client client =
+      Client::Connect(client_.address(), {.progress = progress}).value();
+  // Gathered byte by byte, this takes far longer than the first report.
+  constexpr int64_t kSize = 512 << 20;
+  const StridedTensor slow{
+      {DType::kUint8, {kSize, 1}}, matrix_.buffer.data(), {0, 0}};
+  EXPECT_THAT(client.With({.stop = stop.get_token()}).Index(slow, {0}),
+              StatusIs(absl::StatusCode::kCancelled, "cancelled"));
+  ASSERT_EQ(reports.size(), 2);
+  EXPECT_EQ(reports[0].second, kSize);
+  EXPECT_EQ(reports[1].first, reports[1].second);
+}
+
+TEST_F(ClientTest, AsksWhetherAServerIsServing) {
+  EXPECT_TRUE(Client::IsServing(client_.address()).value());
+  EXPECT_TRUE(absl::IsNotFound(
+      Client::IsServing(client_.address(), {}, "npu:99").status()));
+  client_.Close();
+  EXPECT_THAT(Client::IsServing(client_.address()),
+              StatusIs(absl::StatusCode::kUnavailable, "no answer"));
+}
+
+TEST_F(ClientTest, WithoutEnableForkAChildIsRefusedAndHarmsNothing) {
+  const RemoteTensor handle = client_.Put(matrix_).value();
+  if (fork() == 0) {
+    const bool refused =
+        IsClosed(client_.Run(handle).status()) &&
+        Client::Connect(client_.address()).status().ToString().find("spawn") !=
+            std::string::npos;
+    client_.Close();
+    _exit(refused ? 0 : 1);
+  }
+  int status = -1;
+  wait(&status);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(ValuesOf(client_.Run(handle)), six_);
 }
 
 TEST(PrivateServerTest, NamesAProgramThatIsMissing) {

@@ -124,25 +124,6 @@ def test_cancelled_calls_leak_no_descriptors():
         eventually(lambda: (server.descriptors(), memory_used(gd)) == before)
 
 
-def test_a_forked_child_is_refused_and_harms_nothing():
-    code = """if True:
-        import os, sys, gatherd
-        gd = gatherd.connect()
-        handle = gd.put([7])
-        if os.fork() == 0:
-            for call in (lambda: handle[0], gatherd.connect):
-                try:
-                    call()
-                except gatherd.Error as error:
-                    print("spawn" in str(error))
-            del handle
-            sys.exit()
-        os.wait()
-        print(handle[0])"""
-    output = subprocess.check_output([sys.executable, "-uc", code], text=True, timeout=60)
-    assert output.split() == ["True", "True", "7"]
-
-
 def test_python_exits_cleanly_while_daemon_threads_call(server):
     code = f"""if True:
         import contextlib, threading, time, gatherd

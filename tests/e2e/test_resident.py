@@ -142,7 +142,8 @@ def test_replacing_under_32_readers_never_mixes_generations(shared):
 
 def test_a_handle_works_only_on_its_own_server(gd, server):
     handle = gd.put([1], name="t")
-    with gatherd.connect() as other, gatherd.connect(server.address) as same:
+    alias = server.address.replace("127.0.0.1", "localhost")
+    with gatherd.connect() as other, gatherd.connect(alias) as same:
         other.put([2], name="t")
         for call in (other.run, other.drop):
             with pytest.raises(ValueError, match=f'"t" is from {server.address}'):

@@ -1,6 +1,7 @@
 #include "client/cpp/internal/connection.h"
 
 #include <thread>
+#include <utility>
 
 #include "base/status.h"
 
@@ -15,6 +16,8 @@ constexpr int kPollsOfSmallCall = 2;
 }  // namespace
 
 void Connection::Closer::operator()(Connection* connection) const {
+  const NoFork no_fork;
+  if (connection->fork_depth_ != ForkDepth()) return;
   for (std::optional<Stream>* stream :
        {&connection->run_stream_, &connection->other_stream_}) {
     if (stream->has_value()) (*stream)->Cancel(absl::CancelledError());
@@ -24,17 +27,24 @@ void Connection::Closer::operator()(Connection* connection) const {
     return;
   }
   std::thread([connection] {
-    connection->Drain(WallClock::time_point::max());
+    const NoFork closing;
+    while (!connection->Drain(WallClock::now() + kPollInterval)) {
+      const NoFork::Pause lets_a_fork_in;
+    }
     delete connection;
   }).detach();
 }
 
-Connection::Ptr Connection::Create(const Endpoint& endpoint) {
-  return Ptr(new Connection(endpoint));
+Connection::Ptr Connection::Create(const Endpoint& endpoint,
+                                   std::shared_ptr<grpc::Channel> shared) {
+  return Ptr(new Connection(endpoint, std::move(shared)));
 }
 
-Connection::Connection(const Endpoint& endpoint)
-    : endpoint_(endpoint), channel_(endpoint.OpenChannel()), stub_(channel_) {}
+Connection::Connection(Endpoint endpoint, std::shared_ptr<grpc::Channel> shared)
+    : endpoint_(std::move(endpoint)),
+      shares_channel_(shared != nullptr),
+      channel_(shares_channel_ ? std::move(shared) : endpoint_.OpenChannel()),
+      stub_(channel_) {}
 
 Connection::~Connection() {
   queue_.Shutdown();
@@ -42,6 +52,7 @@ Connection::~Connection() {
 }
 
 absl::Status Connection::Run(Exchange& exchange, Patience& patience) {
+  if (shares_channel_) return Call("RunStream", exchange, patience);
   if (!run_stream_) {
     run_stream_.emplace(stub_, queue_, "RunStream", endpoint_.authorization(),
                         Stream::Requests::kMany);
@@ -74,6 +85,10 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
   if (!exchange.answered()) {
     absl::Status status = stream.status();
     status.Update(absl::UnavailableError("the server ended the call"));
+    // gRPC uses these two as well for a call that a dying server cuts off.
+    if ((absl::IsCancelled(status) || absl::IsUnknown(status)) &&
+        RequestIdOf(status).empty())
+      status = absl::UnavailableError(status.message());
     return absl::IsUnavailable(status) ? endpoint_.NoAnswer(status) : status;
   }
   reusable_ = true;
@@ -97,7 +112,8 @@ bool Connection::Drain(WallClock::time_point until) {
     if (!Poll(until)) return false;
   }
   // gRPC 1.51 never closes the socket of a channel that goes in mid-handshake.
-  return channel_->GetState(/*try_to_connect=*/false) !=
+  return shares_channel_ ||
+         channel_->GetState(/*try_to_connect=*/false) !=
              GRPC_CHANNEL_CONNECTING ||
          channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING, until);
 }

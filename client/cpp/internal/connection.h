@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "client/cpp/internal/endpoint.h"
+#include "client/cpp/internal/fork.h"
 #include "client/cpp/internal/patience.h"
 #include "client/cpp/internal/stream.h"
 #include "grpcpp/channel.h"
@@ -22,19 +23,21 @@ class Connection {
  public:
   // Cancels the streams. gRPC returns their tags only when a pending socket
   // write ends, so with a stalled server the rest is left to a thread of its
-  // own.
+  // own. A forked child leaves its parent's connections alone.
   struct Closer {
     void operator()(Connection* connection) const;
   };
   using Ptr = std::unique_ptr<Connection, Closer>;
 
-  // Connects on first use.
-  static Ptr Create(const Endpoint& endpoint);
+  // Connects on first use. Given the replicas' channel, it uses their sockets
+  // instead, and gives each exchange a call of its own for gRPC to place.
+  static Ptr Create(const Endpoint& endpoint,
+                    std::shared_ptr<grpc::Channel> shared = nullptr);
 
-  // Runs an exchange on the long-lived RunStream call.
+  // Runs an exchange on RunStream, whose call stays open for the next.
   absl::Status Run(Exchange& exchange, Patience& patience);
 
-  // Starts a call that takes one message, and reads its first answer, which a
+  // Starts a call that takes one request, and reads its first answer, which a
   // unary method sends only if it succeeds. If the server keeps the call open,
   // it lasts until the next one starts or the connection closes.
   absl::Status Call(const std::string& method, Exchange& exchange,
@@ -43,11 +46,13 @@ class Connection {
   // Whether the last exchange was answered, and the next one can begin.
   bool reusable() const { return reusable_; }
 
+  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+
   // When the server last answered.
   Clock::time_point last_heard() const { return last_heard_; }
 
  private:
-  explicit Connection(const Endpoint& endpoint);
+  Connection(Endpoint endpoint, std::shared_ptr<grpc::Channel> shared);
   ~Connection();
 
   // Returns once the stream is not busy, or has been cancelled for impatience.
@@ -59,7 +64,9 @@ class Connection {
   // Returns whether the connection became safe to destroy before `until`.
   bool Drain(std::chrono::system_clock::time_point until);
 
+  const int64_t fork_depth_ = ForkDepth();
   const Endpoint endpoint_;
+  const bool shares_channel_;
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   grpc::CompletionQueue queue_;

@@ -13,6 +13,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/unique_fd.h"
+#include "client/cpp/internal/address.h"
+#include "client/cpp/internal/fork.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/channel_arguments.h"
@@ -74,37 +76,61 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(
   return grpc::SslCredentials(pem);
 }
 
-bool IsUnixSocket(absl::string_view address) {
-  return absl::StartsWith(address, "unix:") ||
-         absl::StartsWith(address, "unix-abstract:");
+grpc::ChannelArguments CommonArguments(const std::string& authority) {
+  grpc::ChannelArguments arguments;
+  // Otherwise http_proxy diverts even calls to this host.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Only Session knows which calls are safe to repeat.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetMaxReceiveMessageSize(-1);  // A list of tensors has no bound.
+  if (!authority.empty())
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, authority);
+  return arguments;
 }
 
 }  // namespace
 
 absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
                                           const ClientOptions& options) {
+  StartGrpc(/*forkable=*/false);
+  const NoFork no_fork;
+  GATHERD_RETURN_IF_ERROR(CheckGrpcUsable());
+  GATHERD_RETURN_IF_ERROR(CheckAddress(address));
+  const auto tls = IsUnixSocket(address) ? std::nullopt : options.tls;
   Endpoint endpoint;
-  if (!IsUnixSocket(address)) endpoint.tls_ = options.tls;
   endpoint.address_ = std::move(address);
   GATHERD_ASSIGN_OR_RETURN(endpoint.authorization_,
                            AuthorizationFor(options.token));
-  GATHERD_ASSIGN_OR_RETURN(endpoint.credentials_,
-                           CredentialsFor(endpoint.tls_));
+  endpoint.uses_tls_ = tls.has_value();
+  if (tls) endpoint.server_name_ = tls->server_name;
+  GATHERD_ASSIGN_OR_RETURN(auto credentials, CredentialsFor(tls));
+  endpoint.credentials_ = SparedByChildren(std::move(credentials));
   return endpoint;
 }
 
 std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
-  grpc::ChannelArguments arguments;
+  grpc::ChannelArguments arguments = CommonArguments(server_name_);
   // Otherwise channels to one address share a socket.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Otherwise http_proxy diverts even calls to this host.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Only Session knows which calls are safe to repeat.
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetMaxReceiveMessageSize(-1);  // A list of tensors has no bound.
-  if (tls_ && !tls_->server_name.empty())
-    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, tls_->server_name);
   return grpc::CreateCustomChannel(address_, credentials_, arguments);
+}
+
+std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
+    const std::string& socket_pool) const {
+  grpc::ChannelArguments arguments = CommonArguments(
+      server_name_.empty() ? AuthorityOf(address_) : server_name_);
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  // Channels share sockets only if all their arguments are equal.
+  arguments.SetString("gatherd.socket_pool", socket_pool);
+  // By default a restarted replica could wait two minutes for its share.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A machine that vanishes closes no socket.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  return SparedByChildren(grpc::CreateCustomChannel(
+      GrpcTargetOfReplicas(address_), credentials_, arguments));
 }
 
 absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
@@ -116,7 +142,7 @@ absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
         status);
   }
   return WithContext(
-      absl::StrCat("no answer from ", address_, tls_ ? " over TLS" : ""),
+      absl::StrCat("no answer from ", address_, uses_tls_ ? " over TLS" : ""),
       status);
 }
 

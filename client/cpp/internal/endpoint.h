@@ -17,12 +17,17 @@ namespace gatherd::internal {
 // Where a server is, and how the two ends prove who they are. Immutable.
 class Endpoint {
  public:
-  // Checks the token and reads the TLS files.
+  // Checks the address and the token, and reads the TLS files.
   static absl::StatusOr<Endpoint> Create(std::string address,
                                          const ClientOptions& options);
 
   // A channel with a socket of its own, which it dials on first use.
   std::shared_ptr<grpc::Channel> OpenChannel() const;
+
+  // A channel that gives each call to the next replica that is connected. Those
+  // with the same `socket_pool` share their sockets.
+  std::shared_ptr<grpc::Channel> OpenBalancedChannel(
+      const std::string& socket_pool) const;
 
   // Adds what gRPC's account of a lost or refused connection leaves out.
   absl::Status NoAnswer(const absl::Status& status) const;
@@ -37,7 +42,8 @@ class Endpoint {
 
   std::string address_;
   std::string authorization_;
-  std::optional<TlsOptions> tls_;
+  bool uses_tls_ = false;
+  std::string server_name_;
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
 };
 

@@ -33,17 +33,24 @@ absl::Status SingleExchange::Receive(const grpc::ByteBuffer& message) {
 
 RunExchange::RunExchange(const Request& request, const MemoryPool& pool,
                          Patience& patience)
-    : request_(request), pool_(pool), patience_(patience) {
-  if (request.first->request().input_block() == 0) unsent_ = request.payload;
+    : request_(request),
+      pool_(pool),
+      patience_(patience),
+      unconverted_(request.strided) {
+  if (request.first->request().input_block() == 0) {
+    unsent_ = request.payload;
+  } else {
+    bytes_sent_ = request.input_bytes;
+  }
 }
 
 std::optional<grpc::ByteBuffer> RunExchange::Next() {
   NoteProgress();
   if (!more_) return std::nullopt;
   // An early answer is a refusal, so the rest of the payload can stay here.
-  if (answered_) unsent_ = {};
-  const std::vector<Buffer> chunk = unsent_.Take(wire::kChunkBytes);
-  more_ = unsent_.remaining() > 0;
+  const auto chunk = answered_ ? std::vector<Buffer>() : TakeChunk();
+  for (const Buffer& part : chunk) bytes_sent_ += part.size();
+  more_ = !answered_ && bytes_sent_ < request_.input_bytes;
   v1::RunStreamRequest header;
   header.set_more(more_);
   // Serialised messages merge when they are joined, which saves copying the
@@ -51,6 +58,25 @@ std::optional<grpc::ByteBuffer> RunExchange::Next() {
   std::string fields = header.SerializeAsString();
   if (!std::exchange(started_, true)) request_.first->AppendToString(&fields);
   return wire::Encode(std::move(fields), chunk);
+}
+
+std::vector<Buffer> RunExchange::TakeChunk() {
+  if (unsent_.remaining() > 0 || unconverted_.empty())
+    return unsent_.Take(wire::kChunkBytes);
+  const StridedTensor& tensor = *unconverted_.front();
+  const int64_t width = WidthOf(tensor.type.dtype);
+  const int64_t count = ElementCount(tensor.type.shape);
+  const Range range{converted_,
+                    std::min(count, converted_ + wire::kChunkBytes / width)};
+  const auto bytes =
+      std::make_shared<std::vector<std::byte>>(range.size() * width);
+  tensor.CopyTo(range, bytes->data());
+  converted_ = range.end;
+  if (converted_ == count) {
+    unconverted_ = unconverted_.subspan(1);
+    converted_ = 0;
+  }
+  return {Buffer::Borrow(*bytes, bytes)};
 }
 
 absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
@@ -81,9 +107,9 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
 }
 
 void RunExchange::NoteProgress() {
-  const int64_t total = request_.payload.size() + unreceived_.size();
-  patience_.NoteProgress(total - unsent_.remaining() - unreceived_.remaining(),
-                         total);
+  patience_.NoteProgress(
+      bytes_sent_ + unreceived_.size() - unreceived_.remaining(),
+      request_.input_bytes + unreceived_.size());
 }
 
 absl::StatusOr<Answer> RunExchange::TakeAnswer() {

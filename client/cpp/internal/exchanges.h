@@ -4,6 +4,7 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "client/cpp/internal/patience.h"
@@ -22,6 +23,7 @@ class SingleExchange final : public Exchange {
                  google::protobuf::MessageLite& response);
 
   std::optional<grpc::ByteBuffer> Next() override;
+  bool all_sent() const override { return !request_; }
   absl::Status Receive(const grpc::ByteBuffer& message) override;
   bool answered() const override { return answered_; }
 
@@ -45,6 +47,7 @@ class RunExchange final : public Exchange {
               Patience& patience);
 
   std::optional<grpc::ByteBuffer> Next() override;
+  bool all_sent() const override { return !more_; }
   absl::Status Receive(const grpc::ByteBuffer& message) override;
   bool answered() const override { return answered_; }
 
@@ -52,12 +55,16 @@ class RunExchange final : public Exchange {
   absl::StatusOr<Answer> TakeAnswer();
 
  private:
+  std::vector<Buffer> TakeChunk();
   void NoteProgress();
 
   const Request& request_;
   const MemoryPool& pool_;
   Patience& patience_;
   wire::Payload unsent_;
+  std::span<const StridedTensor* const> unconverted_;
+  int64_t converted_ = 0;  // Elements of the first of those.
+  int64_t bytes_sent_ = 0;
   bool started_ = false;
   bool more_ = true;
 

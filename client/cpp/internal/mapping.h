@@ -14,8 +14,12 @@ struct Mapping {
 
 // While it lives, a fork makes the mapping private in both processes, so that a
 // result behaves as ordinary memory does: neither sees the other's writes.
+// Making one, or asking for room, needs a NoFork.
 class ForkGuard {
  public:
+  // Called once no thread holds a NoFork.
+  static void BeforeFork();
+
   // Whether the process can afford another; each keeps a descriptor open.
   static bool HasRoom();
 

@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "client/cpp/client.h"
+#include "client/cpp/internal/fork.h"
 
 namespace gatherd::internal {
 namespace {
-
-constexpr std::chrono::milliseconds kPollInterval{100};
 
 constexpr int64_t kLongTransferBytes = 4 << 20;
 
@@ -16,15 +15,14 @@ constexpr std::chrono::years kLongestTimeout{100};
 
 }  // namespace
 
-Patience::Patience(const ClientOptions& options,
+Patience::Patience(const ClientOptions& options, const CallLimits& limits,
                    const std::atomic<bool>& closed)
-    : options_(options), closed_(closed) {
+    : options_(options), stop_(limits.stop), closed_(closed) {
   const Clock::time_point now = Clock::now();
   next_poll_ = now + kPollInterval;
-  if (options.timeout && *options.timeout < kLongestTimeout) {
-    deadline_ =
-        now + std::chrono::duration_cast<Clock::duration>(*options.timeout);
-  }
+  const auto& timeout = limits.timeout ? limits.timeout : options.timeout;
+  if (timeout && *timeout < kLongestTimeout)
+    deadline_ = now + std::chrono::duration_cast<Clock::duration>(*timeout);
 }
 
 Patience::~Patience() {
@@ -33,20 +31,31 @@ Patience::~Patience() {
 
 absl::Status Patience::Check() {
   if (closed_) status_.Update(ClosedError("the client is closed"));
+  if (stop_.stop_requested())
+    status_.Update(absl::CancelledError("the call was cancelled"));
   const Clock::time_point now = Clock::now();
   if (now >= deadline_)
     status_.Update(
         absl::DeadlineExceededError("the call took longer than its timeout"));
   if (status_.ok() && now >= next_poll_) {
     next_poll_ = now + kPollInterval;
-    if (options_.progress && total_ >= kLongTransferBytes && done_ < total_) {
-      reported_ = true;
-      options_.progress(done_, total_);
-    }
-    if (options_.interrupted && options_.interrupted())
-      status_ = absl::CancelledError("the call was interrupted");
+    status_ = PollUser();
   }
   return status_;
+}
+
+absl::Status Patience::PollUser() {
+  // This is also where another thread gets to fork in mid-call.
+  const NoFork::Pause pause;
+  const int64_t depth = ForkDepth();
+  if (options_.progress && total_ >= kLongTransferBytes && done_ < total_) {
+    reported_ = true;
+    options_.progress(done_, total_);
+  }
+  // If a callback forks, the call goes on in the parent alone.
+  if ((options_.interrupted && options_.interrupted()) || depth != ForkDepth())
+    return absl::CancelledError("the call was interrupted");
+  return absl::OkStatus();
 }
 
 std::chrono::system_clock::time_point Patience::NextCheck() const {

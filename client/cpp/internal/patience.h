@@ -11,11 +11,15 @@ namespace gatherd::internal {
 
 using Clock = std::chrono::steady_clock;
 
+// The longest that anything waits in gRPC before it looks up.
+inline constexpr std::chrono::milliseconds kPollInterval{100};
+
 // Decides when one call should stop waiting: at its deadline, when the user
 // interrupts it, or when its client closes. Meanwhile it reports progress.
 class Patience {
  public:
-  Patience(const ClientOptions& options, const std::atomic<bool>& closed);
+  Patience(const ClientOptions& options, const CallLimits& limits,
+           const std::atomic<bool>& closed);
   Patience(const Patience&) = delete;
   Patience& operator=(const Patience&) = delete;
   ~Patience();
@@ -33,7 +37,10 @@ class Patience {
   std::chrono::system_clock::time_point NextCheck() const;
 
  private:
+  absl::Status PollUser();
+
   const ClientOptions& options_;
+  const std::stop_token stop_;
   const std::atomic<bool>& closed_;
   Clock::time_point deadline_ = Clock::time_point::max();
   Clock::time_point next_poll_;

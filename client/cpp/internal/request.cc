@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "client/cpp/internal/node.h"
+#include "client/cpp/internal/session.h"
 #include "proto/wire/convert.h"
 
 namespace gatherd::internal {
@@ -17,11 +18,12 @@ namespace {
 using Node = Expr::Node;
 using Numbers = absl::flat_hash_map<const Node*, uint32_t>;
 
-// Lists each node once, inputs first and every step after its operands, and
-// gives it its place in the list as its number.
+// Lists each node once, and gives it its place in the list as its number: the
+// inputs, strided ones last, and then every step after its operands.
 std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
                                      Numbers& numbers) {
   std::vector<const Node*> nodes;
+  std::vector<const Node*> strided;
   std::vector<const Node*> steps;
   std::vector<std::pair<const Node*, size_t>>
       path;  // With the operands visited so far.
@@ -35,11 +37,14 @@ std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
       if (visited < node->operands.size()) {
         enter(node->operands[visited++]);
       } else {
-        (node->operands.empty() ? nodes : steps).push_back(node);
+        auto& inputs =
+            std::holds_alternative<StridedTensor>(node->what) ? strided : nodes;
+        (node->operands.empty() ? inputs : steps).push_back(node);
         path.pop_back();
       }
     }
   }
+  nodes.insert(nodes.end(), strided.begin(), strided.end());
   nodes.insert(nodes.end(), steps.begin(), steps.end());
   for (uint32_t number = 0; const Node* node : nodes) numbers[node] = number++;
   return nodes;
@@ -58,11 +63,28 @@ void Renumber(const Node& node, const Numbers& numbers, v1::Step& step) {
   }
 }
 
+absl::Status AddStrided(const StridedTensor& tensor, Request& request) {
+  const auto& [dtype, shape] = tensor.type;
+  GATHERD_ASSIGN_OR_RETURN(const int64_t size, CheckedByteSize(dtype, shape));
+  if (tensor.strides.size() != shape.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the strides ", FormatShape(tensor.strides),
+                     " do not fit the shape ", FormatShape(shape)));
+  }
+  if (__builtin_add_overflow(request.input_bytes, size, &request.input_bytes))
+    return absl::InvalidArgumentError("the inputs' sizes overflow int64");
+  wire::WriteType(
+      tensor.type,
+      *request.first->mutable_request()->add_inputs()->mutable_streamed());
+  request.strided.push_back(&tensor);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
                                      std::span<const Store> stores,
-                                     const std::string& address) {
+                                     Session& session) {
   std::vector<Expr> outputs(results.begin(), results.end());
   for (const Store& store : stores) outputs.push_back(store.value);
   Request request;
@@ -74,9 +96,12 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
           CheckPayloadSize(tensor->type, tensor->buffer.size()));
       wire::WriteType(tensor->type, *program.add_inputs()->mutable_streamed());
       request.payload.Append(tensor->buffer);
+      request.input_bytes += tensor->buffer.size();
+    } else if (const auto* view = std::get_if<StridedTensor>(&node->what)) {
+      GATHERD_RETURN_IF_ERROR(AddStrided(*view, request));
     } else if (const auto* handle = std::get_if<RemoteTensor>(&node->what)) {
       GATHERD_ASSIGN_OR_RETURN(*program.add_inputs()->mutable_resident(),
-                               RefTo(*handle, address));
+                               RefTo(*handle, session));
     } else {
       Renumber(*node, numbers,
                *program.add_steps() = std::get<v1::Step>(node->what));
@@ -93,11 +118,12 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
 }
 
 absl::StatusOr<v1::TensorRef> RefTo(const RemoteTensor& handle,
-                                    const std::string& address) {
-  if (handle.id.empty() && handle.address != address) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the handle ", Quote(handle.name), " is from ", handle.address,
-        ", not ", address, "; open the tensor by name with this client"));
+                                    Session& session) {
+  if (handle.id.empty() && !session.Reaches(handle.address)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the handle ", Quote(handle.name), " is from ",
+                     handle.address, ", not ", session.address(),
+                     "; open the tensor by name with this client"));
   }
   v1::TensorRef ref;
   if (handle.id.empty()) {

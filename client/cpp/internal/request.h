@@ -4,7 +4,7 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
 
 #include <span>
-#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/client.h"
@@ -14,6 +14,8 @@
 
 namespace gatherd::internal {
 
+class Session;
+
 struct Request {
   // An empty program, which serves as a ping.
   Request() { first->mutable_request(); }
@@ -21,17 +23,19 @@ struct Request {
   wire::Pooled<v1::RunStreamRequest>
       first;  // The first message, less `more` and its chunk.
   wire::Payload payload;
+  std::vector<const StridedTensor*> strided;  // Their bytes follow the payload.
+  int64_t input_bytes = 0;                    // Of both.
 };
 
-// For the server at `address`. Fails if a buffer does not match its type, or as
-// RefTo does.
+// The expressions must outlive it. Fails if a buffer does not match its type,
+// or as RefTo does.
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
                                      std::span<const Store> stores,
-                                     const std::string& address);
+                                     Session& session);
 
 // Refuses another server's handle, whose name may mean a different tensor here.
 absl::StatusOr<v1::TensorRef> RefTo(const RemoteTensor& handle,
-                                    const std::string& address);
+                                    Session& session);
 
 }  // namespace gatherd::internal
 

@@ -1,14 +1,13 @@
 #include "client/cpp/internal/session.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <thread>
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "grpc/grpc.h"
+#include "client/cpp/internal/address.h"
 
 namespace gatherd::internal {
 namespace {
@@ -17,43 +16,26 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kRetryPeriod{2000};
 constexpr milliseconds kLongestPause{100};
-constexpr milliseconds kCleanUpTimeout{1000};
+constexpr milliseconds kReleaseTimeout{1000};
 
 // No server restarts this fast, so a connection heard from since needs no ping.
 constexpr milliseconds kFresh{2};
 
-// gRPC's threads and sockets do not survive a fork.
-bool ForkedSinceFirstUse() {
-  static const pid_t kFirstUser = [] {
-    // Never undone: gRPC's final clean-up can wait 10 s for a closing
-    // connection.
-    grpc_init();
-    return getpid();
-  }();
-  return getpid() != kFirstUser;
-}
-
-absl::Status CheckNotForked() {
-  if (!ForkedSinceFirstUse()) return absl::OkStatus();
-  return ClosedError(
-      "gatherd cannot work in a process that was forked after its parent had "
-      "used it; "
-      "start processes with \"spawn\"");
-}
-
 }  // namespace
 
-Session::Session(Endpoint endpoint, ClientOptions options,
+Session::Session(Endpoint endpoint, Servers servers, ClientOptions options,
                  std::unique_ptr<PrivateServer> server)
     : endpoint_(std::move(endpoint)),
+      servers_(servers),
       options_(std::move(options)),
-      transport_(endpoint_, options_.shared_memory),
+      transport_(endpoint_, options_.shared_memory && !uses_replicas()),
       server_(std::move(server)) {}
 
-absl::StatusOr<Answer> Session::Run(Request& request, Effect effect) {
+absl::StatusOr<Answer> Session::Run(Request& request, Effect effect,
+                                    Patience& patience) {
   Answer answer;
   GATHERD_RETURN_IF_ERROR(
-      Perform(effect, [&](Connection& connection, Patience& patience) {
+      Perform(effect, patience, [&](Connection& connection) {
         GATHERD_ASSIGN_OR_RETURN(answer,
                                  transport_.Run(request, connection, patience));
         return absl::OkStatus();
@@ -61,45 +43,86 @@ absl::StatusOr<Answer> Session::Run(Request& request, Effect effect) {
   return answer;
 }
 
-absl::StatusOr<Answer> Session::RunUnderLease(Request& request) {
-  GATHERD_RETURN_IF_ERROR(CheckNotForked());
+absl::StatusOr<Answer> Session::RunUnderLease(Request& request,
+                                              Patience& patience) {
   std::string& lease = *request.first->mutable_request()->mutable_lease();
-  GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/""));
-  absl::StatusOr<Answer> answer = Run(request, Effect::kChanges);
+  GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/"", patience));
+  absl::StatusOr<Answer> answer = Run(request, Effect::kChanges, patience);
   // The lease ended, as a restart makes it do. Nothing was stored.
   if (!absl::IsFailedPrecondition(answer.status())) return answer;
-  GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/lease));
-  return Run(request, Effect::kChanges);
+  GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/lease, patience));
+  return Run(request, Effect::kChanges, patience);
 }
 
 absl::Status Session::Call(const std::string& method,
                            const google::protobuf::MessageLite& request,
                            google::protobuf::MessageLite& response,
-                           Effect effect) {
-  return Perform(effect, [&](Connection& connection, Patience& patience) {
+                           Effect effect, Patience& patience) {
+  return Perform(effect, patience, [&](Connection& connection) {
     SingleExchange exchange(request, response);
     return connection.Call(method, exchange, patience);
   });
 }
 
-absl::Status Session::Perform(Effect effect, Attempt attempt) {
-  GATHERD_RETURN_IF_ERROR(CheckNotForked());
-  const ClientOptions clean_up{.timeout = kCleanUpTimeout};
-  Patience patience(effect == Effect::kCleanUp ? clean_up : options_, closed_);
-  GATHERD_RETURN_IF_ERROR(patience.Check());
+void Session::Release(const std::string& id) {
+  v1::DropTensorRequest request;
+  request.mutable_ref()->set_id(id);
+  v1::DropTensorResponse response;
+  const ClientOptions no_callbacks{.timeout = kReleaseTimeout};
+  Patience patience(no_callbacks, {}, closed_);
+  Call("DropTensor", request, response, Effect::kOptional, patience)
+      .IgnoreError();
+}
+
+bool Session::Reaches(const std::string& address) {
+  if (address == endpoint_.address()) return true;
+  const NoFork no_fork;
+  if (const std::lock_guard lock(mutex_); aliases_.contains(address))
+    return true;
+  if (!ShareAServer(address, endpoint_.address())) return false;
+  const std::lock_guard lock(mutex_);
+  aliases_.insert(address);
+  return true;
+}
+
+std::shared_ptr<Workers> Session::workers() {
+  const NoFork no_fork;
+  LeaveParent();
+  const std::lock_guard lock(mutex_);
+  if (workers_ == nullptr) workers_ = std::make_shared<Workers>();
+  return workers_;
+}
+
+absl::Status Session::Admit(Effect effect, Patience& patience) {
+  GATHERD_RETURN_IF_ERROR(CheckGrpcUsable());
+  LeaveParent();
+  if (effect == Effect::kChanges && uses_replicas()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "this client spreads its calls over the replicas at ", address(),
+        ", so a put or a drop would reach only one of them; start each with "
+        "--load and send it SIGHUP to reload, or connect to the IP address of "
+        "one server that is not a --replica"));
+  }
+  return patience.Check();
+}
+
+absl::Status Session::Perform(Effect effect, Patience& patience,
+                              Attempt attempt) {
+  const NoFork no_fork;
+  GATHERD_RETURN_IF_ERROR(Admit(effect, patience));
 
   Connection::Ptr connection = TakeConnection();
   absl::Status status;
   if (effect == Effect::kChanges &&
       Clock::now() - connection->last_heard() > kFresh) {
-    status = Retry(connection, patience, [this](Connection& c, Patience& p) {
+    status = Retry(connection, patience, [&](Connection& doubted) {
       Request ping;
-      return transport_.Run(ping, c, p).status();
+      return transport_.Run(ping, doubted, patience).status();
     });
   }
   if (status.ok()) {
     status = effect == Effect::kNone ? Retry(connection, patience, attempt)
-                                     : attempt(*connection, patience);
+                                     : attempt(*connection);
   }
   ReturnConnection(std::move(connection));
   return status;
@@ -107,7 +130,7 @@ absl::Status Session::Perform(Effect effect, Attempt attempt) {
 
 absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
                             Attempt attempt) {
-  absl::Status status = attempt(*connection, patience);
+  absl::Status status = attempt(*connection);
   const Clock::time_point give_up = Clock::now() + kRetryPeriod;
   for (milliseconds pause{0}; absl::IsUnavailable(status) &&
                               !IsTlsFailure(status) &&
@@ -117,23 +140,27 @@ absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
     pause = std::min(2 * pause + milliseconds(1), kLongestPause);
     GATHERD_RETURN_IF_ERROR(patience.Check());
     // A new channel dials at once, where the old one would back off.
-    if (!connection->reusable()) connection = Connection::Create(endpoint_);
-    status = attempt(*connection, patience);
+    if (!connection->reusable() || uses_replicas()) {
+      connection =
+          Connection::Create(endpoint_, SharedChannel(/*after_failure=*/true));
+    }
+    status = attempt(*connection);
   }
   return status;
 }
 
-absl::StatusOr<std::string> Session::Lease(const std::string& ended) {
+absl::StatusOr<std::string> Session::Lease(const std::string& ended,
+                                           Patience& patience) {
+  const NoFork no_fork;
+  GATHERD_RETURN_IF_ERROR(Admit(Effect::kChanges, patience));
   if (const std::lock_guard lock(mutex_); lease_ != ended) return lease_;
 
-  Patience patience(options_, closed_);
   Connection::Ptr connection = Connection::Create(endpoint_);
   v1::OpenLeaseResponse response;
-  GATHERD_RETURN_IF_ERROR(
-      Retry(connection, patience, [&](Connection& c, Patience& p) {
-        SingleExchange exchange(v1::OpenLeaseRequest(), response);
-        return c.Call("OpenLease", exchange, p);
-      }));
+  GATHERD_RETURN_IF_ERROR(Retry(connection, patience, [&](Connection& holder) {
+    SingleExchange exchange(v1::OpenLeaseRequest(), response);
+    return holder.Call("OpenLease", exchange, patience);
+  }));
   const std::lock_guard lock(mutex_);
   // Another thread may have been quicker.
   if (lease_ == ended && !closed_) {
@@ -143,13 +170,26 @@ absl::StatusOr<std::string> Session::Lease(const std::string& ended) {
   return lease_;
 }
 
+std::shared_ptr<grpc::Channel> Session::SharedChannel(bool after_failure) {
+  if (!uses_replicas()) return nullptr;
+  std::unique_lock lock(mutex_);
+  if (replicas_ == nullptr) replicas_ = std::make_shared<Replicas>(endpoint_);
+  // A call that races with Close must leave no socket behind.
+  const auto replicas = closed_ ? std::move(replicas_) : replicas_;
+  lock.unlock();
+  return replicas->Channel(after_failure);
+}
+
 Connection::Ptr Session::TakeConnection() {
+  std::shared_ptr<grpc::Channel> shared =
+      SharedChannel(/*after_failure=*/false);
   if (const std::lock_guard lock(mutex_); !idle_.empty()) {
     Connection::Ptr connection = std::move(idle_.back());
     idle_.pop_back();
-    return connection;
+    if (shared == nullptr || shared == connection->channel()) return connection;
+    idle_.clear();  // The channel has been renewed.
   }
-  return Connection::Create(endpoint_);
+  return Connection::Create(endpoint_, std::move(shared));
 }
 
 void Session::ReturnConnection(Connection::Ptr connection) {
@@ -158,21 +198,30 @@ void Session::ReturnConnection(Connection::Ptr connection) {
     idle_.push_back(std::move(connection));
 }
 
+void Session::LeaveParent() {
+  if (fork_depth_ == ForkDepth()) return;
+  const std::lock_guard lock(mutex_);
+  if (fork_depth_ == ForkDepth()) return;
+  std::ignore = server_.release();  // Destroying it would stop the server.
+  // These know not to harm the parent.
+  transport_.Restart();
+  replicas_.reset();
+  workers_.reset();
+  idle_.clear();
+  lease_connection_.reset();
+  lease_.clear();
+  fork_depth_ = ForkDepth();
+}
+
 void Session::Close() {
-  if (ForkedSinceFirstUse()) {
-    // These are the parent's: destroying them would end its calls and its
-    // server.
-    transport_.Abandon();
-    std::ignore = server_.release();
-    std::ignore = lease_connection_.release();
-    for (Connection::Ptr& connection : idle_)
-      std::ignore = connection.release();
-    return;
-  }
   closed_ = true;
+  std::unique_ptr<PrivateServer> server;  // Stops last, and holds up no fork.
+  const NoFork no_fork;
+  LeaveParent();
   std::unique_lock lock(mutex_);
+  server = std::move(server_);
   const auto closing = std::tuple(
-      std::move(server_), std::move(lease_connection_), std::move(idle_));
+      std::move(replicas_), std::move(lease_connection_), std::move(idle_));
   lock.unlock();
   transport_.Close();
 }

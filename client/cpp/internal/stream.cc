@@ -45,7 +45,8 @@ void Stream::WriteNext(bool ok) {
   const std::optional<grpc::ByteBuffer> message = exchange_->Next();
   if (!message) return;
   grpc::WriteOptions options;
-  if (requests_ == Requests::kOne) options.set_last_message();
+  if (requests_ == Requests::kOne && exchange_->all_sent())
+    options.set_last_message();
   call_->Write(*message, options, write_.Start());
 }
 

@@ -24,6 +24,8 @@ class Exchange {
   // The next message, or nothing if all are sent. There is at least one.
   virtual std::optional<grpc::ByteBuffer> Next() = 0;
 
+  virtual bool all_sent() const = 0;
+
   // An error cancels the stream.
   virtual absl::Status Receive(const grpc::ByteBuffer& message) = 0;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <tuple>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -16,11 +15,16 @@ namespace {
 // sent.
 constexpr int64_t kSmallestSharedPayload = 256 << 10;
 
+// A block is a second copy, and filling it can be neither timed out nor shown.
+constexpr int64_t kLargestSharedPayload = 256 << 20;
+
 // Copies the payload into a block and names that in the request, if one can be
 // had. The buffer returned keeps it ours.
 absl::StatusOr<Buffer> ShareInputs(Request& request, Arena& arena,
                                    Connection& connection, Patience& patience) {
-  if (request.payload.size() < kSmallestSharedPayload) return Buffer();
+  if (request.input_bytes < kSmallestSharedPayload ||
+      request.input_bytes > kLargestSharedPayload || !request.strided.empty())
+    return Buffer();
   v1::LendBlockRequest ask;
   ask.set_arena(arena.id());
   for (const Buffer& input : request.payload.buffers())
@@ -143,9 +147,10 @@ void Transport::Close() {
   lock.unlock();
 }
 
-void Transport::Abandon() {
-  std::ignore =
-      std::make_unique<std::shared_ptr<Arena>>(std::move(arena_)).release();
+void Transport::Restart() {
+  arena_.reset();
+  // Some thread of the parent may have held the old one's lock.
+  results_ = MemoryPool(results_.limit_bytes());
 }
 
 }  // namespace gatherd::internal

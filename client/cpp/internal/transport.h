@@ -28,8 +28,8 @@ class Transport {
   // Frees the memory that no result uses.
   void Close();
 
-  // In a forked child: lets go of the parent's arena without closing it.
-  void Abandon();
+  // In a forked child, before any other use: lets go of the parent's memory.
+  void Restart();
 
  private:
   // Returns nothing if the request changed nothing, and should go in chunks.
@@ -46,7 +46,7 @@ class Transport {
   void Discard(const std::shared_ptr<Arena>& arena);
 
   const Endpoint& endpoint_;
-  const MemoryPool results_;
+  MemoryPool results_;
   std::atomic<bool> shared_memory_;
   std::mutex mutex_;  // Guards `arena_`.
   std::shared_ptr<Arena> arena_;

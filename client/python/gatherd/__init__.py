@@ -1,6 +1,7 @@
 """The Python client of gatherd, which runs index, index_select, tril and triu over gRPC."""
 
-from ._client import Client, Device, Tls, connect
+from . import aio
+from ._client import Client, Device, connect
 from ._core import Explanation
 from ._errors import (
     ClosedError,
@@ -19,6 +20,7 @@ from ._errors import (
 )
 from ._lazy import Lazy, Stored
 from ._remote import RemoteTensor
+from ._settings import Tls
 
 __all__ = [
     "Client",
@@ -41,5 +43,6 @@ __all__ = [
     "Stored",
     "Tls",
     "UnavailableError",
+    "aio",
     "connect",
 ]

@@ -1,17 +1,16 @@
 """The client, and how to get one."""
 
-import os
 import weakref
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from . import _core
-from ._errors import InvalidArgumentError
+from . import _core, _out
+from ._errors import ClosedError
 from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
 from ._libraries import NUMPY, Array, library_named
-from ._programs import SERVER
-from ._remote import RemoteTensor
+from ._remote import Handle, RemoteTensor
+from ._settings import Settings, Tls, checked_timeout, joined
 
 
 @dataclass(frozen=True)
@@ -29,21 +28,8 @@ class Device:
     bytes_allocated: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tls:
-    """PEM files: the CA to trust, if not the system's, and the client's own certificate and key.
-
-    `server_name` is the name in the server's certificate, if the address has another.
-    """
-
-    ca_file: str | os.PathLike[str] = ""
-    cert_file: str | os.PathLike[str] = ""
-    key_file: str | os.PathLike[str] = ""
-    server_name: str = ""
-
-
 def connect(
-    address: str | None = None,
+    address: str | list[str] | tuple[str, ...] | None = None,
     *,
     timeout: float | None = None,
     shared_memory: bool = True,
@@ -51,64 +37,90 @@ def connect(
     tls: Tls | bool | None = None,
     progress: bool = True,
 ) -> "Client":
-    """Connects to "host:port" or "unix:path".
+    """Connects to "host:port" or "unix:path", or to replicas: a list, or "dns:///name:port".
 
     Without an address, starts a private server that ends with the client. `timeout` bounds each
     call, in seconds. `shared_memory=False` sends everything through gRPC even on one host.
+    `token` defaults to $GATHERD_TOKEN. `progress` draws a bar during a long transfer, if stderr
+    is a terminal.
     """
-    if timeout is not None and not timeout >= 0:
-        raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
-    if token is None:
-        token = os.environ.get("GATHERD_TOKEN", "")
-    tls = Tls() if tls is True else tls
-    secure = None
-    if tls:
-        files = (os.fspath(file or "") for file in (tls.ca_file, tls.cert_file, tls.key_file))
-        secure = _core.TlsOptions(*files, tls.server_name or "")
-    secret = token.encode(errors="backslashreplace")
-    options = _core.ClientOptions(timeout, bool(shared_memory), secret, secure, bool(progress))
-    if address is None:
-        return Client(_core.Client.start_private(str(SERVER), options))
-    return Client(_core.Client.connect(checked_text("address", address), options))
+    client = Client(Settings(joined(address), timeout, shared_memory, token, tls, progress))
+    client._dialled()
+    return client
 
 
 class Client:
     """A connection to a server. Threads may share it, and their calls overlap.
 
     Wherever a method takes a tensor, it may be an ndarray, a torch tensor, a list, a RemoteTensor
-    or a Lazy. The result has the type, and follows the rules, of the data's library.
+    or a Lazy. The result has the type, and follows the rules, of the data's library; given `out`,
+    it is copied there. A call's own `timeout` takes the place of the client's.
+
+    A pickled copy connects on first use, and owns nothing of the original's.
     """
 
-    def __init__(self, core: _core.Client) -> None:
-        self._core = core
-        self._finalizer = weakref.finalize(self, core.close)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._core: _core.Client | None = None
+        self._closed = False
 
     @property
     def address(self) -> str:
-        return self._core.address
+        return self._settings.address or self._dialled().address
 
     @property
     def transport(self) -> Literal["shared_memory", "grpc"]:
         """How large tensors travel."""
-        return "shared_memory" if self._core.uses_shared_memory else "grpc"
+        return "shared_memory" if self._dialled().uses_shared_memory else "grpc"
 
-    def index(self, x: object, key: object, *, device: str | None = None) -> Array:
+    def index(
+        self,
+        x: object,
+        key: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
         """Returns x[key]."""
-        return self.run(as_lazy(x).index(key, device=device))
+        return self._compute(as_lazy(x).index(key, device=device), out, timeout)
 
     def index_select(
-        self, x: object, dim: int, index: object, *, device: str | None = None
+        self,
+        x: object,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
     ) -> Array:
         """Returns the positions `index` along axis `dim`."""
-        return self.run(as_lazy(x).index_select(dim, index, device=device))
+        return self._compute(as_lazy(x).index_select(dim, index, device=device), out, timeout)
 
-    def tril(self, x: object, diagonal: int = 0, *, device: str | None = None) -> Array:
+    def tril(
+        self,
+        x: object,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
         """Zeroes what lies above a diagonal of the last two axes."""
-        return self.run(as_lazy(x).tril(diagonal, device=device))
+        return self._compute(as_lazy(x).tril(diagonal, device=device), out, timeout)
 
-    def triu(self, x: object, diagonal: int = 0, *, device: str | None = None) -> Array:
+    def triu(
+        self,
+        x: object,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
         """Zeroes what lies below a diagonal of the last two axes."""
-        return self.run(as_lazy(x).triu(diagonal, device=device))
+        return self._compute(as_lazy(x).triu(diagonal, device=device), out, timeout)
 
     def lazy(self, x: object) -> Lazy:
         """Starts an expression."""
@@ -121,13 +133,13 @@ class Client:
         """
         return fusing(name)
 
-    def run(self, *values: object) -> Any:
+    def run(self, *values: object, timeout: float | None = None) -> Any:
         """Computes expressions in one round trip. One gives an array, and several a tuple.
 
         Each `lazy.store()` gives a RemoteTensor instead; those appear together or not at all.
         """
         outputs, exprs, stores = _sort_outputs(values)
-        returned, stored = self._core.run(exprs, stores)
+        returned, stored = self._dialled(timeout).run(exprs, stores)
         results, handles = iter(returned), iter(stored)
         answers = [
             RemoteTensor(self, next(handles), output._library)
@@ -137,42 +149,57 @@ class Client:
         ]
         return answers[0] if len(answers) == 1 else tuple(answers)
 
-    def explain(self, *values: object) -> _core.Explanation:
+    def explain(self, *values: object, timeout: float | None = None) -> _core.Explanation:
         """Says how `run` would go about it: the groups, their kernels and the bytes moved."""
         _, exprs, stores = _sort_outputs(values)
-        return self._core.explain(exprs, stores)
+        return self._dialled(timeout).explain(exprs, stores)
 
-    def put(self, x: object, name: str | None = None, *, device: str | None = None) -> RemoteTensor:
+    def put(
+        self,
+        x: object,
+        name: str | None = None,
+        *,
+        device: str | None = None,
+        timeout: float | None = None,
+    ) -> RemoteTensor:
         """Keeps a tensor on the server, atomically replacing any of the same name.
 
         A named tensor stays until it is dropped. An unnamed one goes with its handle or client.
         """
-        handle: RemoteTensor = self.run(as_lazy(x).store(name, device=device))
+        handle: RemoteTensor = self.run(as_lazy(x).store(name, device=device), timeout=timeout)
         return handle
 
-    def tensor(self, name: str, *, library: Literal["numpy", "torch"] = "numpy") -> RemoteTensor:
+    def tensor(
+        self,
+        name: str,
+        *,
+        library: Literal["numpy", "torch"] = "numpy",
+        timeout: float | None = None,
+    ) -> RemoteTensor:
         """Opens a named tensor."""
         return RemoteTensor(
-            self, self._core.open(checked_text("name", name)), library_named(library)
+            self, self._dialled(timeout).open(checked_text("name", name)), library_named(library)
         )
 
-    def tensors(self) -> list[RemoteTensor]:
+    def tensors(self, *, timeout: float | None = None) -> list[RemoteTensor]:
         """Lists the named tensors, sorted by name."""
-        return [RemoteTensor(self, handle, NUMPY) for handle in self._core.tensors()]
+        return [RemoteTensor(self, handle, NUMPY) for handle in self._dialled(timeout).tensors()]
 
-    def drop(self, tensor: str | RemoteTensor) -> None:
+    def drop(self, tensor: str | Handle[Any], *, timeout: float | None = None) -> None:
         """Removes a tensor from the server."""
-        if isinstance(tensor, RemoteTensor):
-            self._core.drop(tensor._handle)
+        if isinstance(tensor, Handle):
+            self._dialled(timeout).drop(tensor._handle)
         else:
-            self._core.drop(checked_text("name", tensor))
+            self._dialled(timeout).drop(checked_text("name", tensor))
 
-    def devices(self) -> list[Device]:
-        return [Device(*fields) for fields in self._core.devices()]
+    def devices(self, *, timeout: float | None = None) -> list[Device]:
+        return [Device(*fields) for fields in self._dialled(timeout).devices()]
 
     def close(self) -> None:
         """Frees the unnamed tensors and stops a private server. Results stay valid."""
-        self._finalizer()
+        self._closed = True
+        if self._core is not None:
+            self._core.close()
 
     def __enter__(self) -> Self:
         return self
@@ -180,8 +207,36 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (replace(self._settings, address=self.address),)
+
     def __repr__(self) -> str:
-        return f"Client({self.address!r})"
+        if self._core is None:
+            state = "closed" if self._closed else "not connected yet"
+            return f"Client({self._settings.address!r}, {state})"
+        facts = {
+            "private": self._settings.address is None,
+            "replicas": self._core.uses_replicas,
+            "tls": self._settings.tls and not self.address.startswith("unix"),
+            "closed" if self._closed else f"transport={self.transport!r}": True,
+        }
+        return f"Client({self.address!r}, {', '.join(fact for fact in facts if facts[fact])})"
+
+    def _dialled(self, timeout: float | None = None) -> _core.Client:
+        if self._core is None:
+            if self._closed:
+                raise ClosedError("the client is closed")
+            core = self._settings.dial()
+            weakref.finalize(self, core.close)
+            # Another thread may have been quicker.
+            self._core = self._core or core
+        return self._core if timeout is None else self._core.with_timeout(checked_timeout(timeout))
+
+    def _compute(self, lazy: Lazy, out: Array | None, timeout: float | None) -> Array:
+        library = lazy._library if out is None else _out.library_for(out)
+        (returned,), _ = self._dialled(timeout).run([lazy._expr], [])
+        result = library.wrap(*returned)
+        return result if out is None else _out.fill(out, result)
 
 
 def _sort_outputs(

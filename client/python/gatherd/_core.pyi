@@ -1,9 +1,12 @@
+from collections.abc import Callable
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
 DTYPES: dict[str, int]
+
+_T = TypeVar("_T")
 
 KeyItem: TypeAlias = int | slice | EllipsisType | Expr | None
 
@@ -24,6 +27,8 @@ class Expr:
     def __init__(self, handle: Handle, /) -> None: ...
     @staticmethod
     def from_bytes(data: NDArray[Any], dtype: int, shape: tuple[int, ...], /) -> Expr: ...
+    @staticmethod
+    def from_strided(data: NDArray[Any], dtype: int, big_endian: bool, /) -> Expr: ...
     def index(self, key: list[KeyItem], options: OpOptions, /) -> Expr: ...
     def index_select(self, dim: int, index: Expr, options: OpOptions, /) -> Expr: ...
     def tril(self, diagonal: int, options: OpOptions, /) -> Expr: ...
@@ -51,6 +56,10 @@ class Group:
 class Explanation:
     groups: list[Group]
 
+class Cancellation:
+    def run(self, function: Callable[[], _T], /) -> _T: ...
+    def cancel(self) -> None: ...
+
 class TlsOptions:
     def __init__(
         self, ca_file: str, cert_file: str, key_file: str, server_name: str, /
@@ -69,11 +78,13 @@ class ClientOptions:
 
 class Client:
     address: str
+    uses_replicas: bool
     uses_shared_memory: bool
     @staticmethod
     def connect(address: str, options: ClientOptions, /) -> Client: ...
     @staticmethod
     def start_private(program: str, options: ClientOptions, /) -> Client: ...
+    def with_timeout(self, seconds: float, /) -> Client: ...
     def run(
         self, exprs: list[Expr], stores: list[Store], /
     ) -> tuple[list[tuple[Bytes, int, tuple[int, ...]]], list[Handle]]: ...

@@ -46,7 +46,7 @@ class UnavailableError(Error, ConnectionError):
 
 
 class ClosedError(Error, ValueError):
-    """The client is closed, or belongs to the process that this one was forked from."""
+    """The client is closed, or has not survived a fork."""
 
 
 class FailedPreconditionError(Error, RuntimeError):

@@ -71,6 +71,9 @@ class Lazy:
             raise InvalidArgumentError("name is empty; pass None for an unnamed tensor")
         return Stored(_core.Store(self._expr, name or "", device_name(device)), self._library)
 
+    def __repr__(self) -> str:
+        return "<gatherd.Lazy: not computed; pass it to Client.run>"
+
     # Python would otherwise index with 0, 1, 2, ... for ever, and NumPy make an object array.
     __iter__ = __array__ = _refuse_elements
 

@@ -16,6 +16,9 @@ Array: TypeAlias = Any
 
 _DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
 
+# From this size on, an array in another layout is converted as it is sent, and never held whole.
+_LARGE_BYTES = 64 << 20
+
 
 class Library(Protocol):
     """Decides the type of a result, and whose rules it follows."""
@@ -39,6 +42,9 @@ class _Numpy:
     def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array:
         # Before Python 3.12, no type stands for the buffer protocol.
         return np.ndarray(shape, _numpy_dtype(dtype), data)  # type: ignore[arg-type, unused-ignore]
+
+    def __reduce__(self) -> str:
+        return "NUMPY"
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,25 @@ def as_ndarray(value: object) -> NDArray[Any]:
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidTypeError("a masked array would lose its mask; pass its .filled() or .data")
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return _from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            # NumPy's DLPack lacks some dtypes, such as bfloat16, that __array__ can give.
+            if not hasattr(value, "__array__"):
+                raise InvalidTypeError(f"cannot read the array through DLPack: {error}") from None
     try:
         return np.asarray(value)
     except ValueError as error:
         raise InvalidArgumentError(f"cannot make an array: {error}") from None
+
+
+def _from_dlpack(value: Any) -> NDArray[Any]:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError):
+        # Older producers refuse this argument, so it is kept for arrays on another device.
+        return np.from_dlpack(value, device="cpu")
 
 
 def encode(value: Any) -> tuple[_core.Expr, Library]:
@@ -94,6 +115,8 @@ def encode(value: Any) -> tuple[_core.Expr, Library]:
 
 def encode_ndarray(array: NDArray[Any]) -> _core.Expr:
     number = _dtype_number(array.dtype)
+    if array.nbytes >= _LARGE_BYTES and not (array.flags.c_contiguous and array.dtype.isnative):
+        return _core.Expr.from_strided(array, number, not array.dtype.isnative)
     native = np.ascontiguousarray(array, _numpy_dtype(number))
     return _core.Expr.from_bytes(native, number, array.shape)
 
@@ -111,8 +134,13 @@ def _encode_torch(tensor: Any) -> _core.Expr:
 
 
 @functools.cache
+def dtype_name(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+@functools.cache
 def _dtype_number(dtype: Any) -> int:
-    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if name not in _core.DTYPES:
         raise InvalidTypeError(f"dtype is {name}, but must be one of {', '.join(_core.DTYPES)}")
     return _core.DTYPES[name]

@@ -1,0 +1,37 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_REPLICAS_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_REPLICAS_H_
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/random_id.h"
+#include "client/cpp/internal/endpoint.h"
+#include "client/cpp/internal/patience.h"
+
+namespace gatherd::internal {
+
+// The channel that spreads a client's calls over its replicas. gRPC resolves a
+// name again only on losing a connection, and would never find an added
+// replica. So every few seconds a new channel, which shares the sockets of the
+// old one, takes over. Thread-safe.
+class Replicas {
+ public:
+  explicit Replicas(const Endpoint& endpoint) : endpoint_(endpoint) {}
+
+  // `after_failure` brings the next renewal forward.
+  std::shared_ptr<grpc::Channel> Channel(bool after_failure);
+
+ private:
+  const Endpoint& endpoint_;
+  const std::string socket_pool_ = RandomId();
+
+  std::mutex mutex_;  // Guards all below.
+  std::shared_ptr<grpc::Channel> current_;
+  std::shared_ptr<grpc::Channel> next_;  // Takes over once it is ready.
+  Clock::time_point renewed_;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_REPLICAS_H_

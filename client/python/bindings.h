@@ -1,0 +1,24 @@
+// What the two halves of gatherd._core share.
+
+#ifndef GATHERD_CLIENT_PYTHON_BINDINGS_H_
+#define GATHERD_CLIENT_PYTHON_BINDINGS_H_
+
+#include "kernels/tensor/shape.h"
+#include "nanobind/nanobind.h"
+#include "nanobind/stl/optional.h"
+#include "nanobind/stl/string.h"
+#include "nanobind/stl/vector.h"
+
+namespace gatherd {
+
+namespace nb = nanobind;
+
+nb::tuple ToTuple(const Shape& shape);
+
+// What goes into a call or comes out of one: bytes, handles, expressions and
+// explanations.
+void BindValues(nb::module_& module);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_CLIENT_PYTHON_BINDINGS_H_

@@ -1,0 +1,75 @@
+"""The arguments of `connect`, which are all that a pickled client holds."""
+
+import os
+from dataclasses import dataclass, field
+
+from . import _core
+from ._errors import InvalidArgumentError, InvalidTypeError
+from ._lazy import checked_text
+from ._programs import SERVER
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """PEM files: the CA to trust, if not the system's, and the client's own certificate and key.
+
+    `server_name` is the name in the server's certificate, if the address has another.
+    """
+
+    ca_file: str | os.PathLike[str] | None = None
+    cert_file: str | os.PathLike[str] | None = None
+    key_file: str | os.PathLike[str] | None = None
+    server_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: str | None
+    timeout: float | None
+    shared_memory: bool
+    token: str | None = field(repr=False)
+    tls: Tls | bool | None
+    progress: bool
+
+    def dial(self) -> _core.Client:
+        options = _core.ClientOptions(
+            None if self.timeout is None else checked_timeout(self.timeout),
+            bool(self.shared_memory),
+            self._token_bytes(),
+            self._tls_options(),
+            bool(self.progress),
+        )
+        if self.address is None:
+            return _core.Client.start_private(str(SERVER), options)
+        return _core.Client.connect(checked_text("address", self.address), options)
+
+    def _token_bytes(self) -> bytes:
+        token = os.environ.get("GATHERD_TOKEN", "") if self.token is None else self.token
+        if not isinstance(token, str):
+            raise InvalidTypeError(f"token has type {type(token).__name__}, but must be a string")
+        # An encoding error would carry the token; the core refuses it without quoting it.
+        return token.encode(errors="surrogatepass")
+
+    def _tls_options(self) -> _core.TlsOptions | None:
+        if self.tls is None or self.tls is False:
+            return None
+        tls = Tls() if self.tls is True else self.tls
+        if not isinstance(tls, Tls):
+            raise InvalidTypeError(f"tls has type {type(tls).__name__}, but must be Tls or bool")
+        files = (os.fspath(file or "") for file in (tls.ca_file, tls.cert_file, tls.key_file))
+        return _core.TlsOptions(*files, checked_text("server_name", tls.server_name or ""))
+
+
+def joined(address: str | list[str] | tuple[str, ...] | None) -> str | None:
+    """Spells a list of replicas as the core does."""
+    if not isinstance(address, list | tuple):
+        return address
+    if not address:
+        raise InvalidArgumentError("the list of replicas is empty")
+    return ",".join(checked_text("an address", entry) for entry in address)
+
+
+def checked_timeout(timeout: float) -> float:
+    if not timeout >= 0:
+        raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
+    return float(timeout)

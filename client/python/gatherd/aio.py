@@ -1,0 +1,250 @@
+"""The client for asyncio. It has the verbs of gatherd.Client, which it runs on a few threads."""
+
+import asyncio
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NoReturn, Self, TypeVar
+
+from . import _client, _core, _remote
+from ._errors import DeadlineExceededError, InvalidTypeError
+from ._lazy import Lazy
+from ._libraries import Array
+from ._settings import Settings, Tls, checked_timeout, joined
+
+__all__ = ["Client", "RemoteTensor", "connect"]
+
+_MAX_CALLS_UNDER_WAY = 8
+
+_T = TypeVar("_T")
+
+
+def connect(
+    address: str | list[str] | tuple[str, ...] | None = None,
+    *,
+    timeout: float | None = None,
+    shared_memory: bool = True,
+    token: str | None = None,
+    tls: Tls | bool | None = None,
+) -> "Client":
+    """As gatherd.connect. Await the result, or use it in an `async with` block."""
+    settings = Settings(joined(address), timeout, shared_memory, token, tls, progress=False)
+    return Client(_client.Client(settings))
+
+
+class Client:
+    """Eight calls are under way at a time; the wait of any others counts towards their timeout.
+
+    Cancelling a task cancels its call, and the task ends once the call has let go of its arrays.
+    """
+
+    def __init__(self, blocking: _client.Client) -> None:
+        self._blocking = blocking
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # By process, as threads do not fork.
+
+    @property
+    def address(self) -> str:
+        return self._blocking.address
+
+    @property
+    def transport(self) -> Literal["shared_memory", "grpc"]:
+        return self._blocking.transport
+
+    async def index(
+        self,
+        x: object,
+        key: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._call(self._blocking.index, timeout, x, key, device=device, out=out)
+
+    async def index_select(
+        self,
+        x: object,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        verb = self._blocking.index_select
+        return await self._call(verb, timeout, x, dim, index, device=device, out=out)
+
+    async def tril(
+        self,
+        x: object,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._call(self._blocking.tril, timeout, x, diagonal, device=device, out=out)
+
+    async def triu(
+        self,
+        x: object,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._call(self._blocking.triu, timeout, x, diagonal, device=device, out=out)
+
+    def lazy(self, x: object) -> Lazy:
+        return self._blocking.lazy(x)
+
+    def fuse(self, name: str | None = None) -> AbstractContextManager[None]:
+        return self._blocking.fuse(name)
+
+    async def run(self, *values: object, timeout: float | None = None) -> Any:
+        answers = await self._call(self._blocking.run, timeout, *values)
+        adopted = [
+            self._adopt(answer) if isinstance(answer, _remote.RemoteTensor) else answer
+            for answer in ([answers] if len(values) == 1 else answers)
+        ]
+        return adopted[0] if len(values) == 1 else tuple(adopted)
+
+    async def explain(self, *values: object, timeout: float | None = None) -> _core.Explanation:
+        return await self._call(self._blocking.explain, timeout, *values)
+
+    async def put(
+        self,
+        x: object,
+        name: str | None = None,
+        *,
+        device: str | None = None,
+        timeout: float | None = None,
+    ) -> "RemoteTensor":
+        return self._adopt(await self._call(self._blocking.put, timeout, x, name, device=device))
+
+    async def tensor(
+        self,
+        name: str,
+        *,
+        library: Literal["numpy", "torch"] = "numpy",
+        timeout: float | None = None,
+    ) -> "RemoteTensor":
+        return self._adopt(await self._call(self._blocking.tensor, timeout, name, library=library))
+
+    async def tensors(self, *, timeout: float | None = None) -> list["RemoteTensor"]:
+        return list(map(self._adopt, await self._call(self._blocking.tensors, timeout)))
+
+    async def drop(
+        self, tensor: str | _remote.Handle[Any], *, timeout: float | None = None
+    ) -> None:
+        await self._call(self._blocking.drop, timeout, tensor)
+
+    async def devices(self, *, timeout: float | None = None) -> list[_client.Device]:
+        return await self._call(self._blocking.devices, timeout)
+
+    async def close(self) -> None:
+        # Not on our own threads, which may all be waiting for this.
+        await asyncio.to_thread(self._blocking.close)
+        self._pools.clear()
+
+    async def __aenter__(self) -> Self:
+        await self._call(self._blocking._dialled, None)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self._blocking,)
+
+    def __repr__(self) -> str:
+        return f"aio.{self._blocking!r}"
+
+    def _adopt(self, tensor: _remote.RemoteTensor) -> "RemoteTensor":
+        return RemoteTensor(self, tensor._handle, tensor._library)
+
+    def _pool(self) -> ThreadPoolExecutor:
+        if (pid := os.getpid()) not in self._pools:
+            self._pools[pid] = ThreadPoolExecutor(_MAX_CALLS_UNDER_WAY, "gatherd")
+        return self._pools[pid]
+
+    async def _call(
+        self, verb: Callable[..., _T], timeout: float | None, /, *args: object, **kwargs: object
+    ) -> _T:
+        patience = self._blocking._settings.timeout if timeout is None else checked_timeout(timeout)
+        call = functools.partial(verb, *args, timeout=timeout, **kwargs)
+        cancellation = _core.Cancellation()
+        job = self._pool().submit(contextvars.copy_context().run, cancellation.run, call)
+        future = asyncio.wrap_future(job)
+        try:
+            await asyncio.wait([future], timeout=patience)
+        finally:
+            if late := not future.done():
+                cancellation.cancel()
+                job.cancel()
+                await asyncio.wait([future])
+            failed = future.cancelled() or future.exception() is not None
+        if late and failed:
+            raise DeadlineExceededError("the call took longer than its timeout")
+        return future.result()
+
+
+class RemoteTensor(_remote.Handle[Client]):
+    """A tensor on the server, whose ops are awaited: `await table[ids]`."""
+
+    async def index(
+        self,
+        key: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._client.index(self, key, device=device, out=out, timeout=timeout)
+
+    __getitem__ = index
+
+    async def index_select(
+        self,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._client.index_select(
+            self, dim, index, device=device, out=out, timeout=timeout
+        )
+
+    async def tril(
+        self,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._client.tril(self, diagonal, device=device, out=out, timeout=timeout)
+
+    async def triu(
+        self,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> Array:
+        return await self._client.triu(self, diagonal, device=device, out=out, timeout=timeout)
+
+    def __iter__(self, *_: object, **__: object) -> NoReturn:
+        raise InvalidTypeError("reading the elements takes a call; use `await client.run(tensor)`")
+
+    __array__ = __iter__

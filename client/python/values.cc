@@ -1,0 +1,197 @@
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "client/cpp/client.h"
+#include "client/python/bindings.h"
+#include "client/python/gil.h"
+
+namespace gatherd {
+namespace {
+
+// Gives _core.Bytes the buffer protocol.
+int ExportBytes(PyObject* self, Py_buffer* view, int flags) {
+  const Buffer& buffer = *nb::inst_ptr<Buffer>(self);
+  return PyBuffer_FillInfo(view, self, buffer.data(), buffer.size(),
+                           /*readonly=*/0, flags);
+}
+
+struct BorrowedBytes : Py_buffer {
+  BorrowedBytes(nb::handle array, int flags) : Py_buffer() {
+    if (PyObject_GetBuffer(array.ptr(), this, flags) != 0)
+      throw nb::python_error();
+  }
+  ~BorrowedBytes() {
+    if (Py_IsInitialized() == 0) return;
+    if (PyGILState_Check() != 0) {
+      PyBuffer_Release(this);
+      return;
+    }
+    // After a cancelled call, gRPC is the last to let go. It must not wait for
+    // the GIL, since a thread that forks holds that and waits for gRPC.
+    std::thread([view = static_cast<Py_buffer>(*this)]() mutable {
+      if (Py_IsInitialized() == 0) return;
+      const GilHeld held;
+      PyBuffer_Release(&view);
+    }).detach();
+  }
+};
+
+TensorType ToType(int dtype, const nb::tuple& extents) {
+  TensorType type{static_cast<DType>(dtype), {}};
+  for (const nb::handle extent : extents)
+    type.shape.push_back(nb::cast<int64_t>(extent));
+  return type;
+}
+
+Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
+  const auto owner = std::make_shared<BorrowedBytes>(array, PyBUF_SIMPLE);
+  const std::span bytes(static_cast<const std::byte*>(owner->buf), owner->len);
+  return Tensor{ToType(dtype, extents), Buffer::Borrow(bytes, owner)};
+}
+
+Expr FromStrided(nb::handle array, int dtype, bool big_endian) {
+  const auto view = std::make_shared<BorrowedBytes>(array, PyBUF_STRIDES);
+  const auto per_axis = [&](const Py_ssize_t* values) {
+    return Dims(values, values + view->ndim);
+  };
+  return StridedTensor{{static_cast<DType>(dtype), per_axis(view->shape)},
+                       static_cast<const std::byte*>(view->buf),
+                       per_axis(view->strides),
+                       big_endian,
+                       view};
+}
+
+KeyItem ToKeyItem(nb::handle item) {
+  if (nb::isinstance<Expr>(item)) return nb::cast<Expr>(item);
+  if (item.is_none()) return NewAxis();
+  if (nb::isinstance<nb::ellipsis>(item)) return Ellipsis();
+  if (nb::isinstance<nb::bool_>(item)) return nb::cast<bool>(item);
+  if (!nb::isinstance<nb::slice>(item)) return nb::cast<int64_t>(item);
+  const auto bound = [&](const char* name) {
+    return nb::cast<std::optional<int64_t>>(item.attr(name));
+  };
+  return Slice{bound("start"), bound("stop"), bound("step")};
+}
+
+void BindHandle(nb::module_& module) {
+  nb::class_<RemoteTensor>(module, "Handle")
+      .def_ro("name", &RemoteTensor::name)
+      .def_ro("device", &RemoteTensor::device)
+      .def_ro("generation", &RemoteTensor::generation)
+      .def_prop_ro("dtype",
+                   [](const RemoteTensor& self) {
+                     return static_cast<int>(self.type.dtype);
+                   })
+      .def_prop_ro(
+          "shape",
+          [](const RemoteTensor& self) { return ToTuple(self.type.shape); })
+      .def("__init__",
+           [](RemoteTensor* self, std::string address, std::string name,
+              std::string id, int dtype, const nb::tuple& shape,
+              std::string device, uint64_t generation) {
+             new (self) RemoteTensor{std::move(address),   std::move(name),
+                                     std::move(id),        ToType(dtype, shape),
+                                     std::move(device),    generation,
+                                     /*ownership=*/nullptr};
+           })
+      .def("__reduce__", [](const RemoteTensor& self) {
+        return nb::make_tuple(nb::type<RemoteTensor>(),
+                              nb::make_tuple(self.address, self.name, self.id,
+                                             static_cast<int>(self.type.dtype),
+                                             ToTuple(self.type.shape),
+                                             self.device, self.generation));
+      });
+}
+
+void BindExpr(nb::module_& module) {
+  const std::array<PyType_Slot, 2> slots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(ExportBytes)}, {}}};
+  const nb::class_<Buffer> bytes(module, "Bytes", nb::type_slots(slots.data()));
+
+  nb::class_<OpOptions>(module, "OpOptions")
+      .def("__init__", [](OpOptions* self, std::string device, bool torch,
+                          std::string scope) {
+        new (self) OpOptions{std::move(device),
+                             torch ? Convention::kTorch : Convention::kNumpy,
+                             std::move(scope)};
+      });
+
+  nb::class_<Expr>(module, "Expr")
+      .def(nb::init<RemoteTensor>())
+      .def_static("from_bytes", FromBytes)
+      .def_static("from_strided", FromStrided)
+      .def("index",
+           [](const Expr& self, const nb::list& items, OpOptions options) {
+             Key key;
+             for (const nb::handle item : items) key.push_back(ToKeyItem(item));
+             return self.Index(std::move(key), std::move(options));
+           })
+      .def("index_select", &Expr::IndexSelect)
+      .def("tril", &Expr::Tril)
+      .def("triu", &Expr::Triu);
+
+  nb::class_<Store>(module, "Store")
+      .def("__init__",
+           [](Store* self, Expr value, std::string name, std::string device) {
+             new (self)
+                 Store{std::move(value), {std::move(name), std::move(device)}};
+           });
+}
+
+void BindExplanation(nb::module_& module) {
+  using Pass = Explanation::Pass;
+  nb::class_<Pass>(module, "Pass")
+      .def_ro("step", &Pass::step)
+      .def_ro("op", &Pass::op)
+      .def_prop_ro("shape",
+                   [](const Pass& self) { return ToTuple(self.type.shape); })
+      .def_ro("device", &Pass::device)
+      .def_ro("reason", &Pass::reason)
+      .def_ro("allocated", &Pass::allocated)
+      .def_ro("kernel", &Pass::kernel)
+      .def_ro("bytes_moved", &Pass::bytes_moved)
+      .def_ro("index_bytes", &Pass::index_bytes);
+
+  nb::class_<Explanation::Group>(module, "Group")
+      .def_ro("scope", &Explanation::Group::scope)
+      .def_ro("steps", &Explanation::Group::steps)
+      .def_ro("passes", &Explanation::Group::passes);
+
+  nb::class_<Explanation>(module, "Explanation")
+      .def_ro("groups", &Explanation::groups)
+      .def("__repr__", &Explanation::ToString);
+}
+
+// Maps each dtype's name to its number.
+nb::dict DTypes() {
+  nb::dict numbers;
+  for (int number = 1; const std::optional<DType> dtype = DTypeNumbered(number);
+       ++number) {
+    numbers[std::string(NameOf(*dtype)).c_str()] = number;
+  }
+  return numbers;
+}
+
+}  // namespace
+
+nb::tuple ToTuple(const Shape& shape) {
+  auto extents = nb::steal<nb::tuple>(PyTuple_New(Rank(shape)));
+  for (int axis = 0; axis < Rank(shape); ++axis) {
+    PyTuple_SetItem(extents.ptr(), axis, PyLong_FromLongLong(shape[axis]));
+  }
+  return extents;
+}
+
+void BindValues(nb::module_& module) {
+  module.attr("DTYPES") = DTypes();
+  BindHandle(module);
+  BindExpr(module);
+  BindExplanation(module);
+}
+
+}  // namespace gatherd

@@ -1,0 +1,192 @@
+"""Clients and handles in other processes: pickled, and inherited through a fork."""
+
+import copy
+import pickle
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import gatherd
+from support.arrays import arange, assert_same
+from support.servers import Server, eventually, memory_used
+
+# A fresh interpreter forks, since this one has grpcio's threads.
+PRELUDE = """
+import contextlib, os, signal, sys, threading, traceback
+import numpy as np
+import gatherd
+
+TABLE = np.arange(1 << 18).reshape(1024, 256)
+
+def in_child(check):
+    if (pid := os.fork()) == 0:
+        signal.alarm(60)
+        try:
+            check()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    assert os.waitpid(pid, 0)[1] == 0
+
+def read(table):
+    assert (table[::-1] == TABLE[::-1]).all() and table[3, 4] == TABLE[3, 4]
+"""
+
+
+def run_script(code, *arguments):
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), *arguments]
+    subprocess.run(command, check=True, timeout=180)
+
+
+def repickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+def test_pickled_copies_reach_a_private_server_and_only_borrow():
+    x = arange(3, 3)
+    with gatherd.connect() as gd:
+        handles = gd.put(x, name="t"), gd.put(x)
+        client, *copies = repickled((gd, *handles))
+        for handle in copies:
+            assert handle.shape == (3, 3)
+            assert_same(handle.tril(), np.tril(x))
+        assert client.address == gd.address
+        client.close()
+        del copies, handle
+        for handle in handles:
+            assert_same(handle[1], x[1])
+
+
+def test_a_pickled_handle_does_not_keep_its_tensor_but_a_deep_copy_does(gd):
+    handle = gd.put([1])
+    pickled, deep = repickled(handle), copy.deepcopy(handle)
+    del handle
+    assert pickled[0] == deep[0] == 1
+    del deep
+    with pytest.raises(KeyError, match="gone"):
+        pickled[0]
+
+
+def test_unpickling_makes_no_call():
+    with gatherd.connect() as gd:
+        saved = pickle.dumps(gd.put([1], name="t"))
+    assert pickle.loads(saved).shape == (1,)
+
+
+def test_only_a_token_that_was_passed_is_pickled(server, monkeypatch):
+    monkeypatch.setenv("GATHERD_TOKEN", "from-the-environment")
+    with gatherd.connect(server.address) as gd:
+        assert b"from-the-environment" not in pickle.dumps(gd)
+    with gatherd.connect(server.address, token="passed") as gd:
+        assert b"passed" in pickle.dumps(gd)
+        assert "passed" not in repr(gd) + repr(vars(gd))
+
+
+def test_errors_pickle_with_their_request_id(gd):
+    with pytest.raises(KeyError) as caught:
+        gd.tensor("missing")
+    caught.value.request_id = "17"
+    error = repickled(caught.value)
+    assert type(error) is gatherd.NotFoundError
+    assert (str(error), error.request_id) == (str(caught.value), "17")
+
+
+def test_a_forked_child_uses_everything_and_frees_nothing():
+    run_script("""
+        environment = os.popen("env").read()
+        gd = gatherd.connect()
+        named, unnamed = gd.put(TABLE, name="t"), gd.put(TABLE)
+
+        def use():
+            read(named), read(unnamed), read(gd.put(TABLE))
+            read(gatherd.connect(gd.address).tensor("t"))
+            assert gd.transport == "shared_memory"
+
+        def use_with_a_grandchild():
+            use(), in_child(use), use()
+            with gatherd.connect() as own:
+                read(own.put(TABLE))
+
+        in_child(use_with_a_grandchild)
+        for call in (use, lambda: None):
+            if os.fork() == 0:
+                call()
+                del unnamed
+                sys.exit()  # Runs the finalizers.
+            assert os.wait()[1] == 0
+        use()
+        assert os.popen("env").read() == environment  # Or grpcio would find our settings.
+    """)
+
+
+@pytest.mark.parametrize("form", ["shared_memory", "grpc", "replicas"])
+def test_forks_in_mid_call_disturb_neither_side(server, gd, form):
+    gd.put(np.arange(1 << 18).reshape(1024, 256), name="forked")
+    code = """
+        address, form = sys.argv[1:]
+        address = [address] * 2 if form == "replicas" else address
+        gd = gatherd.connect(address, shared_memory=form == "shared_memory")
+        table, done, failures = gd.tensor("forked"), threading.Event(), []
+        threading.excepthook = failures.append
+
+        def upload():
+            assert (gd.index(np.tile(TABLE, (4, 1)), -1) == TABLE[-1]).all()
+
+        def give_up():
+            with contextlib.suppress(TimeoutError):
+                gd.tril(TABLE + 1, timeout=0.001)
+
+        def repeat(call):
+            while not done.is_set():
+                call()
+
+        calls = (lambda: read(table), upload, give_up)
+        threads = [threading.Thread(target=repeat, args=[call], daemon=True) for call in calls]
+        for thread in threads:
+            thread.start()
+        for _ in range(20):
+            in_child(lambda: [call() for call in calls])
+        done.set()
+        for thread in threads:
+            thread.join()
+        assert not failures, failures
+    """
+    run_script(code, server.address, form)
+    gd.drop("forked")
+
+
+def test_a_fork_does_not_wait_for_a_call_to_end():
+    code = """
+        gd, other = gatherd.connect(sys.argv[1]), gatherd.connect()
+        pid, results = int(sys.argv[2]), []
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            waiting = threading.Thread(target=lambda: results.append(gd.index([7], 0)))
+            waiting.start()
+            waiting.join(0.2)
+            in_child(lambda: read(other.put(TABLE)))
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        waiting.join()
+        assert results == [7]
+    """
+    with Server() as server:
+        run_script(code, server.address, str(server.process.pid))
+
+
+def test_a_living_child_does_not_keep_its_dead_parents_tensors():
+    code = """
+        handle = gatherd.connect(sys.argv[1]).put(TABLE)
+        if os.fork() == 0:
+            sys.stdin.read()
+        os._exit(0)
+    """
+    with Server() as server, gatherd.connect(server.address) as gd:
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), server.address]
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as parent:
+            assert parent.wait(60) == 0
+            eventually(lambda: memory_used(gd) == 0)
