@@ -46,10 +46,12 @@ std::string RequestIdOf(const absl::Status& status) {
       status.GetPayload(kRequestIdPayload).value_or(absl::Cord()));
 }
 
-absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit) {
+absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit,
+                        absl::string_view flag) {
   if (count <= limit) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "there are ", count, " ", what, ", but the limit is ", limit));
+  return absl::ResourceExhaustedError(
+      absl::StrCat("there are ", count, " ", what, ", but the limit is ", limit,
+                   flag.empty() ? "" : absl::StrCat(" (", flag, ")")));
 }
 
 std::string Quote(absl::string_view text) {

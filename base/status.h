@@ -26,7 +26,9 @@ absl::Status WithRequestId(absl::Status status, absl::string_view id);
 std::string RequestIdOf(const absl::Status& status);
 
 // RESOURCE_EXHAUSTED if there are more than `limit` of `what`, a plural.
-absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit);
+// `flag` is the server's flag that sets the limit, if one does.
+absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit,
+                        absl::string_view flag = "");
 
 // Quotes a user's text for a message: escaped, and cut short if it is long.
 std::string Quote(absl::string_view text);

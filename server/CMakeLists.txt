@@ -1,3 +1,8 @@
+gatherd_library(log
+  SOURCES log/log.cc
+  PUBLIC gatherd::base
+  PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog)
+
 gatherd_library(worker_protocol SOURCES worker/protocol.cc PUBLIC gatherd::plan)
 
 gatherd_library(worker
@@ -9,26 +14,37 @@ gatherd_library(devices
   SOURCES devices/cpu_device.cc devices/device_set.cc devices/supervisor.cc
           devices/worker_device.cc devices/worker_process.cc
   PUBLIC gatherd::worker_protocol
-  PRIVATE gatherd::cpu absl::flat_hash_map spdlog::spdlog)
+  PRIVATE gatherd::cpu gatherd::log absl::flat_hash_map)
 
 gatherd_library(store
   SOURCES store/arena.cc store/arenas.cc store/store.cc
-  PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set absl::synchronization
+  PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set
   PRIVATE gatherd::wire)
 
 gatherd_library(engine
-  SOURCES engine/catalog.cc engine/explainer.cc engine/graph.cc engine/health.cc engine/inputs.cc
-          engine/job.cc engine/program.cc engine/step.cc engine/value.cc
-  PUBLIC gatherd::health_proto gatherd::store gatherd::wire)
+  SOURCES engine/admission.cc engine/catalog.cc engine/explainer.cc engine/graph.cc engine/health.cc
+          engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/program.cc
+          engine/step.cc engine/value.cc
+  PUBLIC gatherd::health_proto gatherd::store gatherd::wire
+  PRIVATE gatherd::files gatherd::log)
 target_compile_definitions(gatherd_engine PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
+gatherd_library(access
+  SOURCES access/endpoint.cc access/text_file.cc access/tls.cc access/tokens.cc
+  PUBLIC gatherd::base
+  PRIVATE gRPC::grpc++ OpenSSL::Crypto)
+
 gatherd_library(rpc
-  SOURCES rpc/run.cc rpc/server.cc rpc/service.cc rpc/thread_pool.cc
-  PUBLIC gatherd::engine
-  PRIVATE gRPC::grpc++_reflection spdlog::spdlog)
+  SOURCES rpc/call.cc rpc/health_service.cc rpc/metrics.cc rpc/parse.cc rpc/request_scope.cc
+          rpc/run.cc rpc/server.cc rpc/tensor_service.cc rpc/thread_pool.cc
+  PUBLIC gatherd::access gatherd::engine
+  PRIVATE gatherd::log absl::cleanup gRPC::grpc++_reflection prometheus-cpp::pull)
+
+gatherd_library(host_memory SOURCES host_memory.cc PRIVATE absl::strings)
 
 add_executable(gatherd main.cc flags.cc)
-target_link_libraries(gatherd PRIVATE gatherd::rpc CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(gatherd PRIVATE gatherd::host_memory gatherd::log gatherd::rpc absl::synchronization
+                                      CLI11::CLI11)
 
 # Only these programs ever load a vendor's library.
 foreach(vendor ascend cuda)

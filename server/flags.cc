@@ -1,22 +1,173 @@
 #include "server/flags.h"
 
-#include <unistd.h>
-
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <filesystem>
 #include <limits>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "server/host_memory.h"
 
 namespace gatherd {
 namespace {
 
-void AddSize(CLI::App& app, const std::string& name, int64_t& bytes,
-             const std::string& help) {
-  app.add_option(name, bytes, help)
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->check(CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max())
-                  .description(""))
-      ->type_name("SIZE");
+constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kAny = std::numeric_limits<int64_t>::max();
+
+// Adds options under one heading of the help.
+class Section {
+ public:
+  Section(CLI::App& app, const char* title) : app_(app), title_(title) {}
+
+  CLI::Option* Add(const char* name, const char* type, auto& value,
+                   const char* help) const {
+    return app_.add_option(name, value, help)->type_name(type)->group(title_);
+  }
+
+  void Flag(const char* name, bool& value, const char* help) const {
+    app_.add_flag(name, value, help)->group(title_);
+  }
+
+  void Count(const char* name, int64_t& count, const char* help,
+             int64_t most = kAny) const {
+    Add(name, "N", count, help)
+        ->check(CLI::Range(int64_t{1}, most).description(""))
+        ->capture_default_str();
+  }
+
+  void Size(const char* name, int64_t& bytes, const char* help,
+            int64_t least = 1, int64_t most = kAny) const {
+    Add(name, "SIZE", bytes, help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+        ->check(CLI::Range(least, most).description(""));
+  }
+
+  void Seconds(const char* name, std::chrono::milliseconds& time,
+               const char* help, double least = 0.001) const {
+    const auto set = [&time](const double& seconds) {
+      time = std::chrono::milliseconds(std::llround(1000 * seconds));
+    };
+    app_.add_option_function<double>(name, set, help)
+        ->check(CLI::Range(least, 86'400.0).description(""))
+        ->type_name("SECONDS")
+        ->default_str(absl::StrCat(time.count() / 1000))
+        ->group(title_);
+  }
+
+ private:
+  CLI::App& app_;
+  const char* title_;
+};
+
+void AddAccess(const Section& section, ServerOptions& server) {
+  section
+      .Add("--listen", "ADDRESS", server.listen,
+           "HOST:PORT or unix:PATH; repeatable; port 0 picks a free one")
+      ->default_str(server.listen.front());
+  section.Add("--socket-group", "GROUP", server.socket_group,
+              "Let this group open the Unix sockets");
+  section.Add("--tls-cert", "FILE", server.tls.certificate,
+              "The PEM certificate chain for TCP addresses");
+  section.Add("--tls-key", "FILE", server.tls.key, "Its private key");
+  section.Add("--tls-client-ca", "FILE", server.tls.client_ca,
+              "Demand client certificates from this authority");
+  section.Add(
+      "--token-file", "FILE", server.write_tokens.file,
+      "Tokens that may do anything, one on each line; or set GATHERD_TOKEN");
+  section.Add("--read-token-file", "FILE", server.read_tokens.file,
+              "Tokens that may not store or drop; or set GATHERD_READ_TOKEN");
+  section.Flag("--insecure", server.insecure,
+               "Listen beyond loopback without both TLS and authentication");
+}
+
+void AddLimits(const Section& section, Flags& flags) {
+  Limits& limits = flags.limits;
+  section.Size("--memory-limit", limits.memory,
+               "Host memory for tensors and requests, such as 8GiB (default: "
+               "3/4 of the cgroup's or the machine's)");
+  section.Size("--shared-memory-limit", limits.shared_memory,
+               "The part of that to share with clients on this host; each gets "
+               "up to 1/4 (default: 1/4 of --memory-limit)");
+  section.Size("--device-memory-limit", flags.device_memory_limit,
+               "Memory on each GPU or NPU (default: most of it)");
+  section.Size("--max-result-size", limits.result_size,
+               "The results of a request (default: 128GiB)");
+  section.Size("--max-message-size", flags.server.max_message_size,
+               "One gRPC message (default: 1/64 of --memory-limit, within "
+               "16MiB to 256MiB)",
+               4 * kMiB, 2047 * kMiB);
+  section.Count("--max-streams", flags.server.max_streams, "Open gRPC calls");
+  section.Count("--max-tensors", limits.tensors, "Resident tensors");
+  section.Count("--max-name-size", limits.name_size,
+                "Bytes in a tensor's name");
+  section.Count("--max-rank", limits.rank, "Dims of a tensor", kMaxRank);
+  section.Count("--max-key-items", limits.key_items, "Items in a key");
+  section.Count("--max-inputs", limits.inputs, "Inputs of a request");
+  section.Count("--max-steps", limits.steps, "Steps of a request");
+  section.Count("--max-outputs", limits.outputs, "Outputs of a request");
+  section.Seconds(
+      "--stall-timeout", flags.server.stall_timeout,
+      "Cancel a request whose client neither sends nor reads for this long");
+}
+
+void AddOperation(const Section& section, Flags& flags) {
+  section.Add("--load", "PATH", flags.load,
+              "Serve a .npy or .safetensors file, or a folder of them; "
+              "repeatable; SIGHUP reloads");
+  section.Add("--load-device", "DEVICE", flags.load_device,
+              "Where to keep those tensors (default: cpu)");
+  section.Flag("--replica", flags.replica,
+               "Be one of several alike: refuse to store or drop tensors");
+  section.Add("--metrics-listen", "HOST:PORT", flags.server.metrics_listen,
+              "Serve Prometheus metrics here, at /metrics");
+  section
+      .Add("--log-level", "LEVEL", flags.log_level,
+           "debug logs every request, and info those that fail")
+      ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
+      ->capture_default_str();
+  section.Seconds("--drain-timeout", flags.server.drain_timeout,
+                  "How long SIGTERM waits for the requests in hand", 0);
+  section.Add("--owner", "PID", flags.owner, "Stop when this process ends");
+}
+
+std::string Environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value == nullptr ? "" : value;
+}
+
+// Some versions of CLI11's own envname() ignore a value that is not valid.
+void ReadEnvironment(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr() || option == app.get_version_ptr())
+      continue;
+    const std::string name =
+        "GATHERD_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
+                         option->get_lnames().front(), {{"-", "_"}}));
+    const std::string value = Environment(name);
+    if (value.empty() || !option->empty()) continue;
+    if (option->get_items_expected_max() > 1) {
+      option->add_result(std::vector<std::string>(absl::StrSplit(value, ',')));
+    } else {
+      option->add_result(value);
+    }
+    try {
+      option->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  }
+}
+
+void CheckTlsFiles(const TlsFiles& tls) {
+  if (tls.certificate.empty() != tls.key.empty())
+    throw CLI::ValidationError("--tls-cert and --tls-key need each other");
+  if (tls.certificate.empty() && !tls.client_ca.empty())
+    throw CLI::ValidationError("--tls-client-ca needs --tls-cert");
 }
 
 // Those that were built and installed beside this program.
@@ -33,46 +184,42 @@ std::vector<std::string> InstalledWorkers() {
 }  // namespace
 
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
-  flags.memory_limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4 * 3;
-
   CLI::App app("Serves index, index_select, tril and triu over gRPC.",
                "gatherd");
+  app.footer(
+      "Each flag has an environment variable: GATHERD_MEMORY_LIMIT for "
+      "--memory-limit, and so on.");
   app.set_version_flag("--version", "gatherd " GATHERD_VERSION);
-  app.add_option("--listen", flags.listen,
-                 "HOST:PORT or unix:PATH; port 0 picks a free one")
-      ->type_name("ADDRESS")
-      ->capture_default_str();
-  AddSize(app, "--memory-limit", flags.memory_limit,
-          "Most host memory for tensors and requests, such as 8GiB (default: "
-          "3/4 of the machine's)");
-  AddSize(app, "--shared-memory-limit", flags.shared_memory_limit,
-          "The part of that to share with clients on this host; each gets up "
-          "to 1/4 (default: 1/4 of --memory-limit)");
-  AddSize(app, "--device-memory-limit", flags.device_memory_limit,
-          "Most memory on each GPU or NPU (default: most of it)");
-  app.add_option("--device-timeout", flags.device_timeout_seconds,
-                 "Replace a worker that does not answer for this long")
-      ->check(CLI::Range(0.001, 86'400.0).description(""))
-      ->type_name("SECONDS")
-      ->capture_default_str();
-  CLI::Option* workers = app.add_option("--worker", flags.workers,
-                                        "Serve this program's devices, not the "
-                                        "installed workers'; repeatable")
-                             ->type_name("PROGRAM");
-  const CLI::Option* cpu_only = app.add_flag("--cpu-only")
-                                    ->description("Leave GPUs and NPUs alone")
-                                    ->excludes(workers);
-  app.add_option("--owner", flags.owner, "Stop when this process ends")
-      ->type_name("PID");
+  AddAccess({app, "Access"}, flags.server);
+  AddOperation({app, "Operation"}, flags);
+  AddLimits({app, "Limits"}, flags);
+  const Section devices(app, "Devices");
+  bool cpu_only = false;
+  devices.Flag("--cpu-only", cpu_only, "Leave GPUs and NPUs alone");
+  devices.Add(
+      "--worker", "PROGRAM", flags.workers,
+      "Serve this program's devices, not the installed workers'; repeatable");
+  devices.Seconds("--device-timeout", flags.device_timeout,
+                  "Replace a worker that does not answer for this long");
   try {
     app.parse(argc, argv);
+    ReadEnvironment(app);
+    CheckTlsFiles(flags.server.tls);
+    if (cpu_only && !flags.workers.empty())
+      throw CLI::ExcludesError("--cpu-only", "--worker");
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
   }
-  if (flags.shared_memory_limit == 0)
-    flags.shared_memory_limit = flags.memory_limit / 4;
-  if (flags.workers.empty() && cpu_only->empty())
-    flags.workers = InstalledWorkers();
+  flags.server.write_tokens.token = Environment("GATHERD_TOKEN");
+  flags.server.read_tokens.token = Environment("GATHERD_READ_TOKEN");
+
+  Limits& limits = flags.limits;
+  if (limits.memory == 0) limits.memory = HostMemory() / 4 * 3;
+  if (limits.shared_memory == 0) limits.shared_memory = limits.memory / 4;
+  if (app.count("--max-message-size") == 0)
+    flags.server.max_message_size =
+        std::clamp(limits.memory / 64, 16 * kMiB, 256 * kMiB);
+  if (flags.workers.empty() && !cpu_only) flags.workers = InstalledWorkers();
   return std::nullopt;
 }
 

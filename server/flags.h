@@ -1,22 +1,30 @@
 #ifndef GATHERD_SERVER_FLAGS_H_
 #define GATHERD_SERVER_FLAGS_H_
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "server/engine/limits.h"
+#include "server/rpc/options.h"
+
 namespace gatherd {
 
-// The server's command line. docs/configuration.md describes it.
+// The server's command line and environment. docs/configuration.md describes
+// them.
 struct Flags {
-  std::string listen = "127.0.0.1:50051";
-  int64_t memory_limit = 0;
-  int64_t shared_memory_limit = 0;
-  int owner = 0;
+  ServerOptions server;
+  Limits limits;
+  std::vector<std::string> load;
+  std::string load_device;
+  bool replica = false;
   std::vector<std::string> workers;
   int64_t device_memory_limit = 0;
-  double device_timeout_seconds = 30;
+  std::chrono::milliseconds device_timeout = std::chrono::seconds(30);
+  std::string log_level = "info";
+  int owner = 0;
 };
 
 // Returns an exit code if the program should stop, having printed help or an

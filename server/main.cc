@@ -3,45 +3,48 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <chrono>
-#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "base/process.h"
 #include "base/status.h"
 #include "grpc/grpc.h"
 #include "server/engine/engine.h"
+#include "server/engine/loader.h"
 #include "server/flags.h"
+#include "server/log/log.h"
 #include "server/rpc/server.h"
-#include "spdlog/sinks/stdout_sinks.h"
-#include "spdlog/spdlog.h"
 
 namespace gatherd {
 namespace {
 
 // Must run before any thread starts, since threads inherit the signal mask.
-int OpenStopSignals() {
+int OpenSignals() {
   sigset_t signals;
   sigemptyset(&signals);
+  sigaddset(&signals, SIGHUP);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signalfd(-1, &signals, SFD_CLOEXEC);
+  return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
 void SetUpProcess() {
-  umask(S_IRWXG | S_IRWXO);  // Keeps a Unix socket to its owner.
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("gatherd"));
+  umask(S_IRWXG | S_IRWXO);       // Keeps a Unix socket to its owner.
+  std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go away.
 
   // Each tensor on a device, and each shared block, holds a descriptor.
   rlimit limit{};
@@ -59,30 +62,54 @@ void SetUpProcess() {
   grpc_init();
 }
 
+// Returns the next signal. The owner's end counts as SIGTERM.
+uint32_t AwaitSignal(const UniqueFd& signals, const UniqueFd& owner) {
+  // poll ignores a descriptor of -1.
+  std::array<pollfd, 2> watched{
+      {{signals.get(), POLLIN, 0}, {owner.get(), POLLIN, 0}}};
+  TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1));
+  signalfd_siginfo info{};
+  return read(signals.get(), &info, sizeof(info)) > 0 ? info.ssi_signo
+                                                      : SIGTERM;
+}
+
+void LogReload(const char* what, const absl::Status& status) {
+  if (status.ok()) return;
+  Log(LogLevel::kError, absl::StrCat("keeping the old ", what),
+      {{"error", std::string(status.message())}});
+}
+
 absl::Status Serve(const Flags& flags) {
-  const UniqueFd signals(OpenStopSignals());
+  const UniqueFd signals(OpenSignals());
   const UniqueFd owner =
       flags.owner == 0 ? UniqueFd() : WatchProcess(flags.owner);
   if (flags.owner != 0 && !owner.valid())
     return absl::ErrnoToStatus(errno, "cannot watch --owner");
   SetUpProcess();
+  const LogSink log(flags.log_level);
 
-  Engine engine(flags.memory_limit, flags.shared_memory_limit);
-  const std::chrono::milliseconds watchdog(
-      std::llround(1000 * flags.device_timeout_seconds));
-  GATHERD_RETURN_IF_ERROR(engine.devices.Discover(
-      flags.workers,
-      {.memory_limit = flags.device_memory_limit, .watchdog = watchdog}));
+  Engine engine{.limits = flags.limits, .replica = flags.replica};
   GATHERD_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Start(flags.listen, engine));
+                           Server::Create(flags.server, engine));
+  GATHERD_RETURN_IF_ERROR(engine.devices.Discover(
+      flags.workers, {.memory_limit = flags.device_memory_limit,
+                      .watchdog = flags.device_timeout}));
+  Loader loader(engine, flags.load, flags.load_device);
+  GATHERD_RETURN_IF_ERROR(loader.Load());
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> addresses,
+                           server->Listen());
   // Clients that start a private server wait for this line.
-  std::cout << "gatherd listening on " << server->address() << '\n'
+  std::cout << "gatherd listening on " << absl::StrJoin(addresses, " ") << '\n'
             << std::flush;
-  // poll ignores a descriptor of -1.
-  std::array<pollfd, 2> stop{
-      {{signals.get(), POLLIN, 0}, {owner.get(), POLLIN, 0}}};
-  while (poll(stop.data(), stop.size(), -1) < 0) {
+
+  while (AwaitSignal(signals, owner) == SIGHUP) {
+    LogReload("tokens", server->ReloadTokens());
+    LogReload("certificates", server->ReloadCertificates());
+    LogReload("tensors", loader.Load());
+    Log(LogLevel::kInfo, "reload finished");
   }
+  Log(LogLevel::kInfo, "draining");
+  server->Drain();
   return absl::OkStatus();
 }
 

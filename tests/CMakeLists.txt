@@ -17,7 +17,9 @@ gatherd_test(kernels_test
   LIBRARIES gatherd::cpu gatherd_simd)
 gatherd_test(files_test SOURCES files/files_test.cc LIBRARIES gatherd::files)
 gatherd_test(proto_test SOURCES proto/frame_test.cc LIBRARIES gatherd::wire)
-gatherd_test(server_test SOURCES server/job_test.cc LIBRARIES gatherd::engine)
+gatherd_test(server_test
+  SOURCES server/host_memory_test.cc server/job_test.cc
+  LIBRARIES gatherd::engine gatherd::host_memory)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
 add_dependencies(client_test gatherd)

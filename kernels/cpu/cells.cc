@@ -137,7 +137,7 @@ template <int64_t kSize>
 HWY_INLINE void MoveFixed(const uint8_t* HWY_RESTRICT from,
                           uint8_t* HWY_RESTRICT to) {
   const hn::CappedTag<uint8_t, kSize> d;
-  for (size_t k = 0; k < kSize; k += hn::Lanes(d))
+  for (int64_t k = 0; k < kSize; k += hn::Lanes(d))
     hn::StoreU(hn::LoadU(d, from + k), d, to + k);
 }
 
@@ -147,7 +147,7 @@ HWY_INLINE void MoveFixed(const uint8_t* HWY_RESTRICT from, int64_t begin,
                           int64_t end, uint8_t* HWY_RESTRICT to) {
   const hn::CappedTag<uint8_t, kSize> d;
   const uint8_t* middle = kEdge.data() + kWideCell;
-  for (size_t k = 0; k < kSize; k += hn::Lanes(d)) {
+  for (int64_t k = 0; k < kSize; k += hn::Lanes(d)) {
     const auto keep = hn::AndNot(hn::LoadU(d, middle - end + k),
                                  hn::LoadU(d, middle - begin + k));
     hn::StoreU(hn::And(hn::LoadU(d, from + k), keep), d, to + k);

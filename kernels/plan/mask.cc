@@ -54,7 +54,7 @@ int64_t CountTrue(const uint8_t* cells, Range range) {
 int64_t FindTrue(const uint8_t* cells, Range range, int64_t skip,
                  std::span<int64_t> positions) {
   int64_t* out = positions.data();
-  int64_t* const end = out + positions.size();
+  const int64_t* const end = out + positions.size();
   for (int64_t at = range.begin; at < range.end && out < end; at += kWordBits) {
     uint64_t bits = TrueBits(cells + at, range.end - at);
     if (const int count = std::popcount(bits); skip >= count) {

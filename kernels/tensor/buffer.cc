@@ -60,7 +60,8 @@ class MemoryPool::State {
       if (capacity > limit_ - in_use_) {
         return absl::ResourceExhaustedError(
             absl::StrCat("cannot allocate ", size, " bytes: ", in_use_,
-                         " are in use and the memory limit is ", limit_));
+                         " are in use and the memory limit is ", limit_,
+                         " (--memory-limit)"));
       }
       in_use_ += capacity;
       evicted = EvictDownTo(limit_ - in_use_);

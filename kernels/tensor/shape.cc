@@ -12,7 +12,8 @@ namespace gatherd {
 
 absl::StatusOr<int64_t> CheckedByteSize(DType dtype,
                                         std::span<const int64_t> shape) {
-  GATHERD_RETURN_IF_ERROR(CheckLimit("dims", std::ssize(shape), kMaxRank));
+  GATHERD_RETURN_IF_ERROR(CheckLimit("dims", std::ssize(shape), kMaxRank,
+                                     "the most that --max-rank allows"));
   int64_t bytes = WidthOf(dtype);
   for (const int64_t extent : shape) {
     if (extent < 0) {

@@ -109,6 +109,44 @@ bool SortField(Reader& reader, Chunk& chunk, std::string& rest) {
 
 }  // namespace
 
+void MessageWriter::AddBytes(int number, std::span<const Buffer> parts) {
+  int64_t size = 0;
+  for (const Buffer& part : parts) size += part.size();
+  AddHeader(number, size);
+  for (const Buffer& part : parts) {
+    if (part.size() < kSmallestReferenced) {
+      AppendBytes(part.bytes(), tail_);
+    } else {
+      // gRPC may hold a slice after its call has been cancelled.
+      AddSlice(part.owns_bytes() ? Reference(part)
+                                 : grpc::Slice(part.data(), part.size()));
+    }
+  }
+}
+
+void MessageWriter::AddMessage(int number, const MessageWriter& message) {
+  uint64_t size = message.tail_.size();
+  for (const grpc::Slice& slice : message.slices_) size += slice.size();
+  AddHeader(number, size);
+  for (const grpc::Slice& slice : message.slices_) AddSlice(slice);
+  tail_ += message.tail_;
+}
+
+grpc::ByteBuffer MessageWriter::Finish() {
+  if (!tail_.empty() || slices_.empty()) slices_.emplace_back(tail_);
+  return {slices_.data(), slices_.size()};
+}
+
+void MessageWriter::AddHeader(int number, uint64_t size) {
+  AppendVarint(static_cast<uint64_t>(number) << 3 | kLengthDelimited, tail_);
+  AppendVarint(size, tail_);
+}
+
+void MessageWriter::AddSlice(grpc::Slice slice) {
+  if (!tail_.empty()) slices_.emplace_back(std::exchange(tail_, {}));
+  slices_.push_back(std::move(slice));
+}
+
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
                         std::span<const Buffer> chunk) {
   return Encode(header.SerializeAsString(), chunk);
@@ -116,27 +154,10 @@ grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
 
 grpc::ByteBuffer Encode(std::string serialised_header,
                         std::span<const Buffer> chunk) {
-  std::string copied = std::move(serialised_header);
-  int64_t size = 0;
-  for (const Buffer& buffer : chunk) size += buffer.size();
-  if (size > 0) {
-    AppendVarint(kChunkTag, copied);
-    AppendVarint(size, copied);
-  }
-  std::vector<grpc::Slice> slices;
-  for (const Buffer& buffer : chunk) {
-    if (buffer.size() < kSmallestReferenced) {
-      AppendBytes(buffer.bytes(), copied);
-      continue;
-    }
-    slices.emplace_back(std::exchange(copied, {}));
-    // gRPC may hold a slice after its call has been cancelled.
-    slices.push_back(buffer.owns_bytes()
-                         ? Reference(buffer)
-                         : grpc::Slice(buffer.data(), buffer.size()));
-  }
-  if (!copied.empty() || slices.empty()) slices.emplace_back(copied);
-  return {slices.data(), slices.size()};
+  MessageWriter writer(std::move(serialised_header));
+  if (std::ranges::any_of(chunk, &Buffer::size))
+    writer.AddBytes(kChunkField, chunk);
+  return writer.Finish();
 }
 
 absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,8 +24,32 @@ namespace gatherd::wire {
 // The payload of the messages that we send; well under gRPC's default limit.
 inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
 
-// Serialises `header`, and the concatenation of `chunk` as its chunk field. The
-// result keeps the buffers alive, or copies those that it cannot.
+// Builds a message whose large bytes fields are not copied. It keeps their
+// buffers alive, or copies those that it cannot.
+class MessageWriter {
+ public:
+  explicit MessageWriter(std::string fields = "") : tail_(std::move(fields)) {}
+
+  // `fields` is a serialised message of the same type.
+  void AddFields(const std::string& fields) { tail_ += fields; }
+
+  // Adds a bytes field that is the concatenation of `parts`.
+  void AddBytes(int number, std::span<const Buffer> parts);
+
+  void AddMessage(int number, const MessageWriter& message);
+
+  // Call it once.
+  grpc::ByteBuffer Finish();
+
+ private:
+  void AddHeader(int number, uint64_t size);
+  void AddSlice(grpc::Slice slice);
+
+  std::vector<grpc::Slice> slices_;
+  std::string tail_;  // Follows the slices.
+};
+
+// Serialises `header`, and the concatenation of `chunk` as its chunk field.
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
                         std::span<const Buffer> chunk = {});
 grpc::ByteBuffer Encode(std::string serialised_header,

@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "server/devices/cpu_device.h"
 #include "server/devices/worker_device.h"
-#include "spdlog/spdlog.h"
+#include "server/log/log.h"
 
 namespace gatherd {
 namespace {
@@ -35,7 +35,8 @@ absl::Status DeviceSet::Discover(const std::vector<std::string>& programs,
     int count = 0;
     // A broken driver must not keep the other devices from serving.
     if (!(answer >> kind >> count))
-      spdlog::warn("{} did not say which devices it has", programs[n]);
+      Log(LogLevel::kWarn, "a worker did not say which devices it has",
+          {{"program", programs[n]}});
     if (count == 0) std::getline(answer >> std::ws, why_absent_[kind]);
 
     options.program = programs[n];

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/backend/backend.h"
-#include "spdlog/spdlog.h"
+#include "server/log/log.h"
 
 namespace gatherd {
 namespace {
@@ -94,7 +94,7 @@ absl::StatusOr<Supervisor::Lane*> Supervisor::Enter(
   GATHERD_RETURN_IF_ERROR(status);
 
   running_alone_ = alone;
-  Lane* const lane = free_lanes_.back();
+  absl::StatusOr<Lane*> lane = free_lanes_.back();
   free_lanes_.pop_back();
   return lane;
 }
@@ -150,8 +150,10 @@ void Supervisor::Supervise() {
     health_ = delay >= kLongPause ? DeviceHealth::kUnavailable
                                   : DeviceHealth::kStarting;
     lock.unlock();
-    spdlog::warn("{}: {}; starting a new worker in {} ms", name_,
-                 std::string(loss.message()), delay.count());
+    Log(LogLevel::kWarn, "starting a new worker",
+        {{"device", name_},
+         {"error", std::string(loss.message())},
+         {"delay_ms", delay.count()}});
     lock.lock();
     if (changed_.wait_for(lock, delay, [this] { return stopping_; })) return;
   }

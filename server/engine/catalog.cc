@@ -54,9 +54,10 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
 }
 
 absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
-    Engine& /*engine*/, const v1::DescribeServerRequest& /*request*/) {
+    Engine& engine, const v1::DescribeServerRequest& /*request*/) {
   v1::DescribeServerResponse response;
   response.set_version(GATHERD_VERSION);
+  response.set_replica(engine.replica);
   return response;
 }
 

@@ -1,11 +1,13 @@
 #ifndef GATHERD_SERVER_ENGINE_ENGINE_H_
 #define GATHERD_SERVER_ENGINE_ENGINE_H_
 
+#include <atomic>
 #include <chrono>
-#include <cstdint>
 
 #include "kernels/tensor/buffer.h"
 #include "server/devices/device_set.h"
+#include "server/engine/admission.h"
+#include "server/engine/limits.h"
 #include "server/store/arenas.h"
 #include "server/store/store.h"
 
@@ -13,15 +15,16 @@ namespace gatherd {
 
 // All that outlives a request. Each part is thread-safe.
 struct Engine {
-  Engine(int64_t memory_limit, int64_t shared_memory_limit)
-      : pool(memory_limit, [this] { arenas.Trim(std::chrono::seconds(0)); }),
-        arenas(pool, shared_memory_limit),
-        devices(pool) {}
+  const Limits limits;
+  const bool replica = false;  // If so, only --load changes the store.
+  std::atomic<bool> draining = false;
 
-  const MemoryPool pool;
-  Arenas arenas;
-  DeviceSet devices;
-  Store store;  // Last, since its tensors refer to the devices.
+  const MemoryPool pool{limits.memory,
+                        [this] { arenas.Trim(std::chrono::seconds(0)); }};
+  Admission admission{pool};
+  Arenas arenas{pool, limits.shared_memory};
+  DeviceSet devices{pool};
+  Store store{limits.tensors};  // Last, since its tensors refer to the devices.
 };
 
 }  // namespace gatherd

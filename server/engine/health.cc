@@ -6,8 +6,9 @@ namespace gatherd {
 
 HealthResponse::ServingStatus HealthOf(const Engine& engine,
                                        const std::string& service) {
-  const auto status = [](bool serving) {
-    return serving ? HealthResponse::SERVING : HealthResponse::NOT_SERVING;
+  const auto status = [&](bool serving) {
+    return serving && !engine.draining ? HealthResponse::SERVING
+                                       : HealthResponse::NOT_SERVING;
   };
   bool none_unavailable = true;
   for (const auto& device : engine.devices.all()) {

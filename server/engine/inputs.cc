@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <limits>
 #include <string>
 #include <utility>
 
@@ -23,6 +24,19 @@ bool IsIndex(const Uses& uses) { return uses.boundary == Boundary::kIndex; }
 
 }  // namespace
 
+int64_t SentBytes(const v1::RunRequest& request) {
+  int64_t sum = 0;
+  for (const v1::Input& input : request.inputs()) {
+    int64_t size = std::ssize(input.tensor().data());
+    if (input.has_streamed()) {
+      const absl::StatusOr<TensorType> type = wire::ReadType(input.streamed());
+      size = type.ok() ? type->byte_size() : 0;
+    }
+    sum += std::min(size, std::numeric_limits<int64_t>::max() - sum);
+  }
+  return sum;
+}
+
 absl::Status Inputs::Open(const Arena::Block* block) {
   block_ = block;
   std::vector<TensorKey> keys;
@@ -35,7 +49,7 @@ absl::Status Inputs::Open(const Arena::Block* block) {
   // One look-up for all, so that no commit can come between two of them.
   GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> residents,
                            engine_.store.Find(keys));
-  sharing_ = SharingFor(residents);
+  FindDevice(residents);
 
   auto next_resident = residents.begin();
   values_.reserve(request_.inputs_size() + request_.steps_size());
@@ -61,26 +75,26 @@ absl::Status Inputs::Open(const Arena::Block* block) {
   return absl::OkStatus();
 }
 
-// If a worker takes part, inputs arrive where it can read them without a copy.
-Sharing Inputs::SharingFor(std::span<const ResidentPtr> residents) const {
-  const auto is_worker = [&](const std::string& device) {
-    return !device.empty() && device != engine_.devices.cpu().name();
+void Inputs::FindDevice(std::span<const ResidentPtr> residents) {
+  // An unknown name is reported in its turn, by whatever uses it.
+  const auto consider = [&](const std::string& name) {
+    if (!device_->is_local()) return;
+    Device* const cpu = &engine_.devices.cpu();
+    device_ = engine_.devices.Find(name, cpu).value_or(cpu);
   };
-  bool shared = false;
+  for (const v1::Step& step : request_.steps()) consider(step.device());
   for (const ResidentPtr& resident : residents)
-    shared |= !resident->device->is_local();
-  for (const v1::Step& step : request_.steps())
-    shared |= is_worker(step.device());
+    consider(resident->device->name());
   for (const v1::Output& output : request_.outputs())
-    shared |= is_worker(output.store().device());
-  return shared ? Sharing::kShared : Sharing::kPrivate;
+    consider(output.store().device());
 }
 
 absl::StatusOr<Tensor> Inputs::OpenInline(const v1::Tensor& message) {
   GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message));
   GATHERD_RETURN_IF_ERROR(CheckPayloadSize(type, std::ssize(message.data())));
   GATHERD_ASSIGN_OR_RETURN(
-      Tensor tensor, Tensor::Allocate(std::move(type), engine_.pool, sharing_));
+      Tensor tensor,
+      Tensor::Allocate(std::move(type), engine_.pool, device_->sharing()));
   std::ranges::copy(std::as_bytes(std::span(message.data())),
                     tensor.buffer.data());
   return tensor;
@@ -91,7 +105,7 @@ absl::StatusOr<Tensor> Inputs::OpenStreamed(const v1::TensorType& message) {
   if (block_ == nullptr) {
     GATHERD_ASSIGN_OR_RETURN(
         Tensor tensor,
-        Tensor::Allocate(std::move(type), engine_.pool, sharing_));
+        Tensor::Allocate(std::move(type), engine_.pool, device_->sharing()));
     streamed_.Append(tensor.buffer);
     return tensor;
   }
@@ -130,7 +144,7 @@ absl::StatusOr<std::vector<Value>> Inputs::Finish(
 // input.
 bool Inputs::stay_in_block() const {
   const std::vector<Uses> uses = CountUses(request_);
-  return sharing_ == Sharing::kPrivate &&
+  return device_->is_local() &&
          std::ranges::none_of(request_.outputs(), &v1::Output::has_store) &&
          std::ranges::none_of(std::span(uses).subspan(values_.size()), IsIndex);
 }
@@ -143,7 +157,7 @@ absl::Status Inputs::CopyOutOfBlock(const Cancellation& cancellation) {
       continue;
     Value& value = values_[n];
     const absl::StatusOr<Tensor> copy =
-        Tensor::Allocate(value.plan().type, engine_.pool, sharing_);
+        Tensor::Allocate(value.plan().type, engine_.pool, device_->sharing());
     if (!copy.ok()) return InInput(n, copy.status());
     GATHERD_RETURN_IF_ERROR(value.Read({0, value.plan().size()},
                                        copy->buffer.data(), cancellation));

@@ -15,6 +15,9 @@
 
 namespace gatherd {
 
+// The size of the inputs that are not resident. Invalid ones count as empty.
+int64_t SentBytes(const v1::RunRequest& request);
+
 // Gathers a request's inputs from wherever they are: the message, the stream,
 // the client's shared memory or the store.
 class Inputs {
@@ -37,18 +40,22 @@ class Inputs {
   // copied.
   bool stay_in_block() const;
 
+  // The first accelerator that the request involves, or else the CPU.
+  const Device& device() const { return *device_; }
+
   // Until Finish.
   const std::vector<Value>& values() const { return values_; }
 
  private:
-  Sharing SharingFor(std::span<const ResidentPtr> residents) const;
+  void FindDevice(std::span<const ResidentPtr> residents);
   absl::StatusOr<Tensor> OpenInline(const v1::Tensor& message);
   absl::StatusOr<Tensor> OpenStreamed(const v1::TensorType& message);
   absl::Status CopyOutOfBlock(const Cancellation& cancellation);
 
   Engine& engine_;
   const v1::RunRequest& request_;
-  Sharing sharing_ = Sharing::kPrivate;
+  // Inputs arrive where it can read them without a copy.
+  const Device* device_ = &engine_.devices.cpu();
   std::vector<Value> values_;
   wire::Payload streamed_;
   const Arena::Block* block_ = nullptr;

@@ -16,11 +16,6 @@
 namespace gatherd {
 namespace {
 
-constexpr int kMaxInputs = 16384;
-constexpr int kMaxSteps = 4096;
-constexpr int kMaxOutputs = 4096;
-constexpr int kMaxNameBytes = 1024;
-
 // Less crosses the socket faster than a block is lent and released.
 constexpr int64_t kSmallestShared = 16 << 10;
 
@@ -34,16 +29,8 @@ absl::Status InPlace(absl::string_view list, int n,
 
 }  // namespace
 
-absl::Status Job::Open() {
-  GATHERD_RETURN_IF_ERROR(
-      CheckLimit("inputs", request_.inputs_size(), kMaxInputs));
-  if (const absl::Status status =
-          CheckLimit("steps", request_.steps_size(), kMaxSteps);
-      !status.ok()) {
-    return InPlace("step", kMaxSteps, status);
-  }
-  GATHERD_RETURN_IF_ERROR(
-      CheckLimit("outputs", request_.outputs_size(), kMaxOutputs));
+absl::Status Job::Check() const {
+  GATHERD_RETURN_IF_ERROR(CheckLimits(request_, engine_.limits));
   absl::flat_hash_set<absl::string_view> names;
   for (int n = 0; n < request_.outputs_size(); ++n) {
     absl::Status status = CheckOutput(request_.outputs(n));
@@ -54,9 +41,15 @@ absl::Status Job::Open() {
     }
     if (!status.ok()) return InPlace("output", n, status);
   }
-  GATHERD_RETURN_IF_ERROR(CheckScopes(request_));
+  return CheckScopes(request_);
+}
+
+absl::Status Job::Open() {
   GATHERD_RETURN_IF_ERROR(OpenArena());
-  return inputs_.Open(input_block_.get());
+  GATHERD_RETURN_IF_ERROR(inputs_.Open(input_block_.get()));
+  // Those in a block are copied out of it later, if at all.
+  if (input_block_ == nullptr) claim_.MarkAllocated();
+  return absl::OkStatus();
 }
 
 absl::Status Job::CheckOutput(const v1::Output& output) const {
@@ -72,8 +65,7 @@ absl::Status Job::CheckOutput(const v1::Output& output) const {
     return absl::InvalidArgumentError(
         "storing it needs a name, or a lease to own it");
   }
-  GATHERD_RETURN_IF_ERROR(
-      CheckLimit("bytes in the name", std::ssize(store.name()), kMaxNameBytes));
+
   return engine_.devices.Find(store.device(), nullptr).status();
 }
 
@@ -93,6 +85,7 @@ absl::Status Job::OpenArena() {
 absl::Status Job::Prepare() {
   GATHERD_ASSIGN_OR_RETURN(std::vector<Value> inputs,
                            inputs_.Finish(cancellation_));
+  claim_.MarkAllocated();
   Explainer explainer(request_);
   GATHERD_ASSIGN_OR_RETURN(
       std::vector<Value> outputs,
@@ -107,7 +100,8 @@ absl::Status Job::Prepare() {
         PrepareOutput(request_.outputs(n), std::move(outputs[n]));
     if (!status.ok()) return InPlace("output", n, status);
   }
-  return absl::OkStatus();
+  return CheckLimit("bytes of results", unread_bytes_,
+                    engine_.limits.result_size, "--max-result-size");
 }
 
 absl::Status Job::PrepareOutput(const v1::Output& output, Value value) {
@@ -194,16 +188,8 @@ absl::StatusOr<v1::Outcome> Job::Commit() {
 
 // Memory that a worker can read has its pages faulted in when it is allocated.
 bool Job::CanOpenQuickly() const {
-  const auto is_small = [](const v1::Input& input) {
-    double elements = 1;
-    for (const int64_t extent : input.streamed().shape())
-      elements *= static_cast<double>(extent);
-    return elements <= kQuickBytes &&
-           std::ssize(input.tensor().data()) <= kQuickBytes;
-  };
   return request_.inputs_size() <= 2 * kQuickSteps &&
-         (request_.input_block() != 0 ||
-          std::ranges::all_of(request_.inputs(), is_small));
+         (request_.input_block() != 0 || sent_bytes_ <= 8 * kQuickBytes);
 }
 
 // Quick means that planning only checks a few indices, and computes nothing.

@@ -18,7 +18,7 @@ namespace gatherd {
 
 // One RunRequest on its way through the server:
 //
-//   Open, Receive..., Prepare, TryWriteShared, Read..., Commit
+//   Check, TryAdmit, Open, Receive..., Prepare, TryWriteShared, Read..., Commit
 //
 // Only Commit changes anything outside the job, so after an error or a
 // cancellation, destroying it undoes all. Not thread-safe, but it may move
@@ -29,8 +29,20 @@ class Job {
       const Cancellation& cancellation)
       : engine_(engine), request_(request), cancellation_(cancellation) {}
 
-  // Checks all that can be checked before the inputs arrive.
+  // Checks what the message alone decides. Takes no memory.
+  absl::Status Check() const;
+
+  // Returns false if Open had better wait for other jobs to free their memory.
+  bool TryAdmit() { return claim_.TryAdmit(sent_bytes_); }
+
+  // Finds the resident inputs, and makes room for the others.
   absl::Status Open();
+
+  // The size of the inputs that are not resident.
+  int64_t sent_bytes() const { return sent_bytes_; }
+
+  // The first accelerator that takes part, or else the CPU.
+  const Device& device() const { return inputs_.device(); }
 
   // Takes the next bytes of the streamed inputs.
   absl::Status Receive(std::span<const std::byte> bytes) {
@@ -72,6 +84,8 @@ class Job {
   const v1::RunRequest& request_;
   const Cancellation& cancellation_;
 
+  const int64_t sent_bytes_ = SentBytes(request_);
+  Admission::Claim claim_{engine_.admission};  // Goes after the memory does.
   std::shared_ptr<Arena> arena_;
   Arena::Hold input_block_;
   Arena::Hold result_block_;

@@ -30,6 +30,8 @@ class Planner {
     GATHERD_RETURN_IF_ERROR(cancellation_.Check());
     GATHERD_RETURN_IF_ERROR(CheckReferences(step));
     GATHERD_ASSIGN_OR_RETURN(Value result, Apply(step));
+    GATHERD_RETURN_IF_ERROR(CheckLimit("dims", Rank(result.plan().type.shape),
+                                       engine_.limits.rank, "--max-rank"));
     Release(step.data());
     ForEachIndex(step, [&](uint32_t value) { Release(value); });
 

@@ -9,8 +9,6 @@
 namespace gatherd {
 namespace {
 
-constexpr int kMaxKeyItems = 256;
-
 Slice ReadSlice(const v1::Slice& message) {
   Slice slice;
   if (message.has_start()) slice.start = message.start();
@@ -21,8 +19,6 @@ Slice ReadSlice(const v1::Slice& message) {
 
 absl::StatusOr<std::vector<TensorKeyItem>> ReadKey(
     const v1::Index& index, std::span<const Value> values) {
-  GATHERD_RETURN_IF_ERROR(
-      CheckLimit("key items", index.key_size(), kMaxKeyItems));
   std::vector<TensorKeyItem> key;
   key.reserve(index.key_size());
   for (const v1::KeyItem& item : index.key()) {

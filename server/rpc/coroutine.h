@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <coroutine>
+#include <cstdint>
 #include <exception>
 #include <utility>
 
@@ -77,9 +78,14 @@ class Operation {
 
   // Returns the tag to start a gRPC operation with.
   void* Start() {
+    starts_.store(starts() + 1, std::memory_order_relaxed);
     state_ = State::kRunning;
     return this;
   }
+
+  // Any thread may watch these two.
+  bool running() const { return state_ != State::kDone; }
+  int64_t starts() const { return starts_.load(std::memory_order_relaxed); }
 
   // Called by the thread that takes the tag from the queue.
   virtual void Complete(bool ok) {
@@ -105,6 +111,7 @@ class Operation {
   enum class State : char { kRunning, kAwaited, kDone };
 
   std::atomic<State> state_ = State::kDone;
+  std::atomic<int64_t> starts_ = 0;
   std::coroutine_handle<> waiter_;
   bool ok_ = true;
 };

@@ -1,93 +1,181 @@
 #include "server/rpc/run.h"
 
+#include <algorithm>
+#include <chrono>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/pooled.h"
 #include "server/engine/job.h"
+#include "server/engine/step.h"
 
 namespace gatherd {
 namespace {
 
-absl::StatusOr<v1::RunResponse> AnswerWhole(Job& job) {
-  if (job.unread_bytes() > kMaxMessageBytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the results have ", job.unread_bytes(),
-                     " bytes, but Run returns at most ", kMaxMessageBytes,
-                     "; use RunStream"));
+using std::chrono::milliseconds;
+
+bool Stores(const v1::RunRequest& request) {
+  return !request.explain() &&
+         std::ranges::any_of(request.outputs(), &v1::Output::has_store);
+}
+
+absl::string_view OpOf(const v1::RunRequest& request) {
+  if (request.explain()) return "explain";
+  if (request.steps_size() > 1) return "program";
+  if (Stores(request)) return "put";
+  if (request.steps_size() == 1) return OpName(request.steps(0));
+  return request.outputs().empty() ? "ping" : "get";
+}
+
+// Nothing reads the stream meanwhile, so flow control holds the client back.
+Task<absl::Status> AwaitMemory(RequestScope& scope, Job& job) {
+  // gRPC buffers up to a window for each, outside the budget.
+  constexpr int64_t kBudgetPerWaiter = 32 << 20;
+  constexpr milliseconds kLongestPause{32};
+  Frontend& frontend = scope.frontend;
+  const int64_t place = ++frontend.waiting_for_memory;
+  const absl::Cleanup leave = [&] { --frontend.waiting_for_memory; };
+  absl::Status status =
+      CheckLimit("requests waiting for memory", place,
+                 1 + frontend.engine.limits.memory / kBudgetPerWaiter,
+                 "one per 32 MiB of --memory-limit");
+  // Long enough for a stalled client's memory to be freed.
+  milliseconds left = 2 * frontend.options.stall_timeout;
+  for (milliseconds pause{1}; status.ok() && !job.TryAdmit();
+       pause = std::min(2 * pause, kLongestPause)) {
+    co_await scope.call.Sleep(pause);
+    status = scope.call.end.cancellation.Check();
+    if ((left -= pause) <= milliseconds::zero()) {
+      status.Update(absl::ResourceExhaustedError(
+          absl::StrCat("other requests have held the memory for twice "
+                       "--stall-timeout, and the memory limit is ",
+                       frontend.engine.limits.memory, " (--memory-limit)")));
+    }
   }
-  GATHERD_ASSIGN_OR_RETURN(const Buffer bytes, job.Read(kMaxMessageBytes));
-  v1::RunResponse response;
-  const auto* next = reinterpret_cast<const char*>(bytes.data());
-  for (const Value& result : job.results()) {
-    v1::Tensor& tensor = *response.add_results();
-    wire::WriteType(result.plan().type, tensor);
-    tensor.mutable_data()->assign(next, result.plan().type.byte_size());
-    next += tensor.data().size();
-  }
+  co_return status;
+}
+
+Task<absl::Status> Open(RequestScope& scope, const v1::RunRequest& request,
+                        Job& job) {
+  scope.record.op = OpOf(request);
+  absl::Status status =
+      Stores(request) ? scope.CheckMayWrite() : absl::OkStatus();
+  if (status.ok()) status = job.Check();
+  if (status.ok() && !job.TryAdmit()) status = co_await AwaitMemory(scope, job);
+  if (!status.ok()) co_return status;
+  co_await scope.frontend.threads.Enter(job.CanOpenQuickly());
+  status = job.Open();
+  scope.record.device = job.device().name();
+  co_return status;
+}
+
+absl::StatusOr<v1::Outcome> Commit(RequestScope& scope, Job& job) {
   GATHERD_ASSIGN_OR_RETURN(v1::Outcome outcome, job.Commit());
-  *response.mutable_stored() = std::move(*outcome.mutable_stored());
-  response.set_allocated_explanation(outcome.release_explanation());
-  return response;
+  scope.record.bytes_received = job.sent_bytes();
+  for (const Value& result : job.results())
+    scope.record.bytes_returned += result.plan().type.byte_size();
+  return outcome;
+}
+
+absl::StatusOr<WholeAnswer> ReadWhole(RequestScope& scope, Job& job) {
+  const int64_t limit = scope.frontend.options.max_message_size;
+  GATHERD_RETURN_IF_ERROR(
+      CheckLimit("bytes of results for one message", job.unread_bytes(), limit,
+                 "--max-message-size; use RunStream for more"));
+  GATHERD_ASSIGN_OR_RETURN(const Buffer bytes, job.Read(limit));
+  WholeAnswer answer;
+  for (int64_t offset = 0; const Value& result : job.results()) {
+    const TensorType& type = result.plan().type;
+    answer.results.push_back({type, bytes.Part(offset, type.byte_size())});
+    offset += type.byte_size();
+  }
+  GATHERD_ASSIGN_OR_RETURN(answer.outcome, Commit(scope, job));
+  return answer;
+}
+
+grpc::ByteBuffer EncodeResponse(WholeAnswer& answer) {
+  wire::MessageWriter writer;
+  for (const Tensor& result : answer.results) {
+    v1::Tensor type;
+    wire::WriteType(result.type, type);
+    wire::MessageWriter tensor(type.SerializeAsString());
+    tensor.AddBytes(v1::Tensor::kDataFieldNumber, {&result.buffer, 1});
+    writer.AddMessage(v1::RunResponse::kResultsFieldNumber, tensor);
+  }
+  v1::RunResponse rest;
+  rest.mutable_stored()->Swap(answer.outcome.mutable_stored());
+  rest.set_allocated_explanation(answer.outcome.release_explanation());
+  writer.AddFields(rest.SerializeAsString());
+  return writer.Finish();
 }
 
 class StreamHandler {
  public:
-  StreamHandler(CallScope scope, RawStream& stream)
-      : scope_(scope), stream_(stream) {}
+  StreamHandler(Frontend& frontend, Call& call, RawStream& stream)
+      : frontend_(frontend), call_(call), stream_(stream) {}
 
   Task<absl::Status> Serve() {
-    while (true) {
-      const wire::Pooled<v1::RunStreamRequest> first;
-      const bool received = co_await Read(*first);
-      if (!received) break;
-      const wire::Pooled<v1::RunStreamResponse> pooled;
-      v1::RunStreamResponse& last = *pooled;
-      Buffer last_chunk;
-      const absl::Status status =
-          co_await ServeRequest(*first, last, last_chunk);
-      if (!status.ok()) {
-        last.Clear();
-        last_chunk = {};
+    while (stream_status_.ok()) {
+      if (const bool received = co_await Read(); !received) break;
+      {
+        RequestScope scope(frontend_, call_, "run");
+        // A caller that is not let in must not hold a stream open.
+        if (const absl::Status status = scope.Authorize(); !status.ok())
+          co_return scope.Finish(status);
+        const wire::Pooled<v1::RunStreamResponse> last;
+        Buffer last_chunk;
+        const absl::Status served =
+            co_await ServeRequest(scope, *last, last_chunk);
+        if (!served.ok()) {
+          last->Clear();
+          last_chunk = {};
+        }
+        wire::WriteStatus(scope.Finish(served), *last->mutable_outcome());
+        co_await Write(*last, std::move(last_chunk));
       }
-      wire::WriteStatus(status, *last.mutable_outcome());
-      co_await Write(last, std::move(last_chunk));
       // A request that failed early may still have messages on their way.
-      for (v1::RunStreamRequest skipped; more_;) co_await Read(skipped);
-      if (!stream_status_.ok()) break;
+      for (v1::RunStreamRequest skipped; more_;) {
+        if (const bool received = co_await Read(); received)
+          ParseMessage(skipped).IgnoreError();
+      }
     }
-    co_await write_.Wait();
     co_return stream_status_;
   }
 
  private:
   // Serves the request whose first message has been read, up to its last
   // message, which the caller sends once the job's memory is free.
-  Task<absl::Status> ServeRequest(const v1::RunStreamRequest& first,
+  Task<absl::Status> ServeRequest(RequestScope& scope,
                                   v1::RunStreamResponse& response,
                                   Buffer& chunk) {
-    if (!first.has_request()) {
+    co_await frontend_.threads.Enter(CanParseQuickly(message_));
+    const wire::Pooled<v1::RunStreamRequest> first;
+    absl::StatusOr<Parsed> parsed = ParseMessage(*first);
+    if (!parsed.ok()) co_return parsed.status();
+    if (!first->has_request()) {
       co_return absl::InvalidArgumentError(
           "the first message of a request must set `request`");
     }
-    Job job(scope_.engine, first.request(), scope_.cancellation);
-    absl::Status status = co_await Receive(job);
+    Job job(frontend_.engine, first->request(), call_.end.cancellation);
+    absl::Status status = co_await Open(scope, first->request(), job);
+    if (status.ok()) status = co_await Receive(job, std::move(parsed->chunk));
     if (!status.ok()) co_return status;
 
-    co_await scope_.threads.Enter(job.CanPrepareQuickly());
+    co_await frontend_.threads.Enter(job.CanPrepareQuickly());
     status = job.Prepare();
     if (!status.ok()) co_return status;
     for (const Value& result : job.results())
       wire::WriteType(result.plan().type, *response.add_results());
 
-    co_await scope_.threads.Enter(!job.WouldShare() || job.CanReadQuickly());
+    co_await frontend_.threads.Enter(!job.WouldShare() || job.CanReadQuickly());
     status = job.TryWriteShared();
     if (!status.ok()) co_return status;
     while (job.unread_bytes() > 0) {
-      co_await scope_.threads.Enter(job.CanReadQuickly());
+      co_await frontend_.threads.Enter(job.CanReadQuickly());
       absl::StatusOr<Buffer> computed = job.Read(wire::kChunkBytes);
       if (!computed.ok()) co_return computed.status();
       chunk = *std::move(computed);
@@ -96,83 +184,89 @@ class StreamHandler {
       if (!open) co_return absl::CancelledError("the client has gone");
       response.Clear();
     }
-    absl::StatusOr<v1::Outcome> outcome = job.Commit();
+    absl::StatusOr<v1::Outcome> outcome = Commit(scope, job);
     if (outcome.ok()) *response.mutable_outcome() = std::move(*outcome);
     co_return outcome.status();
   }
 
-  Task<absl::Status> Receive(Job& job) {
-    co_await scope_.threads.Enter(job.CanOpenQuickly());
-    absl::Status status = job.Open();
-    v1::RunStreamRequest header;
-    while (status.ok()) {
-      for (const auto& piece : chunk_.pieces) status.Update(job.Receive(piece));
-      if (!status.ok() || !more_) break;
-      const bool received = co_await Read(header);
-      if (!received) {
-        status = absl::InvalidArgumentError(
-            "the stream ended after a message that set `more`");
-      } else if (header.has_request()) {
-        status = absl::InvalidArgumentError(
+  Task<absl::Status> Receive(Job& job, wire::Chunk chunk) {
+    while (true) {
+      absl::Status status;
+      for (const auto& piece : chunk.pieces) status.Update(job.Receive(piece));
+      chunk = {};
+      if (!status.ok() || !more_) co_return status;
+      if (const bool received = co_await Read(); !received) {
+        status = call_.end.cancellation.Check();
+        status.Update(absl::InvalidArgumentError(
+            "the stream ended after a message that set `more`"));
+        co_return status;
+      }
+      v1::RunStreamRequest header;
+      absl::StatusOr<Parsed> parsed = ParseMessage(header);
+      if (!parsed.ok()) co_return parsed.status();
+      if (header.has_request()) {
+        co_return absl::InvalidArgumentError(
             "a new request came after a message that set `more`");
       }
+      chunk = std::move(parsed->chunk);
     }
-    chunk_ = {};
-    co_return status;
   }
 
-  // Reads a message into `header` and `chunk_`, or returns false at the end. A
-  // message that is not protobuf ends the stream, since its `more` is unknown.
-  Task<bool> Read(v1::RunStreamRequest& header) {
+  // Reads into `message_`, and yields false at the end of the stream.
+  Operation::Awaiter Read() {
     more_ = false;
-    grpc::ByteBuffer message;
-    stream_.Read(&message, read_.Start());
-    if (co_await read_.Wait()) {
-      absl::StatusOr<wire::Chunk> chunk = wire::Decode(message, header);
-      if (chunk.ok()) {
-        more_ = header.more();
-        chunk_ = *std::move(chunk);
-        co_return true;
-      }
-      stream_status_ = chunk.status();
-    }
-    co_return false;
+    stream_.Read(&message_, call_.read.Start());
+    return call_.read.Wait();
+  }
+
+  // A message that cannot be parsed ends the stream, since its `more` is
+  // unknown.
+  absl::StatusOr<Parsed> ParseMessage(v1::RunStreamRequest& header) {
+    absl::StatusOr<Parsed> parsed = Parse(message_, header, frontend_);
+    more_ = parsed.ok() && header.more();
+    stream_status_.Update(parsed.status());
+    return parsed;
   }
 
   // Waits only for the write before, so that computing overlaps with sending.
   Task<bool> Write(const v1::RunStreamResponse& response, Buffer chunk) {
-    const bool open = co_await write_.Wait();
+    const bool open = co_await call_.write.Wait();
     if (open)
-      stream_.Write(wire::Encode(response, {&chunk, 1}), write_.Start());
+      stream_.Write(wire::Encode(response, {&chunk, 1}), call_.write.Start());
     co_return open;
   }
 
-  const CallScope scope_;
+  Frontend& frontend_;
+  Call& call_;
   RawStream& stream_;
-  Operation read_;
-  Operation write_;
-  bool more_ = false;  // Of the last message read, as is the chunk.
-  wire::Chunk chunk_;
+  grpc::ByteBuffer message_;
+  bool more_ = false;  // Of the last message read.
   absl::Status stream_status_;
 };
 
 }  // namespace
 
-Task<absl::StatusOr<v1::RunResponse>> RunUnary(CallScope scope,
-                                               v1::RunRequest request) {
-  Job job(scope.engine, request, scope.cancellation);
-  co_await scope.threads.Enter(job.CanOpenQuickly());
-  absl::Status status = job.Open();
+Task<absl::StatusOr<WholeAnswer>> RunWhole(RequestScope& scope,
+                                           const v1::RunRequest& request) {
+  Job job(scope.frontend.engine, request, scope.call.end.cancellation);
+  absl::Status status = co_await Open(scope, request, job);
   if (!status.ok()) co_return status;
-  co_await scope.threads.Enter(job.CanPrepareQuickly());
+  co_await scope.frontend.threads.Enter(job.CanPrepareQuickly());
   status = job.Prepare();
   if (!status.ok()) co_return status;
-  co_await scope.threads.Enter(job.CanReadQuickly());
-  co_return AnswerWhole(job);
+  co_await scope.frontend.threads.Enter(job.CanReadQuickly());
+  co_return ReadWhole(scope, job);
 }
 
-Task<absl::Status> RunStream(CallScope scope, RawStream& stream) {
-  StreamHandler handler(scope, stream);
+Task<Answer> RunUnary(RequestScope& scope, const v1::RunRequest& request) {
+  absl::StatusOr<WholeAnswer> answer = co_await RunWhole(scope, request);
+  if (!answer.ok()) co_return answer.status();
+  co_return EncodeResponse(*answer);
+}
+
+Task<absl::Status> RunStream(Frontend& frontend, Call& call,
+                             RawStream& stream) {
+  StreamHandler handler(frontend, call, stream);
   co_return co_await handler.Serve();
 }
 

@@ -1,37 +1,29 @@
-// The handlers of Run and RunStream, which feed a Job from gRPC.
+// The handlers that feed a Job from gRPC.
 
 #ifndef GATHERD_SERVER_RPC_RUN_H_
 #define GATHERD_SERVER_RPC_RUN_H_
 
+#include <vector>
+
 #include "absl/status/status.h"
 #include "gatherd/v1/gatherd.pb.h"
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/async_stream.h"
-#include "grpcpp/support/byte_buffer.h"
-#include "server/engine/engine.h"
-#include "server/rpc/coroutine.h"
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/service.h"
 
 namespace gatherd {
 
-// The largest message that the server accepts, and the most that Run returns.
-inline constexpr int kMaxMessageBytes = 16 << 20;
-
-// What a handler works with. All of it outlives the call.
-struct CallScope {
-  Engine& engine;
-  ThreadPool& threads;
-  const Cancellation& cancellation;
+struct WholeAnswer {
+  std::vector<Tensor> results;
+  v1::Outcome outcome;
 };
 
-using RawStream =
-    grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+// Runs an authorised request whose inputs and results fit in a message each.
+Task<absl::StatusOr<WholeAnswer>> RunWhole(RequestScope& scope,
+                                           const v1::RunRequest& request);
 
-Task<absl::StatusOr<v1::RunResponse>> RunUnary(CallScope scope,
-                                               v1::RunRequest request);
+Task<Answer> RunUnary(RequestScope& scope, const v1::RunRequest& request);
 
 // Serves requests until the client stops. Returns the status to finish with.
-Task<absl::Status> RunStream(CallScope scope, RawStream& stream);
+Task<absl::Status> RunStream(Frontend& frontend, Call& call, RawStream& stream);
 
 }  // namespace gatherd
 

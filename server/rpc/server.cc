@@ -10,38 +10,47 @@
 #include <chrono>
 #include <thread>
 #include <utility>
-#include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "proto/wire/poll.h"
-#include "server/rpc/coroutine.h"
-#include "server/rpc/run.h"
+#include "server/access/endpoint.h"
+#include "server/log/log.h"
 #include "server/rpc/service.h"
 
 namespace gatherd {
 namespace {
 
-void Configure(grpc::ServerBuilder& builder) {
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+using std::chrono::milliseconds;
+
+void Configure(grpc::ServerBuilder& builder, const Frontend& frontend) {
+  const ServerOptions& options = frontend.options;
+  builder.SetMaxReceiveMessageSize(options.max_message_size);
+  // The last resort, when gRPC's buffers outgrow what flow control allows for:
+  // it cancels calls. It checks a message's size only after buffering it.
+  grpc::ResourceQuota quota;
+  quota.Resize(std::max(frontend.engine.limits.memory / 5,
+                        8 * options.max_message_size));
+  builder.SetResourceQuota(quota);
+  // Finds clients that have vanished. An idle one may take 5 s to see a ping.
+  builder.AddChannelArgument(
+      GRPC_ARG_KEEPALIVE_TIME_MS,
+      static_cast<int>(2 * options.stall_timeout.count()));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // A second server on the port would get half of the calls, without the
   // tensors.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // A small compressed message could unpack to any size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-}
-
-// gRPC replaces whatever socket is at a path, even one that is being served.
-bool IsLiveUnixSocket(absl::string_view address) {
-  return absl::ConsumePrefix(&address, "unix:") && ConnectUnix(address).valid();
 }
 
 // From Linux 6.12 on, a thread that asks for short time slices preempts others
@@ -60,12 +69,12 @@ void AskForShortSlices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-void Poll(grpc::ServerCompletionQueue* queue, const Service* service) {
+void Poll(Queue* queue, const ThreadPool* threads) {
   AskForShortSlices();
   wire::Poller poller(*queue);
   void* tag = nullptr;
   bool ok = false;
-  while (poller.Next(&tag, &ok, /*may_spin=*/!service->busy(),
+  while (poller.Next(&tag, &ok, /*may_spin=*/!threads->busy(),
                      std::chrono::system_clock::time_point::max())) {
     static_cast<Operation*>(tag)->Complete(ok);
   }
@@ -73,62 +82,132 @@ void Poll(grpc::ServerCompletionQueue* queue, const Service* service) {
 
 class GrpcServer final : public Server {
  public:
-  explicit GrpcServer(Engine& engine) : service_(Service::Create(engine)) {}
+  GrpcServer(const ServerOptions& options, Engine& engine)
+      : tls_(options.tls), frontend_{.engine = engine, .options = options} {
+    services_.push_back(NewTensorService());
+    services_.push_back(NewHealthService());
+  }
 
   ~GrpcServer() override {
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-    service_->Join();
+    frontend_.calls.AwaitNone();
     for (const auto& queue : queues_) queue->Shutdown();
     for (std::thread& poller : pollers_) poller.join();
   }
 
-  absl::Status Listen(const std::string& address) {
+  absl::Status Prepare() {
+    const ServerOptions& options = frontend_.options;
+    const bool guarded = tls_.enabled() &&
+                         (tls_.checks_clients() || frontend_.tokens.required());
+    for (const std::string& address : options.listen) {
+      GATHERD_ASSIGN_OR_RETURN(endpoints_.emplace_back(),
+                               Endpoint::Parse(address));
+      if (endpoints_.back().local || guarded || options.insecure) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat("other machines can reach ", Quote(address),
+                       ", so it needs --tls-cert and --tls-key, with a token "
+                       "or --tls-client-ca; or else --insecure"));
+    }
+    GATHERD_RETURN_IF_ERROR(ReloadTokens());
+    return ReloadCertificates();
+  }
+
+  absl::StatusOr<std::vector<std::string>> Listen() override {
+    const ServerOptions& options = frontend_.options;
+    if (!options.metrics_listen.empty()) {
+      GATHERD_ASSIGN_OR_RETURN(
+          frontend_.metrics,
+          Metrics::Serve(options.metrics_listen, frontend_.engine));
+    }
+    GATHERD_ASSIGN_OR_RETURN(const std::vector<int> ports, Bind());
+    for (const auto& queue : queues_) {
+      for (const auto& service : services_) service->Accept(frontend_, *queue);
+      pollers_.emplace_back(Poll, queue.get(), &frontend_.threads);
+    }
+    std::vector<std::string> addresses;
+    for (const Endpoint& endpoint : endpoints_) {
+      const int port = ports[addresses.size()];
+      addresses.push_back(endpoint.is_unix()
+                              ? endpoint.address
+                              : absl::StrCat(endpoint.host, ":", port));
+      if (endpoint.is_unix() && !options.socket_group.empty())
+        GATHERD_RETURN_IF_ERROR(endpoint.ShareWith(options.socket_group));
+    }
+    return addresses;
+  }
+
+  absl::Status ReloadTokens() override { return frontend_.tokens.Load(); }
+  absl::Status ReloadCertificates() override { return tls_.Load(); }
+
+  void Drain() override {
+    frontend_.engine.draining = true;
+    if (!frontend_.calls.busy()) return;
+    const auto deadline = Calls::Clock::now() + frontend_.options.drain_timeout;
+    while (frontend_.calls.busy()) {
+      if (Calls::Clock::now() >= deadline) {
+        Log(LogLevel::kWarn,
+            "cancelling the requests that outlasted --drain-timeout");
+        return;
+      }
+      std::this_thread::sleep_for(milliseconds(2));
+    }
+    // Closing a socket can discard what the kernel has yet to send.
+    std::this_thread::sleep_for(milliseconds(200));
+  }
+
+ private:
+  // Returns each endpoint's port.
+  absl::StatusOr<std::vector<int>> Bind() {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Configure(builder);
-    int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    service_->RegisterWith(builder);
+    Configure(builder, frontend_);
+    for (const auto& service : services_)
+      builder.RegisterService(&service->grpc_service());
     // Pollers that outnumber the free cores only pass the work between them.
     queues_.resize(
         std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
 
-    if (!IsLiveUnixSocket(address)) server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot listen on ", Quote(address),
-                       ": it is in use, or is not HOST:PORT or unix:PATH"));
+    std::vector<int> ports(endpoints_.size());
+    for (int* port = ports.data(); const Endpoint& endpoint : endpoints_) {
+      // gRPC replaces whatever socket is at a path, even one that is being
+      // served.
+      if (endpoint.is_unix() && ConnectUnix(endpoint.path).valid())
+        return CannotListen(endpoint);
+      credentials_.push_back(tls_.enabled() && !endpoint.is_unix()
+                                 ? tls_.NewCredentials()
+                                 : grpc::InsecureServerCredentials());
+      builder.AddListeningPort(endpoint.address, credentials_.back(), port++);
     }
-    const bool any_port =
-        !absl::StartsWith(address, "unix:") && absl::EndsWith(address, ":0");
-    address_ = any_port
-                   ? absl::StrCat(address.substr(0, address.size() - 1), port)
-                   : address;
-
-    for (const auto& queue : queues_) {
-      service_->Accept(*queue);
-      pollers_.emplace_back(Poll, queue.get(), service_.get());
-    }
-    return absl::OkStatus();
+    server_ = builder.BuildAndStart();
+    if (server_ != nullptr) return ports;
+    // It stops at the first that fails.
+    const size_t failed = std::ranges::find(ports, 0) - ports.begin();
+    return CannotListen(endpoints_[std::min(failed, ports.size() - 1)]);
   }
 
-  const std::string& address() const override { return address_; }
+  static absl::Status CannotListen(const Endpoint& endpoint) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", Quote(endpoint.address),
+                     ": it is in use, or is not ours to take"));
+  }
 
- private:
-  std::unique_ptr<Service> service_;
-  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  Tls tls_;
+  std::vector<Endpoint> endpoints_;
+  std::vector<std::shared_ptr<grpc::ServerCredentials>> credentials_;
+  std::vector<std::unique_ptr<Service>> services_;
+  std::vector<std::unique_ptr<Queue>> queues_;
   std::unique_ptr<grpc::Server> server_;
+  Frontend frontend_;  // After the server, which the last calls still refer to.
   std::vector<std::thread> pollers_;
-  std::string address_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(
-    const std::string& address, Engine& engine) {
-  auto server = std::make_unique<GrpcServer>(engine);
-  GATHERD_RETURN_IF_ERROR(server->Listen(address));
+absl::StatusOr<std::unique_ptr<Server>> Server::Create(
+    const ServerOptions& options, Engine& engine) {
+  auto server = std::make_unique<GrpcServer>(options, engine);
+  GATHERD_RETURN_IF_ERROR(server->Prepare());
   return server;
 }
 

@@ -3,24 +3,34 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "server/engine/engine.h"
+#include "server/rpc/options.h"
 
 namespace gatherd {
 
-// Serves gatherd.v1.TensorService, health and reflection until it is destroyed,
-// which cancels the calls in flight.
+// Serves gRPC until it is destroyed, which cancels the calls in flight.
 class Server {
  public:
-  // `address` is "host:port" or "unix:path". `engine` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(
-      const std::string& address, Engine& engine);
+  // Checks the options and reads the tokens and certificates, but does not
+  // listen yet. `engine` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Create(
+      const ServerOptions& options, Engine& engine);
 
   virtual ~Server() = default;
 
-  // Where it listens, with the port that it got if it asked for port 0.
-  virtual const std::string& address() const = 0;
+  // Returns where it listens, with the ports that it got in place of port 0.
+  virtual absl::StatusOr<std::vector<std::string>> Listen() = 0;
+
+  // Each keeps what it had if it fails.
+  virtual absl::Status ReloadTokens() = 0;
+  virtual absl::Status ReloadCertificates() = 0;
+
+  // Refuses new requests, and waits a bounded time for those in hand.
+  virtual void Drain() = 0;
 };
 
 }  // namespace gatherd

@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-#include "spdlog/spdlog.h"
+#include "server/log/log.h"
 
 namespace gatherd {
 namespace {
@@ -35,8 +35,8 @@ void ThreadPool::Schedule(std::coroutine_handle<> coroutine) {
       if (queue_.size() > idle_ && threads_.size() < kMaxThreads)
         threads_.emplace_back(&ThreadPool::Work, this);
     } catch (const std::system_error& error) {
-      spdlog::warn("a request waits because no thread can be started: {}",
-                   error.what());
+      Log(LogLevel::kWarn, "a request waits because no thread can be started",
+          {{"error", error.what()}});
     }
   }
   wake_.notify_one();

@@ -32,6 +32,8 @@ class Arenas {
   // Frees the blocks that have been idle for at least `age`.
   void Trim(std::chrono::seconds age);
 
+  int64_t bytes_in_use() const { return quota_.used; }
+
  private:
   Arena::Quota quota_;
   std::mutex mutex_;  // Guards `open_`.

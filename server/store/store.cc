@@ -23,14 +23,14 @@ absl::Status NotFound(const TensorKey& key) {
 
 std::string Store::OpenLease() {
   std::string lease = RandomId();
-  const absl::MutexLock lock(&mutex_);
+  const std::lock_guard lock(mutex_);
   leases_.try_emplace(lease);
   return lease;
 }
 
 void Store::CloseLease(const std::string& lease) {
   std::vector<ResidentPtr> dropped;
-  const absl::MutexLock lock(&mutex_);
+  const std::lock_guard lock(mutex_);
   const auto closed = leases_.extract(lease);
   if (!closed) return;
   for (const TensorKey& key : closed.mapped())
@@ -50,12 +50,17 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
   }
 
   std::vector<ResidentPtr> replaced;
-  const absl::MutexLock lock(&mutex_);
+  const std::lock_guard lock(mutex_);
   const auto owner = leases_.find(lease);
   if (needs_lease && owner == leases_.end()) {
     return absl::FailedPreconditionError(
         "the lease has ended, so it cannot own an unnamed tensor");
   }
+  int64_t count = std::ssize(residents_);
+  for (const Resident& resident : residents)
+    count += residents_.contains(resident.key) ? 0 : 1;
+  GATHERD_RETURN_IF_ERROR(CheckLimit("tensors with the new ones", count,
+                                     max_tensors_, "--max-tensors"));
   for (Resident& resident : residents) {
     resident.generation = ++generation_;
     if (!resident.key.named) owner->second.insert(resident.key);
@@ -70,7 +75,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
     std::span<const TensorKey> keys) const {
   std::vector<ResidentPtr> found;
   found.reserve(keys.size());
-  const absl::ReaderMutexLock lock(&mutex_);
+  const std::lock_guard lock(mutex_);
   for (const TensorKey& key : keys) {
     const auto entry = residents_.find(key);
     if (entry == residents_.end()) return NotFound(key);
@@ -82,7 +87,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
 std::vector<ResidentPtr> Store::List() const {
   std::vector<ResidentPtr> named;
   {
-    const absl::ReaderMutexLock lock(&mutex_);
+    const std::lock_guard lock(mutex_);
     for (const auto& [key, resident] : residents_) {
       if (key.named) named.push_back(resident);
     }
@@ -93,12 +98,24 @@ std::vector<ResidentPtr> Store::List() const {
   return named;
 }
 
-absl::Status Store::Drop(const TensorKey& key) {
+Store::Totals Store::totals() const {
+  const std::lock_guard lock(mutex_);
+  Totals totals{.tensors = std::ssize(residents_)};
+  for (const auto& [key, resident] : residents_)
+    totals.bytes += resident->tensor.buffer.size();
+  return totals;
+}
+
+absl::Status Store::Drop(const TensorKey& key,
+                         std::optional<uint64_t> generation) {
   ResidentPtr dropped;
-  const absl::MutexLock lock(&mutex_);
-  auto entry = residents_.extract(key);
-  if (!entry) return NotFound(key);
-  dropped = std::move(entry.mapped());
+  const std::lock_guard lock(mutex_);
+  const auto entry = residents_.find(key);
+  if (entry == residents_.end() ||
+      (generation && generation != entry->second->generation)) {
+    return NotFound(key);
+  }
+  dropped = std::move(residents_.extract(entry).mapped());
   if (!key.named) leases_[dropped->lease].erase(key);
   return absl::OkStatus();
 }

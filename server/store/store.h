@@ -3,17 +3,17 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/synchronization/mutex.h"
 #include "kernels/tensor/tensor.h"
 #include "server/devices/device.h"
 
@@ -47,14 +47,17 @@ using ResidentPtr = std::shared_ptr<const Resident>;
 // The tensors that live on the server. Thread-safe; each method is atomic.
 class Store {
  public:
+  explicit Store(int64_t max_tensors) : max_tensors_(max_tensors) {}
+
   // Returns the id of a new lease.
   std::string OpenLease();
 
   // Drops the lease's tensors.
   void CloseLease(const std::string& lease);
 
-  // Stores all of `residents` or, if `lease` is needed and gone, none. Fills in
-  // their generations, and the ids of the unnamed ones.
+  // Stores all of `residents`, or none if they are too many or `lease` is
+  // needed and gone. Fills in their generations, and the ids of the unnamed
+  // ones.
   absl::StatusOr<std::vector<ResidentPtr>> Commit(
       std::vector<Resident> residents, const std::string& lease);
 
@@ -65,15 +68,22 @@ class Store {
   // The named tensors, sorted by name.
   std::vector<ResidentPtr> List() const;
 
-  absl::Status Drop(const TensorKey& key);
+  // With a `generation`, a tensor of any other counts as not found.
+  absl::Status Drop(const TensorKey& key,
+                    std::optional<uint64_t> generation = std::nullopt);
+
+  struct Totals {
+    int64_t tensors = 0;
+    int64_t bytes = 0;
+  };
+  Totals totals() const;
 
  private:
-  mutable absl::Mutex mutex_;
-  absl::flat_hash_map<TensorKey, ResidentPtr> residents_
-      ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<std::string, absl::flat_hash_set<TensorKey>> leases_
-      ABSL_GUARDED_BY(mutex_);
-  uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
+  const int64_t max_tensors_;
+  mutable std::mutex mutex_;  // Guards all below.
+  absl::flat_hash_map<TensorKey, ResidentPtr> residents_;
+  absl::flat_hash_map<std::string, absl::flat_hash_set<TensorKey>> leases_;
+  uint64_t generation_ = 0;
 };
 
 }  // namespace gatherd

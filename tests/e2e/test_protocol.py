@@ -174,7 +174,7 @@ def test_bad_framing_costs_one_request(stub, messages, text):
 
 def test_a_large_unary_result_points_to_the_stream(stub):
     rows = request(
-        [inline(arange(1, 4096)), inline(np.zeros(1025, np.int8))], {"index_select": {"index": 1}}
+        [inline(arange(1, 4096)), inline(np.zeros(16385, np.int8))], {"index_select": {"index": 1}}
     )
     with pytest.raises(grpc.RpcError, match="use RunStream"):
         stub.Run(rows)

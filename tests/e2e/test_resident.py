@@ -15,7 +15,7 @@ from support.servers import Server, eventually, memory_used
 
 @pytest.fixture
 def server():
-    with Server("--memory-limit", "64MiB") as running:
+    with Server("--memory-limit=64MiB", "--max-result-size=2PiB") as running:
         yield running
 
 
@@ -47,7 +47,7 @@ def test_put_tensor_tensors_drop(gd):
         gd.drop(tensor)
         with pytest.raises(KeyError):
             gd.drop(tensor)
-    with pytest.raises(gatherd.NotFoundError, match=r'^there is no tensor named "b/é"$'):
+    with pytest.raises(gatherd.NotFoundError, match=r'^there is no tensor named "b/é"\n'):
         handle[0]
     assert memory_used(gd) == 0
 

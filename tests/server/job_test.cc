@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "base/status.h"
 #include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
 #include "tests/support/status_matchers.h"
@@ -38,11 +39,13 @@ class JobTest : public testing::Test {
  protected:
   absl::Status Prepare(const std::string& text) {
     request_ = Parse(text);
-    const absl::Status opened = job_->Open();
-    return opened.ok() ? job_->Prepare() : opened;
+    GATHERD_RETURN_IF_ERROR(job_->Check());
+    GATHERD_RETURN_IF_ERROR(job_->Open());
+    return job_->Prepare();
   }
 
-  Engine engine_{3 << 19, 0};  // Room for one megabyte, but not two.
+  // Room for one megabyte, but not two.
+  Engine engine_{.limits = {.memory = 3 << 19}};
   Cancellation cancellation_;
   v1::RunRequest request_;
   std::unique_ptr<Job> job_ =

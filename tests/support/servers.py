@@ -1,6 +1,7 @@
 """Runs server processes for tests."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -22,14 +23,16 @@ class Server:
     def __init__(
         self, *flags, devices=("--cpu-only",), listen="127.0.0.1:0", program=SERVER, env=None
     ):
-        command = [program, "--listen", listen, "--owner", str(os.getpid()), *devices, *flags]
+        command = [program, "--owner", str(os.getpid()), *devices]
+        command += ["--listen", listen, *flags] if listen else flags
         self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
         output = {"stdout": subprocess.PIPE, "stderr": self.log, "text": True}
         self.process = subprocess.Popen(command, env=env, **output)
         with self.process.stdout as output:
             line = output.readline()
         assert line.startswith("gatherd listening on "), self.errors()
-        self.address = line.split()[-1]
+        self.addresses = line.split()[3:]
+        self.address = self.addresses[0]
 
     def descriptors(self):
         """Counts all but the memory pool's memfds, which it caches and memory_used accounts for."""
@@ -61,6 +64,22 @@ class Server:
         self.log.seek(0)
         return self.log.read()
 
+    def logged(self, message):
+        """The log's lines that have this message. Lines from gRPC itself are not JSON."""
+        lines = self.errors().splitlines(keepends=True)
+        records = [json.loads(line) for line in lines if line[0] + line[-1] == "{\n"]
+        return [record for record in records if record["message"] == message]
+
+    def reload(self):
+        before = len(self.logged("reload finished"))
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(self.logged("reload finished")) > before)
+
+    def memory(self, field):
+        """A size from /proc, such as VmRSS, in bytes."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) << 10
+
     def __enter__(self):
         return self
 
@@ -71,6 +90,15 @@ class Server:
         # A worker that aborts is replaced, so only its last words would show it.
         assert not re.search("VIOLATION|Sanitizer|runtime error", errors), errors[-9000:]
         assert code == 0, errors[-9000:]
+
+
+def refusal(*flags, env=None):
+    """What a server that does not start has to say."""
+    command = [SERVER, "--cpu-only", *flags]
+    done = subprocess.run(command, env=env, capture_output=True, errors="replace", timeout=60)
+    assert done.returncode > 0
+    assert not done.stdout
+    return done.stderr
 
 
 def read_if_alive(path):

@@ -121,7 +121,7 @@ int64_t CountHandles(Kind kind) {
 
 int DeviceCount() {
   const char* count = std::getenv("GATHERD_STANDIN_NPUS");
-  return count == nullptr ? 2 : std::atoi(count);
+  return count == nullptr ? 2 : std::stoi(count);
 }
 
 Device* FindDevice(int ordinal) {

@@ -1,0 +1,43 @@
+#include "server/engine/admission.h"
+
+#include <utility>
+
+namespace gatherd {
+namespace {
+
+// The margin serves requests below this, which so never queue behind large
+// ones.
+constexpr int64_t kSmallestClaim = 256 << 10;
+
+}  // namespace
+
+Admission::Claim::~Claim() {
+  if (promised_ + allocated_ == 0) return;
+  const std::lock_guard lock(admission_.mutex_);
+  admission_.promised_ -= promised_;
+  admission_.allocated_ -= allocated_;
+}
+
+bool Admission::Claim::TryAdmit(int64_t bytes) {
+  const int64_t limit = admission_.pool_.limit_bytes();
+  if (bytes < kSmallestClaim || bytes > limit) return true;
+  const std::lock_guard lock(admission_.mutex_);
+  const int64_t taken = admission_.pool_.bytes_in_use() + admission_.promised_;
+  const int64_t passing = admission_.promised_ + admission_.allocated_;
+  const bool fits = taken + bytes <= limit - limit / 8;
+  const bool could_fit = passing > 0 && taken - passing + bytes <= limit;
+  if (!fits && could_fit) return false;
+  promised_ = bytes;
+  admission_.promised_ += bytes;
+  return true;
+}
+
+void Admission::Claim::MarkAllocated() {
+  if (promised_ == 0) return;
+  const std::lock_guard lock(admission_.mutex_);
+  allocated_ = std::exchange(promised_, 0);
+  admission_.promised_ -= allocated_;
+  admission_.allocated_ += allocated_;
+}
+
+}  // namespace gatherd

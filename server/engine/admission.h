@@ -1,0 +1,47 @@
+#ifndef GATHERD_SERVER_ENGINE_ADMISSION_H_
+#define GATHERD_SERVER_ENGINE_ADMISSION_H_
+
+#include <cstdint>
+#include <mutex>
+
+#include "kernels/tensor/buffer.h"
+
+namespace gatherd {
+
+// Decides whether a request's inputs may be allocated now, or had better wait
+// for the memory of other requests. It keeps a margin, so that those which have
+// started can finish. Thread-safe.
+class Admission {
+ public:
+  // One request's share, from TryAdmit until it is destroyed.
+  class Claim {
+   public:
+    explicit Claim(Admission& admission) : admission_(admission) {}
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    ~Claim();
+
+    // Returns false only if waiting would help.
+    bool TryAdmit(int64_t bytes);
+
+    // From now on the pool counts the bytes.
+    void MarkAllocated();
+
+   private:
+    Admission& admission_;
+    int64_t promised_ = 0;
+    int64_t allocated_ = 0;
+  };
+
+  explicit Admission(const MemoryPool& pool) : pool_(pool) {}
+
+ private:
+  const MemoryPool& pool_;
+  std::mutex mutex_;  // Guards the sums of the claims, below.
+  int64_t promised_ = 0;
+  int64_t allocated_ = 0;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_ENGINE_ADMISSION_H_

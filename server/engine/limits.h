@@ -1,0 +1,31 @@
+#ifndef GATHERD_SERVER_ENGINE_LIMITS_H_
+#define GATHERD_SERVER_ENGINE_LIMITS_H_
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "gatherd/v1/gatherd.pb.h"
+#include "kernels/tensor/shape.h"
+
+namespace gatherd {
+
+// docs/configuration.md describes them, under their flags.
+struct Limits {
+  int64_t memory = 0;
+  int64_t shared_memory = 0;
+  int64_t result_size = int64_t{128} << 30;
+  int64_t rank = kMaxRank;
+  int64_t key_items = 256;
+  int64_t inputs = 16384;
+  int64_t steps = 4096;
+  int64_t outputs = 4096;
+  int64_t name_size = 1024;
+  int64_t tensors = 100'000;
+};
+
+// Checks those that a request's message alone decides.
+absl::Status CheckLimits(const v1::RunRequest& request, const Limits& limits);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_ENGINE_LIMITS_H_

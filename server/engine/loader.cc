@@ -1,0 +1,111 @@
+#include "server/engine/loader.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "files/tensor_file.h"
+#include "server/log/log.h"
+
+namespace gatherd {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<std::vector<std::string>> ListFiles(
+    const std::vector<std::string>& paths) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    std::error_code error;
+    if (!fs::is_directory(path, error)) {
+      files.push_back(path);
+      continue;
+    }
+    const size_t before = files.size();
+    for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+         entry.increment(error)) {
+      const fs::path& file = entry->path();
+      // Hidden ones are other programs' temporary files and metadata.
+      if (file.filename().string().starts_with('.')) continue;
+      if (file.extension() == ".npy" || file.extension() == ".safetensors")
+        files.push_back(file);
+    }
+    if (error) return absl::ErrnoToStatus(error.value(), path);
+    // More likely a volume that is not mounted than a wish to serve nothing.
+    if (files.size() == before)
+      return absl::NotFoundError(
+          path + ": the folder has no .npy or .safetensors file");
+  }
+  std::ranges::sort(files);
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  return files;
+}
+
+absl::Status CheckTensor(const NamedTensor& named, const Limits& limits) {
+  // Protobuf refuses to carry a name that is not UTF-8.
+  v1::TensorRef ref;
+  ref.set_name(named.name);
+  if (named.name.empty() || !ref.ParseFromString(ref.SerializeAsString()))
+    return absl::InvalidArgumentError("a name must be UTF-8, and not empty");
+  GATHERD_RETURN_IF_ERROR(CheckLimit("bytes in the name",
+                                     std::ssize(named.name), limits.name_size,
+                                     "--max-name-size"));
+  return CheckLimit("dims", Rank(named.tensor.shape()), limits.rank,
+                    "--max-rank");
+}
+
+absl::StatusOr<std::vector<Resident>> ReadFiles(
+    const std::vector<std::string>& files, const Engine& engine,
+    Device& device) {
+  std::vector<Resident> residents;
+  std::map<std::string, std::string> file_of;
+  for (const std::string& file : files) {
+    GATHERD_ASSIGN_OR_RETURN(
+        const std::vector<NamedTensor> tensors,
+        ReadTensorFile(file, engine.pool, device.sharing()));
+    for (const NamedTensor& named : tensors) {
+      absl::Status status = CheckTensor(named, engine.limits);
+      if (const auto [first, fresh] = file_of.emplace(named.name, file); !fresh)
+        status.Update(absl::InvalidArgumentError(
+            first->second + " has a tensor of that name too"));
+      const absl::StatusOr<Residency> residency =
+          status.ok() ? device.Upload(named.tensor.buffer, Cancellation())
+                      : status;
+      if (!residency.ok())
+        return WithContext(absl::StrCat(file, ": ", Quote(named.name)),
+                           residency.status());
+      const TensorKey key{.text = named.name};
+      residents.push_back({key, named.tensor, &device, *residency});
+    }
+  }
+  return residents;
+}
+
+}  // namespace
+
+absl::Status Loader::Load() {
+  GATHERD_ASSIGN_OR_RETURN(
+      Device* const device,
+      engine_.devices.Find(device_, &engine_.devices.cpu()));
+  if (paths_.empty()) return absl::OkStatus();
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> files,
+                           ListFiles(paths_));
+  GATHERD_ASSIGN_OR_RETURN(std::vector<Resident> residents,
+                           ReadFiles(files, engine_, *device));
+  GATHERD_ASSIGN_OR_RETURN(
+      const std::vector<ResidentPtr> loaded,
+      engine_.store.Commit(std::move(residents), /*lease=*/""));
+  // What was reloaded, or replaced by a client, has a newer generation.
+  for (const auto& [name, generation] : std::exchange(generations_, {}))
+    engine_.store.Drop({.text = name}, generation).IgnoreError();
+  for (const ResidentPtr& resident : loaded)
+    generations_[resident->key.text] = resident->generation;
+  Log(LogLevel::kInfo, "loaded",
+      {{"files", std::ssize(files)}, {"tensors", std::ssize(loaded)}});
+  return absl::OkStatus();
+}
+
+}  // namespace gatherd

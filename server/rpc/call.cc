@@ -1,0 +1,76 @@
+#include "server/rpc/call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/log/log.h"
+
+namespace gatherd {
+
+Calls::Calls(Clock::duration stall_timeout)
+    : reaper_([this, stall_timeout](const std::stop_token& stop) {
+        std::unique_lock lock(mutex_);
+        while (!emptied_.wait_for(lock, stop, stall_timeout / 8,
+                                  [&] { return stop.stop_requested(); }))
+          ReapStalled(stall_timeout);
+      }) {}
+
+bool Calls::busy() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(entries_, [](const Entry& entry) {
+    return entry.call->in_request || entry.call->write.running();
+  });
+}
+
+void Calls::AwaitNone() {
+  std::unique_lock lock(mutex_);
+  emptied_.wait(lock, [this] { return entries_.empty(); });
+}
+
+void Calls::ReapStalled(Clock::duration timeout) {
+  const Clock::time_point now = Clock::now();
+  for (Entry& entry : entries_) {
+    Call& call = *entry.call;
+    const bool waits_for_client =
+        call.write.running() || (call.in_request && call.read.running());
+    const int64_t progress = call.read.starts() + call.write.starts();
+    if (std::exchange(entry.progress, progress) != progress ||
+        !waits_for_client) {
+      entry.last_progress = now;
+    } else if (now - entry.last_progress >= timeout) {
+      Log(LogLevel::kWarn,
+          "cancelling a call that stalled past --stall-timeout",
+          {{"peer", call.context.peer()}});
+      call.context.TryCancel();
+      entry.last_progress = now;
+    }
+  }
+}
+
+Call::Call(Calls& calls, Queue& queue) : calls_(calls), queue_(queue) {
+  context.AsyncNotifyWhenDone(end.Start());
+  const std::lock_guard lock(calls.mutex_);
+  entry_ = calls.entries_.insert(calls.entries_.end(), {.call = this});
+}
+
+Call::~Call() {
+  if (place > 0) --calls_.accepted_;
+  const std::lock_guard lock(calls_.mutex_);
+  calls_.entries_.erase(entry_);
+  if (calls_.entries_.empty()) calls_.emptied_.notify_all();
+}
+
+void Call::MarkAccepted() {
+  place = ++calls_.accepted_;
+  const auto& headers = context.client_metadata();
+  if (const auto found = headers.find("authorization"); found != headers.end())
+    token = Tokens::Parse({found->second.data(), found->second.size()});
+}
+
+Operation::Awaiter Call::Sleep(std::chrono::milliseconds time) {
+  alarm_.emplace().Set(&queue_, std::chrono::system_clock::now() + time,
+                       sleep_.Start());
+  return sleep_.Wait();
+}
+
+}  // namespace gatherd

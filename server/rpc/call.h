@@ -1,0 +1,103 @@
+#ifndef GATHERD_SERVER_RPC_CALL_H_
+#define GATHERD_SERVER_RPC_CALL_H_
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "grpcpp/alarm.h"
+#include "grpcpp/completion_queue.h"
+#include "grpcpp/server_context.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "server/access/tokens.h"
+#include "server/devices/device.h"
+#include "server/rpc/coroutine.h"
+
+namespace gatherd {
+
+using Queue = grpc::ServerCompletionQueue;
+
+struct Call;
+
+// All calls that exist, accepted or not. Cancels those whose client stops
+// sending or reading in the middle of a request. Thread-safe.
+class Calls {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Calls(Clock::duration stall_timeout);
+
+  // Whether any call has a request in hand, or an answer on its way out.
+  bool busy() const;
+
+  // After the server's shutdown, waits until no coroutine can use a queue.
+  void AwaitNone();
+
+ private:
+  friend struct Call;
+
+  struct Entry {
+    Call* call = nullptr;
+    int64_t progress = 0;
+    Clock::time_point last_progress = {};
+  };
+
+  void ReapStalled(Clock::duration timeout);  // Needs the mutex.
+
+  std::atomic<int64_t> accepted_ = 0;
+  mutable std::mutex mutex_;  // Guards `entries_`.
+  std::condition_variable_any emptied_;
+  std::list<Entry> entries_;
+  std::jthread reaper_;
+};
+
+// One gRPC call. Once accepted, it must await `end` before it is destroyed;
+// gRPC never delivers that tag for a call that was not accepted.
+struct Call {
+  // Completes when the call ends for any reason, and stops the work done for
+  // it.
+  struct End final : Operation {
+    void Complete(bool ok) override {
+      cancellation.Cancel();
+      Operation::Complete(ok);
+    }
+
+    Cancellation cancellation;
+  };
+
+  Call(Calls& calls, Queue& queue);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  // Fills in `place` and `token`.
+  void MarkAccepted();
+
+  // Resumes on the queue's thread.
+  Operation::Awaiter Sleep(std::chrono::milliseconds time);
+
+  grpc::ServerContext context;
+  grpc::ByteBuffer request;  // If the method takes just one message.
+  Operation read;
+  Operation write;
+  End end;
+  std::atomic<bool> in_request = false;
+  int64_t place = 0;  // How many calls were open once it was accepted.
+  std::optional<Tokens::Digest> token;
+
+ private:
+  Calls& calls_;
+  Queue& queue_;
+  std::list<Calls::Entry>::iterator entry_;
+  std::optional<grpc::Alarm> alarm_;
+  Operation sleep_;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_RPC_CALL_H_

@@ -1,0 +1,80 @@
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "server/engine/health.h"
+#include "server/rpc/service.h"
+
+namespace gatherd {
+namespace {
+
+using Generated = grpc::health::v1::Health;
+using Raw = WithMethods<Generated::Service, Generated::WithRawMethod_Check,
+                        Generated::WithRawMethod_Watch>;
+
+constexpr std::chrono::milliseconds kWatchInterval{100};
+
+// Probes carry no token, so neither method asks for one.
+
+absl::StatusOr<HealthRequest> ReadRequest(const Call& call) {
+  constexpr int64_t kMaxBytes = 4096;
+  GATHERD_RETURN_IF_ERROR(
+      CheckLimit("bytes in the message", call.request.Length(), kMaxBytes));
+  HealthRequest request;
+  GATHERD_RETURN_IF_ERROR(wire::Decode(call.request, request).status());
+  return request;
+}
+
+Task<absl::Status> Check(Frontend& frontend, Call& call,
+                         UnaryResponder& responder) {
+  const absl::StatusOr<HealthRequest> request = ReadRequest(call);
+  if (!request.ok()) co_return request.status();
+  const Answer answer = Encode(CheckHealth(frontend.engine, *request));
+  if (answer.ok())
+    responder.Finish(*answer, grpc::Status::OK, call.write.Start());
+  co_return answer.status();
+}
+
+Task<absl::Status> Watch(Frontend& frontend, Call& call, Writer& writer) {
+  const absl::StatusOr<HealthRequest> request = ReadRequest(call);
+  if (!request.ok()) co_return request.status();
+  absl::Status status = CheckLimit(
+      "open calls", call.place, frontend.options.max_streams, "--max-streams");
+  for (HealthResponse sent; status.ok();
+       status = call.end.cancellation.Check()) {
+    const HealthResponse::ServingStatus now =
+        HealthOf(frontend.engine, request->service());
+    if (now == sent.status()) {
+      co_await call.Sleep(kWatchInterval);
+      continue;
+    }
+    sent.set_status(now);
+    writer.Write(wire::Encode(sent), call.write.Start());
+    co_await call.write.Wait();
+  }
+  co_return status;
+}
+
+class HealthService final : public Service {
+ public:
+  grpc::Service& grpc_service() override { return raw_; }
+
+  void Accept(Frontend& frontend, Queue& queue) override {
+    ServeCalls<UnaryResponder>(
+        frontend, queue, std::bind_front(&Raw::RequestCheck, &raw_), Check);
+    ServeCalls<Writer>(frontend, queue,
+                       std::bind_front(&Raw::RequestWatch, &raw_), Watch);
+  }
+
+ private:
+  Raw raw_;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> NewHealthService() {
+  return std::make_unique<HealthService>();
+}
+
+}  // namespace gatherd

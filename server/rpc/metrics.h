@@ -1,0 +1,39 @@
+#ifndef GATHERD_SERVER_RPC_METRICS_H_
+#define GATHERD_SERVER_RPC_METRICS_H_
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "server/engine/engine.h"
+
+namespace gatherd {
+
+// What is counted of a request. The text is the server's own, never a client's,
+// and outlives the metrics.
+struct RequestRecord {
+  absl::string_view op;
+  absl::string_view device = "";
+  int64_t bytes_received = 0;
+  int64_t bytes_returned = 0;
+};
+
+// Serves Prometheus metrics over HTTP until it is destroyed. Thread-safe.
+class Metrics {
+ public:
+  // `address` is "host:port". `engine` must outlive the metrics.
+  static absl::StatusOr<std::unique_ptr<Metrics>> Serve(
+      const std::string& address, const Engine& engine);
+
+  virtual ~Metrics() = default;
+
+  virtual void Count(const RequestRecord& request, absl::StatusCode code,
+                     std::chrono::duration<double> time) = 0;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_RPC_METRICS_H_

@@ -1,0 +1,63 @@
+#include "server/rpc/request_scope.h"
+
+#include <string>
+#include <utility>
+
+#include "base/random_id.h"
+#include "base/status.h"
+#include "server/log/log.h"
+
+namespace gatherd {
+namespace {
+
+LogLevel LevelOf(const absl::Status& status) {
+  if (status.ok()) return LogLevel::kDebug;
+  return absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo;
+}
+
+}  // namespace
+
+RequestScope::RequestScope(Frontend& frontend, Call& call, absl::string_view op)
+    : frontend(frontend), call(call), record{.op = op} {
+  // Before Authorize looks for a drain, so that one of the two sees the other.
+  call.in_request = true;
+}
+
+absl::Status RequestScope::Authorize() {
+  GATHERD_ASSIGN_OR_RETURN(access_, frontend.tokens.Check(call.token));
+  if (frontend.engine.draining)
+    return absl::UnavailableError("the server is shutting down");
+  return CheckLimit("open calls", call.place, frontend.options.max_streams,
+                    "--max-streams");
+}
+
+absl::Status RequestScope::CheckMayWrite() const {
+  if (access_ != Access::kWrite)
+    return absl::PermissionDeniedError(
+        "the token is read-only, so it cannot store or drop tensors");
+  if (!frontend.engine.replica) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "the server is one of several replicas, so it cannot store or drop "
+      "tensors; change the files that the replicas --load, and send each "
+      "SIGHUP");
+}
+
+absl::Status RequestScope::Finish(absl::Status status) const {
+  const auto time = std::chrono::steady_clock::now() - start_;
+  if (frontend.metrics != nullptr)
+    frontend.metrics->Count(record, status.code(), time);
+  const LogLevel level = LevelOf(status);
+  if (status.ok() && !ShouldLog(level)) return status;
+  const std::string id = RandomId().substr(0, 16);
+  Log(level, status.ok() ? "request served" : "request failed",
+      {{"request_id", id},
+       {"op", std::string(record.op)},
+       {"device", std::string(record.device)},
+       {"status", absl::StatusCodeToString(status.code())},
+       {"error", std::string(status.message())},
+       {"duration_us", time / std::chrono::microseconds(1)},
+       {"peer", call.context.peer()}});
+  return WithRequestId(std::move(status), id);
+}
+
+}  // namespace gatherd
