@@ -32,13 +32,16 @@ absl::string_view OpOf(const v1::RunRequest& request) {
 }
 
 // Nothing reads the stream meanwhile, so flow control holds the client back.
-Task<absl::Status> AwaitMemory(RequestScope& scope, Job& job) {
-  // gRPC buffers up to a window for each, outside the budget.
+Task<absl::Status> AwaitMemory(RequestScope& scope, Job& job,
+                               bool asked_first) {
+  // Unless it asked first, gRPC buffers a window for each, outside the budget.
   constexpr int64_t kBudgetPerWaiter = 32 << 20;
   constexpr milliseconds kLongestPause{32};
   Frontend& frontend = scope.frontend;
-  const int64_t place = ++frontend.waiting_for_memory;
-  const absl::Cleanup leave = [&] { --frontend.waiting_for_memory; };
+  const int64_t place = asked_first ? 0 : ++frontend.waiting_for_memory;
+  const absl::Cleanup leave = [&] {
+    if (!asked_first) --frontend.waiting_for_memory;
+  };
   absl::Status status =
       CheckLimit("requests waiting for memory", place,
                  1 + frontend.engine.limits.memory / kBudgetPerWaiter,
@@ -60,12 +63,13 @@ Task<absl::Status> AwaitMemory(RequestScope& scope, Job& job) {
 }
 
 Task<absl::Status> Open(RequestScope& scope, const v1::RunRequest& request,
-                        Job& job) {
+                        Job& job, bool asked_first = false) {
   scope.record.op = OpOf(request);
   absl::Status status =
       Stores(request) ? scope.CheckMayWrite() : absl::OkStatus();
   if (status.ok()) status = job.Check();
-  if (status.ok() && !job.TryAdmit()) status = co_await AwaitMemory(scope, job);
+  if (status.ok() && !job.TryAdmit())
+    status = co_await AwaitMemory(scope, job, asked_first);
   if (!status.ok()) co_return status;
   co_await scope.frontend.threads.Enter(job.CanOpenQuickly());
   status = job.Open();
@@ -161,7 +165,9 @@ class StreamHandler {
           "the first message of a request must set `request`");
     }
     Job job(frontend_.engine, first->request(), call_.end.cancellation);
-    absl::Status status = co_await Open(scope, first->request(), job);
+    absl::Status status =
+        co_await Open(scope, first->request(), job, first->ask_first());
+    if (status.ok() && first->ask_first()) co_await Write(response, Buffer());
     if (status.ok()) status = co_await Receive(job, std::move(parsed->chunk));
     if (!status.ok()) co_return status;
 
