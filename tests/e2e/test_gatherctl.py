@@ -1,0 +1,264 @@
+"""gatherctl's commands, but for load."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import gatherd
+from support.certificates import Authority
+from support.gatherctl import Gatherctl
+from support.servers import Server
+
+X = np.arange(2 * 3 * 4 * 12, dtype=np.int32).reshape(12, 2, 3, 4)
+IDS = np.array([11, 0, -3], np.int16)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server() as running:
+        folder = tmp_path_factory.mktemp("resident")
+        for name, array in {"x": X, "ids": IDS}.items():
+            np.save(folder / "a.npy", array)
+            Gatherctl(running.address, folder).run("put", name, "a.npy")
+        yield running
+
+
+@pytest.fixture
+def ctl(server, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "ids.npy", IDS)
+    return Gatherctl(server.address, tmp_path)
+
+
+def assert_computes(ctl, arguments, expected):
+    ctl.run(*arguments, "-o", "out.npy")
+    np.testing.assert_array_equal(np.load(ctl.folder / "out.npy"), expected, strict=True)
+
+
+@pytest.mark.parametrize("name", ["table", "health", "[[11]]", "表"])
+def test_a_tensor_is_put_listed_read_and_dropped(ctl, name):
+    stored = ctl.json("put", name, "x.npy", "--device", "cpu")
+    described = {"name": name, "dtype": "int32", "shape": [12, 2, 3, 4], "bytes": X.nbytes}
+    assert stored.items() >= {**described, "device": "cpu"}.items()
+    assert stored in ctl.json("ls")
+    assert f"\n{name} " in ctl.run("ls").stdout
+    assert_computes(ctl, ["get", name], X)
+    assert ctl.json("drop", name) == {"dropped": name}
+    assert name in ctl.run("get", name, code=3).stderr
+
+
+def test_devices_and_health(ctl):
+    [cpu] = ctl.json("devices")
+    assert (cpu["name"], cpu["health"]) == ("cpu", "ready")
+    assert 0 < cpu["memory_used"] < cpu["memory_limit"]
+    assert ctl.run("devices").stdout.splitlines()[1].split()[:2] == ["cpu", "ready"]
+    assert ctl.run("health").stdout == "SERVING\n"
+    assert ctl.json("health", "--device", "cpu") == {"serving": True}
+    ctl.run("health", "--device", "cuda:7", code=3)
+
+
+@pytest.mark.parametrize(
+    ("typed", "key"),
+    [
+        ("-1", -1),
+        ("-3:", np.s_[-3:]),
+        ("-1, ::-1", np.s_[-1, ::-1]),
+        ("[0,1]", np.s_[0, 1]),
+        ("[[0,1]]", [0, 1]),
+        ("[[11]]", [11]),
+        ("[[]]", []),
+        ("[0,1],", [0, 1]),
+        ("[0,1], [1,0,]", ([0, 1], [1, 0])),
+        ("[[[0],[5]], [True,False]]", ([[0], [5]], [True, False])),
+        ("[:, [[True,False,True],[False,False,True]]]", np.s_[:, [0, 0, 1], [0, 2, 2]]),
+        ("[[True, 2]]", [1, 2]),
+        (" [ 1 , ::2, ..., None, [0,2] ] ", np.s_[1, ::2, ..., None, [0, 2]]),
+        ("None:5:None, Ellipsis, 1:", np.s_[:5, ..., 1:]),
+        ("0,1,2,3", np.s_[0, 1, 2, 3]),
+        ("True, 2", (True, 2)),
+        ("()", ()),
+        ("[ids.npy, 1]", (IDS, 1)),
+        ("'./ids.npy'", IDS),
+        ("ids, :, ::2", np.s_[IDS, :, ::2]),
+    ],
+)
+def test_a_key_means_what_it_does_in_numpy(ctl, typed, key):
+    assert_computes(ctl, ["index", "x", typed], X[key])
+
+
+@pytest.mark.parametrize(
+    ("typed", "complaint"),
+    [
+        ("", "at the end"),
+        ("[]", "at the end"),
+        ("1.5", 'at "1.5"'),
+        ("1 2", 'expected a comma at "2"'),
+        ("1:2:3:4", 'at ":4"'),
+        ("[1, [0", 'a comma or "]" at the end'),
+        ("[[[0], [1, 2]]]", "shapes (1,) and (2,)"),
+        ("9" * 20, "a 64-bit integer"),
+        ("'ids", "a pair of quotes"),
+        ("12", "size 12"),
+    ],
+)
+def test_a_bad_key_is_explained(ctl, typed, complaint):
+    assert complaint in ctl.run("index", "x", typed, code=2).stderr
+
+
+def test_lists_nest_only_so_deep(ctl):
+    assert "the limit is 64" in ctl.run("index", "x", "[" * 100_000, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["index", "x.npy", "1", "--device", "cpu"], X[1]),
+        (["index-select", "x", "-1", "-1,0"], X[..., [-1, 0]]),
+        (["index-select", "x", "2", "[2, 2]"], X[:, :, [2, 2]]),
+        (["index-select", "x.npy", "0", "ids"], X[IDS]),
+        (["index-select", "x", "0", "ids.npy"], X[IDS]),
+        (["tril", "x"], np.tril(X)),
+        (["tril", "x.npy", "-k", "-1"], np.tril(X, -1)),
+        (["triu", "--diagonal", "2", "x"], np.triu(X, 2)),
+    ],
+)
+def test_ops(ctl, arguments, expected):
+    assert_computes(ctl, arguments, expected)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (100,), (2, 3, 40), (2000,), (7, 2, 9, 8)])
+def test_values_are_laid_out_as_numpy_does(ctl, shape):
+    array = np.arange(np.prod(shape, dtype=int)).reshape(shape) - 5
+    np.save(ctl.folder / "a.npy", array)
+    assert ctl.run("index", "a.npy", "...").stdout == f"int64 {shape}\n{array}\n"
+    assert ctl.json("index", "a.npy", "...")["values"] == array.tolist()
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+)
+def test_every_narrow_float_is_printed_exactly(ctl, dtype):
+    width = np.dtype(dtype).itemsize
+    array = np.arange(256**width, dtype=f"u{width}").view(dtype)
+    with gatherd.connect(ctl.address) as gd:
+        gd.put(array, name="floats")
+    printed = np.array([float(value) for value in ctl.json("get", "floats")["values"]], np.float32)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(printed, array.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("array", "text", "values"),
+    [
+        (np.array([True, False]), "[ True False]", [True, False]),
+        (np.array([2**64 - 1], np.uint64), f"[{2**64 - 1}]", [2**64 - 1]),
+        (np.array([0.1, 2, -np.inf], np.float32), "[ 0.1  2.0 -inf]", [0.1, 2, "-inf"]),
+        (np.array([1 / 3]), "[0.33333333]", [1 / 3]),
+        (np.array([1 - 2j]), "[1.0-2.0j]", [[1, -2]]),
+    ],
+)
+def test_other_dtypes_are_printed(ctl, array, text, values):
+    np.save(ctl.folder / "a.npy", array)
+    assert ctl.run("index", "a.npy", ":").stdout.splitlines()[1] == text
+    assert ctl.json("index", "a.npy", ":")["values"] == values
+
+
+def test_names_stay_text(ctl):
+    name = 'a\x1b[2J\n\x9b\u202e"b'
+    outputs = [ctl.run("put", name, "ids").stdout, ctl.run("ls").stdout]
+    assert all(r'a\x1b[2J\x0a\xc2\x9b\xe2\x80\xae"b' in output for output in outputs)
+    outputs.append(ctl.run("ls", "--json").stdout)
+    assert name in [tensor["name"] for tensor in json.loads(outputs[-1])]
+    outputs += [ctl.run("drop", name).stdout, ctl.run("drop", name, code=3).stderr]
+    assert all(output.replace("\n", "").isprintable() for output in outputs)
+
+
+def test_an_error_names_its_request(ctl):
+    failed = ctl.run("--json", "index-select", "x", "0", "99", code=2)
+    error = json.loads(failed.stderr)["error"]
+    assert (error["code"], failed.stdout) == ("OUT_OF_RANGE", "")
+    assert "99" in error["message"]
+    assert error["request_id"]
+    assert "(NOT_FOUND, request " in ctl.run("tril", "x", "--device", "npu:3", code=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "complaint"),
+    [
+        ([], 2, "index-select"),
+        (["frobnicate"], 2, "frobnicate"),
+        (["tril"], 2, "DATA"),
+        (["ls", "--timeout", "nan"], 2, "--timeout"),
+        (["put", "", "x.npy"], 2, "NAME is empty"),
+        (["put", "x.npy", "x"], 2, "put NAME DATA"),
+        (["tril", "missing.npy"], 3, "missing.npy"),
+        (["get", "x", "-o", "missing/out.npy"], 3, "missing/out.npy"),
+        (["ls", "--token-file", "missing"], 3, "--token-file missing"),
+    ],
+)
+def test_misuse_is_explained(ctl, arguments, code, complaint):
+    assert complaint in ctl.run(*arguments, code=code).stderr
+
+
+def test_a_token_comes_from_a_file_or_the_environment(tmp_path):
+    token = "0123456789abcdef" * 2
+    (tmp_path / "token").write_text(f"{token}\n")
+    with Server("--token-file", tmp_path / "token") as guarded:
+        ctl = Gatherctl(guarded.address, tmp_path)
+        ctl.run("health")
+        assert "UNAUTHENTICATED" in ctl.run("ls", code=5).stderr
+        ctl.run("ls", "--token-file", "token")
+        ctl.run("ls", env={**os.environ, "GATHERD_TOKEN": token})
+
+
+def test_tls_with_a_client_certificate(tmp_path):
+    authority = Authority(tmp_path, "authority")
+
+    def identity(name):
+        cert, key = authority.issue(name)
+        return "--tls-cert", cert, "--tls-key", key
+
+    with Server(*identity("server"), "--tls-client-ca", authority.cert) as guarded:
+        ctl = Gatherctl(guarded.address, tmp_path)
+        flags = ["--tls-ca", authority.cert, *identity("client")]
+        ctl.run(*flags, "health")
+        ctl.run("ls", *flags, "--tls-server-name", "localhost")
+        ctl.run("health", *flags, "--tls-server-name", "another", "--timeout", 0.5, code=4)
+
+
+def test_a_server_that_does_not_answer(ctl, server, tmp_path):
+    with server.stalled():
+        assert "DEADLINE_EXCEEDED" in ctl.run("ls", "--timeout", "0.1", code=4).stderr
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        Gatherctl(f"127.0.0.1:{deaf.getsockname()[1]}", tmp_path).run(
+            "health", "--timeout", 0.5, code=4
+        )
+
+
+def test_a_failure_leaves_the_output_as_it_was(ctl, server):
+    (ctl.folder / "out.npy").write_text("old")
+    before = sorted(ctl.folder.iterdir())
+    ctl.run("index", "x", "99", "-o", "out.npy", code=2)
+    cut_short = subprocess.run(
+        ["prlimit", "--fsize=500", "--core=0", *ctl.command("get", "x", "-o", "out.npy")],
+        cwd=ctl.folder,
+    )
+    assert cut_short.returncode != 0
+    with server.stalled(), ctl.start("get", "x", "-o", "out.npy") as process:
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == -signal.SIGINT
+    assert (ctl.folder / "out.npy").read_text() == "old"
+    assert sorted(ctl.folder.iterdir()) == before
+
+
+def test_output_may_be_a_pipe(ctl):
+    piped = subprocess.check_output(ctl.command("get", "x", "-o", "/dev/stdout"))
+    assert piped.startswith(b"\x93NUMPY")
+    assert piped.endswith(X.tobytes())
