@@ -1,0 +1,4 @@
+import importlib.util
+
+# These tests are all extras, and the environment for the others has no PyTorch.
+collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["*"]

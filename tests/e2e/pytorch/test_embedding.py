@@ -1,0 +1,130 @@
+"""RemoteEmbedding against the nn.Embedding that it stands in for."""
+
+import copy
+import gc
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import gatherd
+from gatherd.torch import RemoteEmbedding
+
+pytestmark = pytest.mark.extras
+
+IDS = torch.tensor([[9, 0], [3, 9]])
+
+
+def assert_same(actual, expected):
+    assert_close(actual, expected, rtol=0, atol=0)
+
+
+@pytest.fixture
+def local():
+    return nn.Embedding(10, 4, padding_idx=-1).requires_grad_(False)
+
+
+@pytest.fixture
+def remote(gd, local):
+    return RemoteEmbedding.from_embedding(gd, local)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (2, 0), (2, 3, 4)])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_an_index_may_have_any_shape(local, remote, shape, dtype):
+    ids = torch.randint(10, shape, dtype=dtype)
+    assert_same(remote(ids), local(ids))
+
+
+def test_it_describes_itself_as_the_original_does(local, remote):
+    assert (remote.num_embeddings, remote.embedding_dim, remote.padding_idx) == (10, 4, 9)
+    assert repr(remote) == "RemoteEmbedding(10, 4, padding_idx=9, name=None)"
+    assert_same(remote.weight, local.weight)
+    assert not remote.weight.requires_grad
+
+
+@pytest.mark.parametrize("bad", [-1, 10, 0.5, True])
+def test_what_the_original_refuses_is_refused_even_for_a_numpy_table(gd, local, bad):
+    with pytest.raises((IndexError, RuntimeError)):
+        local(torch.tensor([bad]))
+    remote = RemoteEmbedding(gd.put(local.weight.numpy()))
+    assert_same(remote(IDS), local(IDS))
+    with pytest.raises(IndexError):
+        remote(torch.tensor([bad]))
+
+
+def test_to_converts_the_rows_and_leaves_the_table(local, remote):
+    assert_same(remote.to(torch.bfloat16)(IDS), local.to(torch.bfloat16)(IDS))
+    assert remote.to("meta")(IDS).is_meta
+    assert remote.table.dtype == torch.float32
+
+
+def test_later_layers_train(remote):
+    model = nn.Sequential(remote, nn.Linear(4, 1))
+    model(IDS).sum().backward()
+    assert_close(model[1].weight.grad[0], remote(IDS).sum((0, 1)))
+
+
+def test_the_table_is_no_part_of_the_state(local, remote):
+    assert remote.state_dict() == {}
+    with pytest.raises(RuntimeError, match=r"Unexpected key.*weight"):
+        remote.load_state_dict(local.state_dict())
+
+
+def test_a_copy_keeps_the_table_alive_and_has_its_own_dtype(gd, local):
+    original = RemoteEmbedding.from_embedding(gd, local)
+    twin = copy.deepcopy(original)
+    original.half()
+    del original
+    gc.collect()
+    assert_same(twin(IDS), local(IDS))
+
+
+def test_a_pickle_refers_to_the_table(gd):
+    local = nn.Embedding(1000, 64)
+    remote = RemoteEmbedding.from_embedding(gd, local).double()
+    pickled = pickle.dumps(remote)
+    assert len(pickled) < 4000
+    assert_same(pickle.loads(pickled)(IDS), local.double()(IDS))
+
+
+def test_what_it_cannot_stand_in_for_is_refused(gd):
+    class Scaled(nn.Embedding):
+        def forward(self, ids):
+            return 2 * super().forward(ids)
+
+    with pytest.raises(gatherd.InvalidTypeError, match="Scaled"):
+        RemoteEmbedding.from_embedding(gd, Scaled(3, 2))
+    with pytest.raises(gatherd.InvalidArgumentError, match="max_norm"):
+        RemoteEmbedding.from_embedding(gd, nn.Embedding(3, 2, max_norm=1))
+    with pytest.raises(gatherd.InvalidTypeError, match="must be a RemoteTensor"):
+        RemoteEmbedding(torch.ones(3, 2))
+    with pytest.raises(gatherd.InvalidArgumentError, match="rank 2"):
+        RemoteEmbedding(gd.put(np.ones(3)))
+    with pytest.raises(gatherd.InvalidArgumentError, match="padding_idx is 3"):
+        RemoteEmbedding(gd.put(np.ones((3, 2))), padding_idx=3)
+
+
+def test_distilgpt2_gives_identical_logits_and_text(gd):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = "distilbert/distilgpt2"
+    model = AutoModelForCausalLM.from_pretrained(name)
+    inputs = AutoTokenizer.from_pretrained(name)("A table lives on a server", return_tensors="pt")
+
+    @torch.inference_mode()
+    def answers():
+        return model(**inputs).logits, model.generate(**inputs, max_new_tokens=4, do_sample=False)
+
+    expected = answers()
+    model.set_input_embeddings(RemoteEmbedding.from_embedding(gd, model.get_input_embeddings()))
+    assert isinstance(model.transformer.wte, RemoteEmbedding)
+    assert_same(answers(), expected)
+
+    # The output layer shared the table, and takes a copy of it when it is tied again.
+    model.lm_head.weight.data.zero_()
+    model.tie_weights()
+    assert_same(answers(), expected)
