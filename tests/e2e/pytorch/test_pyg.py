@@ -43,6 +43,9 @@ class OneHop(BaseSampler):
             node, {WRITES: row}, {WRITES: col}, {WRITES: edge}, metadata=metadata
         )
 
+    def sample_from_edges(self, *_):
+        raise NotImplementedError
+
 
 @pytest.fixture
 def store(gd):
