@@ -1,7 +1,6 @@
 """PyTorch modules whose weights live on a server."""
 
-import copy
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import nn
@@ -70,13 +69,6 @@ class RemoteEmbedding(nn.Module):
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}, name={self.table.name!r}"
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # The copy holds the same handle, so it keeps an unnamed table alive too.
-        memo[id(self.table)] = self.table
-        twin = memo[id(self)] = copy.copy(self)
-        twin.__dict__ = copy.deepcopy(self.__dict__, memo)
-        return twin
 
 
 def _checked_padding(index: int | None, rows: int) -> int | None:
