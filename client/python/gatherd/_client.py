@@ -227,9 +227,11 @@ class Client:
             if self._closed:
                 raise ClosedError("the client is closed")
             core = self._settings.dial()
-            weakref.finalize(self, core.close)
-            # Another thread may have been quicker.
-            self._core = self._core or core
+            if self._core is None:  # Another thread may have been quicker.
+                self._core = core
+                weakref.finalize(self, core.close)
+            else:
+                core.close()
         return self._core if timeout is None else self._core.with_timeout(checked_timeout(timeout))
 
     def _compute(self, lazy: Lazy, out: Array | None, timeout: float | None) -> Array:

@@ -56,8 +56,8 @@ class Settings:
         tls = Tls() if self.tls is True else self.tls
         if not isinstance(tls, Tls):
             raise InvalidTypeError(f"tls has type {type(tls).__name__}, but must be Tls or bool")
-        files = (os.fspath(file or "") for file in (tls.ca_file, tls.cert_file, tls.key_file))
-        return _core.TlsOptions(*files, checked_text("server_name", tls.server_name or ""))
+        ca, cert, key = (os.fspath(f or "") for f in (tls.ca_file, tls.cert_file, tls.key_file))
+        return _core.TlsOptions(ca, cert, key, checked_text("server_name", tls.server_name or ""))
 
 
 def joined(address: str | list[str] | tuple[str, ...] | None) -> str | None:
