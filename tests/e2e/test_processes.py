@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import socket
 import subprocess
 import sys
 import textwrap
@@ -127,8 +128,9 @@ def test_a_forked_child_uses_everything_and_frees_nothing():
 def test_forks_in_mid_call_disturb_neither_side(server, gd, form):
     gd.put(np.arange(1 << 18).reshape(1024, 256), name="forked")
     code = """
-        address, form = sys.argv[1:]
-        address = [address] * 2 if form == "replicas" else address
+        address, down, form = sys.argv[1:]
+        # The replica that is down keeps gRPC's timers going.
+        address = [address, down] if form == "replicas" else address
         gd = gatherd.connect(address, shared_memory=form == "shared_memory")
         table, done, failures = gd.tensor("forked"), threading.Event(), []
         threading.excepthook = failures.append
@@ -155,7 +157,9 @@ def test_forks_in_mid_call_disturb_neither_side(server, gd, form):
             thread.join()
         assert not failures, failures
     """
-    run_script(code, server.address, form)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        run_script(code, server.address, f"127.0.0.1:{unheard.getsockname()[1]}", form)
     gd.drop("forked")
 
 

@@ -46,13 +46,16 @@ RunExchange::RunExchange(const Request& request, const MemoryPool& pool,
 
 std::optional<grpc::ByteBuffer> RunExchange::Next() {
   NoteProgress();
-  if (!more_) return std::nullopt;
+  if (!more_ || asking_) return std::nullopt;
+  // A large upload waits for room here, rather than in the server's buffers.
+  asking_ = !started_ && request_.input_bytes - bytes_sent_ > wire::kChunkBytes;
   // An early answer is a refusal, so the rest of the payload can stay here.
-  const auto chunk = answered_ ? std::vector<Buffer>() : TakeChunk();
+  const auto chunk = asking_ || answered_ ? std::vector<Buffer>() : TakeChunk();
   for (const Buffer& part : chunk) bytes_sent_ += part.size();
   more_ = !answered_ && bytes_sent_ < request_.input_bytes;
   v1::RunStreamRequest header;
   header.set_more(more_);
+  header.set_ask_first(asking_);
   // Serialised messages merge when they are joined, which saves copying the
   // first.
   std::string fields = header.SerializeAsString();
@@ -101,6 +104,7 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
     if (!unreceived_.Fill(piece)) return BadAnswer();
   }
   NoteProgress();
+  asking_ = false;
   answered_ = header.has_outcome();
   if (answered_) answer_.outcome = header.outcome();
   return absl::OkStatus();

@@ -66,6 +66,7 @@ class RunExchange final : public Exchange {
   int64_t converted_ = 0;  // Elements of the first of those.
   int64_t bytes_sent_ = 0;
   bool started_ = false;
+  bool asking_ = false;  // Whether the server has yet to say that it has room.
   bool more_ = true;
 
   Answer answer_;

@@ -17,30 +17,22 @@
 #include "base/unique_fd.h"
 #include "client/cpp/client.h"
 #include "client/cpp/internal/mapping.h"
+#include "client/cpp/internal/timer_engine.h"
 #include "grpc/fork.h"
 #include "grpc/grpc.h"
-#include "grpcpp/version_info.h"
 
-// What gRPC 1.51 exports for forks, but declares in no installed header.
+// gRPC 1.51 exports this, but declares it in no installed header.
 namespace grpc_core {
 class Executor {
  public:
   static bool IsThreadedDefault();
-};
-class Fork {
- public:
-  using Reset = void (*)();
-  static Reset GetResetChildPollingEngineFunc();
-  static void SetResetChildPollingEngineFunc(Reset reset);
 };
 }  // namespace grpc_core
 
 namespace gatherd::internal {
 namespace {
 
-// Later releases do their I/O on threads that grpc_prefork does not stop.
-constexpr bool kGrpcCanFork =
-    GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR <= 51;
+constexpr bool kGrpcCanFork = GATHERD_GRPC_CAN_FORK;
 
 // A fork concerns the whole process, so this is global. The fields change only
 // while `gate` is held for writing.
@@ -48,7 +40,7 @@ struct ForkState {
   // Busy threads must not starve a fork.
   pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
   int64_t depth = 0;
-  void (*close_sockets)() = nullptr;  // Null unless gRPC is set up to fork.
+  bool forkable = false;
   bool stopped = false;  // Whether gRPC's threads are, for the fork under way.
   bool usable = true;
 };
@@ -87,13 +79,9 @@ void StartForkableGrpc() {
                                   "100");
     // Even asking makes gRPC read the settings.
     if (grpc_is_initialized() != 0) return;
+    InstallTimerEngine();
     grpc_init();
-    // The first channel starts an EventEngine, which overwrites this hook. The
-    // child would then go on reading its parent's sockets.
-    state.close_sockets = grpc_core::Fork::GetResetChildPollingEngineFunc();
-    // Keeps that engine for good: to end it, a child would wait for threads
-    // that it lacks.
-    grpc_lame_client_channel_create("", GRPC_STATUS_UNAVAILABLE, "");
+    state.forkable = true;
   }
 }
 
@@ -108,12 +96,12 @@ std::vector<int> OpenDescriptors() {
   return open;
 }
 
-// A timer of one of the parent's sockets may still send a ping to its number,
-// so nothing else may ever get that number.
-void CloseParentsSockets() {
+// gRPC closes the parent's sockets, but a timer of theirs may still send a ping
+// to the old number. So nothing else may ever get that number.
+void RestartGrpcInChild() {
   const std::vector<int> inherited = OpenDescriptors();
   const UniqueFd filler(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  state.close_sockets();
+  grpc_postfork_child();
   for (const int fd : inherited) {
     if (fcntl(fd, F_GETFD) < 0) dup3(filler.get(), fd, O_CLOEXEC);
   }
@@ -121,9 +109,8 @@ void CloseParentsSockets() {
 
 bool StopGrpcThreads() {
   if constexpr (kGrpcCanFork) {
-    grpc_core::Fork::SetResetChildPollingEngineFunc(CloseParentsSockets);
     for (int tries = 0; tries < 500; ++tries) {
-      // Silently does nothing while one of the EventEngine's threads is busy.
+      // Silently does nothing while some other user of gRPC is inside it.
       grpc_prefork();
       if (!grpc_core::Executor::IsThreadedDefault()) return true;
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -135,8 +122,7 @@ bool StopGrpcThreads() {
 void BeforeFork() {
   pthread_rwlock_wrlock(&state.gate);
   ForkGuard::BeforeFork();
-  state.stopped =
-      state.close_sockets != nullptr && state.usable && StopGrpcThreads();
+  state.stopped = state.forkable && state.usable && StopGrpcThreads();
 }
 
 void InParent() {
@@ -149,7 +135,7 @@ void InChild() {
   state.gate = ForkState().gate;
   ++state.depth;
   state.usable = state.stopped;
-  if (state.stopped) grpc_postfork_child();
+  if (state.stopped) RestartGrpcInChild();
 }
 
 }  // namespace

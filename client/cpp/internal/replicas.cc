@@ -30,8 +30,6 @@ std::shared_ptr<grpc::Channel> Replicas::Channel(bool after_failure) {
   channel->GetState(/*try_to_connect=*/true);
   lock.lock();
   (current_ == nullptr ? current_ : next_) = std::move(channel);
-  // In a forked child, the timer that would end a back-off has no thread.
-  grpc::experimental::ChannelResetConnectionBackoff(current_.get());
   return current_;
 }
 

@@ -59,9 +59,10 @@ void Stream::OnRead(bool ok) {
   received_.Clear();
   if (!status.ok()) {
     Cancel(std::move(status));
-  } else if (!exchange_->answered()) {
-    call_->Read(&received_, read_.Start());
+    return;
   }
+  if (!write_.pending && !exchange_->all_sent()) WriteNext(/*ok=*/true);
+  if (!exchange_->answered()) call_->Read(&received_, read_.Start());
 }
 
 void Stream::Finish() {

@@ -21,7 +21,8 @@ class Exchange {
  public:
   virtual ~Exchange() = default;
 
-  // The next message, or nothing if all are sent. There is at least one.
+  // The next message, or nothing if all are sent or it needs an answer first.
+  // There is at least one.
   virtual std::optional<grpc::ByteBuffer> Next() = 0;
 
   virtual bool all_sent() const = 0;
