@@ -45,6 +45,9 @@ void Configure(grpc::ServerBuilder& builder, const Frontend& frontend) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Clients may do likewise. By default their pings would count as abuse.
+  builder.AddChannelArgument(
+      GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   // A second server on the port would get half of the calls, without the
   // tensors.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

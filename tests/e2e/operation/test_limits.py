@@ -153,6 +153,6 @@ def test_ten_times_the_memory_limit_at_once(clients, mib):
         answers = list(pool.map(demand, range(clients)))
         print(f"{answers.count('served')} served; peak {server.memory('VmHWM') / 2**30:.3f} GiB")
         assert {answer for answer in answers if "--memory-limit" not in answer} == {"served"}
-        assert answers.count("served") >= 20
+        assert answers.count("served") > clients / 2
         assert server.memory("VmHWM") < 1.25 * 2**30
         assert_same(kept[:], X)

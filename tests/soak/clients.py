@@ -1,0 +1,104 @@
+"""One process of the soak: several clients that check every answer, until it is told to stop.
+
+usage: clients.py ADDRESS CLIENTS SEED. Prints a count of outcomes as JSON when its input ends.
+"""
+
+import collections
+import json
+import os
+import sys
+import threading
+import traceback
+
+import numpy as np
+
+import gatherd
+from support.arrays import assert_same
+from support.standins import DEVICES
+
+TABLE = np.arange(4096 * 64, dtype=np.float32).reshape(4096, 64)
+
+
+def valid(gd, rng, device):
+    table = gd.tensor(device)
+    ids = rng.integers(-len(TABLE), len(TABLE), int(2 ** rng.uniform(0, 13)))
+    match rng.integers(6):
+        case 0:
+            assert_same(gd.tril(TABLE[ids], 3, device=device), np.tril(TABLE[ids], 3))
+        case 1:
+            assert_same(gd.put(TABLE[ids], device=device)[::-1], TABLE[ids[::-1]])
+        case 2:
+            mask = rng.random(TABLE.shape) < 0.01
+            rows, cells = gd.run(table.lazy[ids][:, ::2].triu(), table.lazy[mask])
+            assert_same(rows, np.triu(TABLE[ids][:, ::2]))
+            assert_same(cells, TABLE[mask])
+        case 3:
+            # All clients fight over this name, and any generation is uniform.
+            gd.put(np.full(20_000, ids[0]), name="contested", device=device)
+            assert np.ptp(gd.tensor("contested")[::7]) == 0
+        case _:
+            assert_same(table[ids], TABLE[ids])
+
+
+def invalid(gd, rng, device):
+    expected, call = [
+        (gatherd.OutOfRangeError, lambda: gd.tensor(device)[[0, len(TABLE)]]),
+        (gatherd.InvalidArgumentError, lambda: gd.tril(TABLE.ravel(), device=device)),
+        (gatherd.InvalidKeyError, lambda: gd.put(gd.lazy(TABLE)[0, 0, 0], name=device)),
+        (gatherd.NotFoundError, lambda: gd.tril(TABLE, device="cuda:9")),
+    ][rng.integers(4)]
+    try:
+        call()
+    except expected:
+        return
+    raise AssertionError(f"there was no {expected.__name__}")
+
+
+def hurried(gd, rng, device):
+    ids = rng.integers(len(TABLE), size=4096)
+    assert_same(gd.index(TABLE, ids, device=device, timeout=rng.uniform(0, 0.02)), TABLE[ids])
+
+
+def be_a_client(address, seed, stop, outcomes):
+    rng = np.random.default_rng(seed)
+    with gatherd.connect(address, shared_memory=seed[-1] % 2 == 0) as gd:
+        while not stop.is_set():
+            kind = rng.choice([valid, invalid, hurried], p=[0.87, 0.1, 0.03])
+            device = str(rng.choice(DEVICES, p=[0.7, 0.1, 0.1, 0.1]))
+            try:
+                kind(gd, rng, device)
+                outcomes[kind.__name__] += 1
+            except gatherd.DeadlineExceededError:
+                assert kind is hurried
+                outcomes["timed out"] += 1
+            except gatherd.UnavailableError as error:
+                # Only a device whose workers keep being killed may be unavailable.
+                if "cuda:" not in str(error) and "npu:" not in str(error):
+                    raise
+                outcomes["device in back-off"] += 1
+
+
+def die_loudly(failure):
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
+def main(address, clients, seed):
+    threading.excepthook = die_loudly
+    stop = threading.Event()
+    outcomes = [collections.Counter() for _ in range(int(clients))]
+    threads = [
+        threading.Thread(target=be_a_client, args=(address, [int(seed), n], stop, own))
+        for n, own in enumerate(outcomes)
+    ]
+    for thread in threads:
+        thread.start()
+    sys.stdin.read()
+    stop.set()
+    for thread in threads:
+        thread.join()
+    print(json.dumps(sum(outcomes, collections.Counter())))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
