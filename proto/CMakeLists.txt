@@ -14,6 +14,7 @@ endfunction()
 
 gatherd_proto_library(proto gatherd/v1/gatherd)
 gatherd_proto_library(health_proto grpc/health/v1/health)
+gatherd_proto_library(inference_proto inference/inference)
 
 gatherd_library(wire
   SOURCES wire/convert.cc wire/frame.cc wire/payload.cc wire/poll.cc wire/shared_memory.cc

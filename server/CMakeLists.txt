@@ -37,8 +37,10 @@ gatherd_library(access
 gatherd_library(rpc
   SOURCES rpc/call.cc rpc/health_service.cc rpc/metrics.cc rpc/parse.cc rpc/request_scope.cc
           rpc/run.cc rpc/server.cc rpc/tensor_service.cc rpc/thread_pool.cc
+          inference/models.cc inference/service.cc inference/translate.cc
   PUBLIC gatherd::access gatherd::engine
-  PRIVATE gatherd::log absl::cleanup gRPC::grpc++_reflection prometheus-cpp::pull)
+  PRIVATE gatherd::inference_proto gatherd::log absl::cleanup gRPC::grpc++_reflection
+          prometheus-cpp::pull)
 
 gatherd_library(host_memory SOURCES host_memory.cc PRIVATE absl::strings)
 

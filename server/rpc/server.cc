@@ -21,6 +21,7 @@
 #include "grpcpp/server_builder.h"
 #include "proto/wire/poll.h"
 #include "server/access/endpoint.h"
+#include "server/inference/service.h"
 #include "server/log/log.h"
 #include "server/rpc/service.h"
 
@@ -89,6 +90,7 @@ class GrpcServer final : public Server {
       : tls_(options.tls), frontend_{.engine = engine, .options = options} {
     services_.push_back(NewTensorService());
     services_.push_back(NewHealthService());
+    services_.push_back(oip::NewInferenceService());
   }
 
   ~GrpcServer() override {

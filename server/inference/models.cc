@@ -1,0 +1,228 @@
+#include "server/inference/models.h"
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+
+namespace gatherd::oip {
+namespace {
+
+constexpr const char* kPlatform = "gatherd";
+constexpr int64_t kAnyExtent = -1;
+
+// In the order of Op.
+constexpr std::array<absl::string_view, 4> kOpNames = {"index", "index_select",
+                                                       "tril", "triu"};
+
+struct Datatype {
+  DType dtype;
+  absl::string_view name;
+  inference::DataType number;
+};
+
+constexpr auto kDatatypes = std::to_array<Datatype>({
+    {DType::kBool, "BOOL", inference::TYPE_BOOL},
+    {DType::kInt8, "INT8", inference::TYPE_INT8},
+    {DType::kInt16, "INT16", inference::TYPE_INT16},
+    {DType::kInt32, "INT32", inference::TYPE_INT32},
+    {DType::kInt64, "INT64", inference::TYPE_INT64},
+    {DType::kUint8, "UINT8", inference::TYPE_UINT8},
+    {DType::kUint16, "UINT16", inference::TYPE_UINT16},
+    {DType::kUint32, "UINT32", inference::TYPE_UINT32},
+    {DType::kUint64, "UINT64", inference::TYPE_UINT64},
+    {DType::kFloat16, "FP16", inference::TYPE_FP16},
+    {DType::kBfloat16, "BF16", inference::TYPE_BF16},
+    {DType::kFloat32, "FP32", inference::TYPE_FP32},
+    {DType::kFloat64, "FP64", inference::TYPE_FP64},
+});
+
+absl::StatusOr<Datatype> FindDatatype(DType dtype) {
+  const auto* found = std::ranges::find(kDatatypes, dtype, &Datatype::dtype);
+  if (found != kDatatypes.end()) return *found;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the tensor's dtype is ", NameOf(dtype),
+                   ", which the Open Inference Protocol lacks"));
+}
+
+bool IsReady(const Resident& resident) {
+  return resident.device->state().health != DeviceHealth::kUnavailable;
+}
+
+// An input or an output.
+struct Port {
+  std::string name;
+  Datatype datatype;
+  Shape shape;
+};
+
+// A model's simplest request: a matrix, and a list of its rows.
+struct Signature {
+  std::vector<Port> inputs;
+  Port output;
+  bool ready = true;
+};
+
+template <typename Request>
+absl::StatusOr<Signature> SignatureOf(const Engine& engine,
+                                      const Request& request) {
+  GATHERD_ASSIGN_OR_RETURN(const Model model,
+                           Model::Parse(request.name(), request.version()));
+  Signature signature;
+  TensorType data = {model.dtype.value_or(DType::kFloat32),
+                     {kAnyExtent, kAnyExtent}};
+  if (model.tensor) {
+    const TensorKey key = {.text = *model.tensor};
+    GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
+                             engine.store.Find({&key, 1}));
+    data = found.front()->tensor.type;
+    signature.ready = IsReady(*found.front());
+  }
+  GATHERD_ASSIGN_OR_RETURN(const Datatype datatype, FindDatatype(data.dtype));
+  if (!model.tensor) signature.inputs.push_back({kData, datatype, data.shape});
+  signature.output = {kOutput, datatype, data.shape};
+  if (model.op == Op::kIndex || model.op == Op::kIndexSelect) {
+    signature.inputs.push_back(
+        {absl::StrCat(kIndex, model.op == Op::kIndex ? "0" : ""),
+         *FindDatatype(DType::kInt64),
+         {kAnyExtent}});
+    if (!data.shape.empty()) signature.output.shape[0] = kAnyExtent;
+  }
+  return signature;
+}
+
+void WriteMetadata(const Port& port,
+                   inference::ModelMetadataResponse::TensorMetadata& message) {
+  message.set_name(port.name);
+  message.set_datatype(std::string(port.datatype.name));
+  message.mutable_shape()->Assign(port.shape.begin(), port.shape.end());
+}
+
+void WriteConfig(const Port& port, auto& message) {
+  message.set_name(port.name);
+  message.set_data_type(port.datatype.number);
+  message.mutable_dims()->Assign(port.shape.begin(), port.shape.end());
+}
+
+}  // namespace
+
+absl::StatusOr<Model> Model::Parse(absl::string_view name,
+                                   absl::string_view version) {
+  const auto unknown = [&] {
+    return absl::NotFoundError(
+        absl::StrCat("there is no model ", Quote(name),
+                     "; a name is OP, OP:DATATYPE or TENSOR.OP, where OP is "
+                     "index, index_select, tril or triu"));
+  };
+  Model model;
+  absl::string_view op = name;
+  // A tensor's name may hold any character, so the dot comes first.
+  if (const size_t dot = name.rfind('.'); dot != absl::string_view::npos) {
+    model.tensor.emplace(name.substr(0, dot));
+    op = name.substr(dot + 1);
+  } else if (const size_t colon = name.find(':');
+             colon != absl::string_view::npos) {
+    const absl::StatusOr<DType> dtype = ReadDatatype(name.substr(colon + 1));
+    if (!dtype.ok()) return unknown();
+    model.dtype = *dtype;
+    op = name.substr(0, colon);
+  }
+  const auto* found = std::ranges::find(kOpNames, op);
+  if (found == kOpNames.end()) return unknown();
+  model.op = static_cast<Op>(found - kOpNames.begin());
+  if (version.empty() || version == kVersion) return model;
+  return absl::NotFoundError(absl::StrCat(
+      "there is no version ", Quote(version), "; the only one is ", kVersion));
+}
+
+absl::StatusOr<DType> ReadDatatype(absl::string_view datatype) {
+  const auto* found = std::ranges::find(kDatatypes, datatype, &Datatype::name);
+  if (found != kDatatypes.end()) return found->dtype;
+  std::string message =
+      absl::StrCat("datatype is ", Quote(datatype), ", but must be one of");
+  for (const Datatype& known : kDatatypes)
+    absl::StrAppend(&message, " ", known.name);
+  return absl::InvalidArgumentError(message);
+}
+
+absl::StatusOr<std::string> DatatypeOf(DType dtype) {
+  GATHERD_ASSIGN_OR_RETURN(const Datatype datatype, FindDatatype(dtype));
+  return std::string(datatype.name);
+}
+
+absl::StatusOr<inference::ServerMetadataResponse> ServerMetadata(
+    const Engine& /*engine*/,
+    const inference::ServerMetadataRequest& /*request*/) {
+  inference::ServerMetadataResponse response;
+  response.set_name(kPlatform);
+  response.set_version(GATHERD_VERSION);
+  response.add_extensions("model_configuration");
+  return response;
+}
+
+absl::StatusOr<inference::ModelReadyResponse> ModelReady(
+    const Engine& engine, const inference::ModelReadyRequest& request) {
+  const absl::StatusOr<Signature> signature = SignatureOf(engine, request);
+  inference::ModelReadyResponse response;
+  response.set_ready(signature.ok() && signature->ready);
+  return response;
+}
+
+absl::StatusOr<inference::ModelMetadataResponse> ModelMetadata(
+    const Engine& engine, const inference::ModelMetadataRequest& request) {
+  GATHERD_ASSIGN_OR_RETURN(const Signature signature,
+                           SignatureOf(engine, request));
+  inference::ModelMetadataResponse response;
+  response.set_name(request.name());
+  response.add_versions(std::string(kVersion));
+  response.set_platform(kPlatform);
+  for (const Port& input : signature.inputs)
+    WriteMetadata(input, *response.add_inputs());
+  WriteMetadata(signature.output, *response.add_outputs());
+  return response;
+}
+
+absl::StatusOr<inference::ModelConfigResponse> ModelConfig(
+    const Engine& engine, const inference::ModelConfigRequest& request) {
+  GATHERD_ASSIGN_OR_RETURN(const Signature signature,
+                           SignatureOf(engine, request));
+  inference::ModelConfigResponse response;
+  inference::ModelConfig& config = *response.mutable_config();
+  config.set_name(request.name());
+  config.set_platform(kPlatform);
+  for (const Port& input : signature.inputs)
+    WriteConfig(input, *config.add_input());
+  WriteConfig(signature.output, *config.add_output());
+  return response;
+}
+
+absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
+    const Engine& engine, const inference::RepositoryIndexRequest& request,
+    int64_t max_bytes) {
+  inference::RepositoryIndexResponse response;
+  int64_t bytes = 0;
+  const auto add_ops = [&](const std::string& prefix, bool ready) {
+    for (const absl::string_view op : kOpNames) {
+      auto& model = *response.add_models();
+      model.set_name(absl::StrCat(prefix, op));
+      model.set_version(kVersion);
+      model.set_state(ready ? "READY" : "UNAVAILABLE");
+      bytes += std::ssize(model.name());
+    }
+  };
+  add_ops("", /*ready=*/true);
+  for (const ResidentPtr& resident : engine.store.List()) {
+    const bool ready = IsReady(*resident);
+    if (FindDatatype(resident->tensor.dtype()).ok() &&
+        (ready || !request.ready()))
+      add_ops(resident->key.text + ".", ready);
+    GATHERD_RETURN_IF_ERROR(CheckLimit("bytes or more in the models' names",
+                                       bytes, max_bytes, "--max-message-size"));
+  }
+  return response;
+}
+
+}  // namespace gatherd::oip

@@ -1,0 +1,291 @@
+#include "server/inference/translate.h"
+
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+#include <map>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "proto/wire/convert.h"
+#include "server/inference/models.h"
+
+namespace gatherd::oip {
+namespace {
+
+using Contents = inference::InferTensorContents;
+using Parameter = inference::InferParameter;
+using Request = inference::ModelInferRequest;
+
+absl::Status Invalid(const auto&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+absl::Status Blame(absl::string_view what, absl::string_view name,
+                   const absl::Status& status) {
+  return WithContext(absl::StrCat(what, " ", Quote(name)), status);
+}
+
+// To ignore these would be to answer another question than the client's.
+absl::Status CheckTensorParameters(const auto& tensor) {
+  for (const auto& [name, value] : tensor.parameters()) {
+    if (absl::StartsWith(name, "shared_memory") || name == "classification") {
+      return absl::UnimplementedError(absl::StrCat(
+          "parameter ", Quote(name), " belongs to an extension of Triton's ",
+          "that gatherd does not serve"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+int CountValues(const Contents& contents) {
+  return contents.bool_contents_size() + contents.int_contents_size() +
+         contents.int64_contents_size() + contents.uint_contents_size() +
+         contents.uint64_contents_size() + contents.fp32_contents_size() +
+         contents.fp64_contents_size() + contents.bytes_contents_size();
+}
+
+// The raw form of `count` values, which must all be in the field `values`.
+template <typename Element, typename Value>
+absl::StatusOr<std::string> Pack(
+    const google::protobuf::RepeatedField<Value>& values,
+    absl::string_view field, int count) {
+  if (values.size() != count) return Invalid("its values belong in ", field);
+  std::string bytes(count * sizeof(Element), '\0');
+  for (int n = 0; n < count; ++n) {
+    if constexpr (!std::is_same_v<Element, Value>) {
+      if (!std::in_range<Element>(values[n])) {
+        return Invalid(field, "[", n, "] is ", values[n],
+                       ", which does not fit in ", NameOf(DTypeOf<Element>()));
+      }
+    }
+    const auto element = static_cast<Element>(values[n]);
+    std::memcpy(&bytes[n * sizeof(Element)], &element, sizeof(Element));
+  }
+  return bytes;
+}
+
+absl::StatusOr<std::string> Pack(const Contents& contents,
+                                 const TensorType& type) {
+  const int count = CountValues(contents);
+  if (count != ElementCount(type.shape)) {
+    return Invalid("it has ", count, " values, but shape ",
+                   FormatShape(type.shape), " takes ",
+                   ElementCount(type.shape));
+  }
+  switch (type.dtype) {
+    case DType::kBool:
+      return Pack<bool>(contents.bool_contents(), "bool_contents", count);
+    case DType::kInt8:
+      return Pack<int8_t>(contents.int_contents(), "int_contents", count);
+    case DType::kInt16:
+      return Pack<int16_t>(contents.int_contents(), "int_contents", count);
+    case DType::kInt32:
+      return Pack<int32_t>(contents.int_contents(), "int_contents", count);
+    case DType::kInt64:
+      return Pack<int64_t>(contents.int64_contents(), "int64_contents", count);
+    case DType::kUint8:
+      return Pack<uint8_t>(contents.uint_contents(), "uint_contents", count);
+    case DType::kUint16:
+      return Pack<uint16_t>(contents.uint_contents(), "uint_contents", count);
+    case DType::kUint32:
+      return Pack<uint32_t>(contents.uint_contents(), "uint_contents", count);
+    case DType::kUint64:
+      return Pack<uint64_t>(contents.uint64_contents(), "uint64_contents",
+                            count);
+    case DType::kFloat32:
+      return Pack<float>(contents.fp32_contents(), "fp32_contents", count);
+    case DType::kFloat64:
+      return Pack<double>(contents.fp64_contents(), "fp64_contents", count);
+    default:
+      return Invalid("its values belong in raw_input_contents");
+  }
+}
+
+// `raw` is null if the request has no raw contents.
+absl::Status MoveInput(Request::InferInputTensor& input, std::string* raw,
+                       v1::Tensor& tensor) {
+  GATHERD_ASSIGN_OR_RETURN(const DType dtype, ReadDatatype(input.datatype()));
+  tensor.set_dtype(static_cast<v1::DataType>(dtype));
+  tensor.mutable_shape()->Swap(input.mutable_shape());
+  GATHERD_ASSIGN_OR_RETURN(const TensorType type, wire::ReadType(tensor));
+  if (raw == nullptr) {
+    GATHERD_ASSIGN_OR_RETURN(*tensor.mutable_data(),
+                             Pack(input.contents(), type));
+    input.clear_contents();
+    return absl::OkStatus();
+  }
+  if (CountValues(input.contents()) > 0)
+    return Invalid("it has contents, but the request has raw_input_contents");
+  tensor.set_data(std::move(*raw));
+  return CheckPayloadSize(type, std::ssize(tensor.data()));
+}
+
+// The number of each input's value, by the input's name.
+using Numbers = std::map<absl::string_view, uint32_t>;
+
+absl::StatusOr<Numbers> NumberInputs(const Request& request) {
+  Numbers numbers;
+  for (const Request::InferInputTensor& input : request.inputs()) {
+    const absl::Status status =
+        numbers.emplace(input.name(), numbers.size()).second
+            ? CheckTensorParameters(input)
+            : Invalid("it is sent twice");
+    if (!status.ok()) return Blame("input", input.name(), status);
+  }
+  return numbers;
+}
+
+absl::Status MoveInputs(Request& request, v1::RunRequest& program) {
+  const int raw_count = request.raw_input_contents_size();
+  if (raw_count != 0 && raw_count != request.inputs_size()) {
+    return Invalid("there are ", request.inputs_size(), " inputs, but ",
+                   raw_count, " raw_input_contents");
+  }
+  for (int n = 0; n < request.inputs_size(); ++n) {
+    const absl::Status status = MoveInput(
+        *request.mutable_inputs(n),
+        raw_count > 0 ? request.mutable_raw_input_contents(n) : nullptr,
+        *program.add_inputs()->mutable_tensor());
+    if (!status.ok()) return Blame("input", request.inputs(n).name(), status);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint32_t> Take(Numbers& unused, absl::string_view name) {
+  if (const auto node = unused.extract(name)) return node.mapped();
+  return Invalid("input ", Quote(name), " is missing");
+}
+
+absl::StatusOr<uint32_t> TakeData(const Model& model, Numbers& unused,
+                                  v1::RunRequest& program) {
+  if (model.tensor) {
+    program.add_inputs()->mutable_resident()->set_name(*model.tensor);
+    return program.inputs_size() - 1;
+  }
+  GATHERD_ASSIGN_OR_RETURN(const uint32_t data, Take(unused, kData));
+  const auto sent = static_cast<DType>(
+      program.inputs(static_cast<int>(data)).tensor().dtype());
+  if (!model.dtype || model.dtype == sent) return data;
+  return Invalid("input ", Quote(kData), " is ", *DatatypeOf(sent),
+                 ", but the model takes ", *DatatypeOf(*model.dtype));
+}
+
+// "indexN" is item N of the key. The items that are left out are ":".
+absl::Status TakeKey(Numbers& unused, const Limits& limits, v1::Index& index) {
+  for (auto next = unused.begin(); next != unused.end();) {
+    const auto input = next++;
+    int item = 0;
+    if (!absl::SimpleAtoi(absl::StripPrefix(input->first, kIndex), &item) ||
+        item < 0 || input->first != absl::StrCat(kIndex, item))
+      continue;
+    GATHERD_RETURN_IF_ERROR(CheckLimit("key items", int64_t{item} + 1,
+                                       limits.key_items, "--max-key-items"));
+    while (index.key_size() <= item) index.add_key()->mutable_slice();
+    index.mutable_key(item)->set_array(input->second);
+    unused.erase(input);
+  }
+  if (!index.key().empty()) return absl::OkStatus();
+  return Invalid(R"(the key is missing: send input "index0", "index1", ...)");
+}
+
+absl::Status AddStep(const Model& model, Numbers unused, const Limits& limits,
+                     v1::RunRequest& program) {
+  v1::Step& step = *program.add_steps();
+  GATHERD_ASSIGN_OR_RETURN(const uint32_t data,
+                           TakeData(model, unused, program));
+  step.set_data(data);
+  switch (model.op) {
+    case Op::kIndex:
+      GATHERD_RETURN_IF_ERROR(TakeKey(unused, limits, *step.mutable_index()));
+      break;
+    case Op::kIndexSelect: {
+      GATHERD_ASSIGN_OR_RETURN(const uint32_t index, Take(unused, kIndex));
+      step.mutable_index_select()->set_index(index);
+      break;
+    }
+    case Op::kTril:
+      step.mutable_tril();
+      break;
+    case Op::kTriu:
+      step.mutable_triu();
+      break;
+  }
+  if (unused.empty()) return absl::OkStatus();
+  return Invalid("the model has no input ", Quote(unused.begin()->first));
+}
+
+// Triton's clients add these for its scheduler. None changes a result.
+bool IsForTriton(absl::string_view parameter) {
+  return parameter == "priority" || parameter == "timeout" ||
+         absl::StartsWith(parameter, "sequence_") ||
+         absl::StartsWith(parameter, "triton_");
+}
+
+absl::Status ReadParameter(absl::string_view name, const Parameter& value,
+                           v1::Step& step) {
+  if (name == "device") {
+    if (!value.has_string_param()) return Invalid("it must be a string");
+    step.set_device(value.string_param());
+  } else if (name == "convention") {
+    const bool torch = value.string_param() == "torch";
+    if (!torch && value.string_param() != "numpy")
+      return Invalid(R"(it must be "numpy" or "torch")");
+    step.set_convention(torch ? v1::CONVENTION_TORCH : v1::CONVENTION_NUMPY);
+  } else if (name == "dim" && step.has_index_select()) {
+    if (!value.has_int64_param()) return Invalid("it must be an int64");
+    step.mutable_index_select()->set_dim(value.int64_param());
+  } else if (name == "diagonal" && (step.has_tril() || step.has_triu())) {
+    if (!value.has_int64_param()) return Invalid("it must be an int64");
+    (step.has_tril() ? step.mutable_tril() : step.mutable_triu())
+        ->set_diagonal(value.int64_param());
+  } else if (!IsForTriton(name)) {
+    return Invalid(
+        "the model does not take it; all take device and convention, "
+        "index_select takes dim, and tril and triu take diagonal");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckOutputs(const Request& request) {
+  for (const auto& output : request.outputs()) {
+    const absl::Status status =
+        output.name() == kOutput
+            ? CheckTensorParameters(output)
+            : Invalid("the model's only output is ", Quote(kOutput));
+    if (!status.ok()) return Blame("output", output.name(), status);
+  }
+  if (request.outputs_size() <= 1) return absl::OkStatus();
+  return Invalid("output ", Quote(kOutput), " is asked for more than once");
+}
+
+}  // namespace
+
+absl::StatusOr<v1::RunRequest> Translate(Request& request,
+                                         const Limits& limits) {
+  GATHERD_ASSIGN_OR_RETURN(
+      const Model model,
+      Model::Parse(request.model_name(), request.model_version()));
+  GATHERD_RETURN_IF_ERROR(CheckLimit("inputs", request.inputs_size(),
+                                     limits.inputs, "--max-inputs"));
+  GATHERD_RETURN_IF_ERROR(CheckOutputs(request));
+  GATHERD_ASSIGN_OR_RETURN(Numbers numbers, NumberInputs(request));
+  v1::RunRequest program;
+  GATHERD_RETURN_IF_ERROR(MoveInputs(request, program));
+  GATHERD_RETURN_IF_ERROR(AddStep(model, std::move(numbers), limits, program));
+  for (const auto& [name, value] : request.parameters()) {
+    const absl::Status status =
+        ReadParameter(name, value, *program.mutable_steps(0));
+    if (!status.ok()) return Blame("parameter", name, status);
+  }
+  program.add_outputs()->set_value(program.inputs_size());
+  return program;
+}
+
+}  // namespace gatherd::oip
