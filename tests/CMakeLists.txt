@@ -29,7 +29,9 @@ add_subdirectory(standins)
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)
   target_link_libraries(gatherd_in_process PRIVATE gatherd::devices)
-  set_target_properties(gatherd_in_process PROPERTIES
+  nanobind_add_module(gatherd_cpp_caller NB_SUPPRESS_WARNINGS bench/cpp_caller.cc)
+  target_link_libraries(gatherd_cpp_caller PRIVATE gatherd::client)
+  set_target_properties(gatherd_cpp_caller gatherd_in_process PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 endif()
 

@@ -1,0 +1,64 @@
+"""Times generated workloads beside PyTorch and NumPy, and exits with 1 if a target is missed."""
+
+import argparse
+import secrets
+import statistics
+import sys
+
+import generator
+import torch
+from timing import Targets, print_header, print_row, take_turns
+
+import gatherd
+
+
+def measure(case, gd):
+    """Returns the MiB of the result and the indices, and each contender's time in ms."""
+    x = generator.data(case)
+    handle, tensor = gd.put(x), torch.from_numpy(x)
+    indices = case.indices()
+    expected = case.numpy(x, *indices)
+    if case.ours(handle, *indices).tobytes() != expected.tobytes():
+        sys.exit(f"gatherd is wrong on {case.name}")
+    mib = sum(array.nbytes for array in [expected, *indices]) / 2**20
+    del expected
+    calls = {
+        "numpy": lambda *indices: case.numpy(x, *indices),
+        "torch": lambda *indices: case.torch(tensor, *map(torch.from_numpy, indices)),
+        "ours": lambda *indices: case.ours(handle, *indices),
+    }
+    return mib, take_turns(calls, case.indices, rounds=1, timed=9 if mib < 16 else 3)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10_000))
+    parser.add_argument("--cases", type=int, default=120)
+    parser.add_argument("--only", type=int, nargs="+", help="the numbers of the cases to run")
+    args = parser.parse_args()
+
+    print_header(f"Case of seed {args.seed}", "MiB", "NumPy", "PyTorch", "Round trip", "Ratio")
+    large = []
+    with gatherd.connect() as gd:
+        for number in args.only or range(args.cases):
+            case = generator.case(args.seed, number)
+            mib, ms = measure(case, gd)
+            ratio = min(ms["numpy"], ms["torch"]) / ms["ours"]
+            row = (f"{number}. {case.name}", mib, *ms.values(), ratio)
+            print_row(*row)
+            if mib > 1:
+                large.append(row)
+
+    print_header("The worst above 1 MiB", "MiB", "NumPy", "PyTorch", "Round trip", "Ratio")
+    for row in sorted(large, key=lambda row: row[-1])[:10]:
+        print_row(*row)
+    ratios = [row[-1] for row in large]
+    targets = Targets()
+    name = f"{len(large)} cases above 1 MiB"
+    targets.at_least(f"{name}, geometric mean", statistics.geometric_mean(ratios), 2.5)
+    targets.at_least(f"{name}, worst", min(ratios), 0.9)
+    return targets.report()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
