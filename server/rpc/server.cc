@@ -174,7 +174,7 @@ class GrpcServer final : public Server {
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
 
     std::vector<int> ports(endpoints_.size());
-    for (int* port = ports.data(); const Endpoint& endpoint : endpoints_) {
+    for (int n = 0; const Endpoint& endpoint : endpoints_) {
       // gRPC replaces whatever socket is at a path, even one that is being
       // served.
       if (endpoint.is_unix() && ConnectUnix(endpoint.path).valid())
@@ -182,7 +182,7 @@ class GrpcServer final : public Server {
       credentials_.push_back(tls_.enabled() && !endpoint.is_unix()
                                  ? tls_.NewCredentials()
                                  : grpc::InsecureServerCredentials());
-      builder.AddListeningPort(endpoint.address, credentials_.back(), port++);
+      builder.AddListeningPort(endpoint.address, credentials_.back(), &ports[n++]);
     }
     server_ = builder.BuildAndStart();
     if (server_ != nullptr) return ports;

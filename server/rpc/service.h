@@ -94,7 +94,7 @@ Answer Encode(const absl::StatusOr<Response>& response) {
 template <typename Request, typename Handler>
 Task<Answer> AnswerMessage(RequestScope& scope, grpc::ByteBuffer& bytes,
                            const Handler& handler) {
-  if (absl::Status status = scope.Authorize(); !status.ok()) co_return status;
+  if (const absl::Status status = scope.Authorize(); !status.ok()) co_return status;
   co_await scope.frontend.threads.Enter(CanParseQuickly(bytes));
   Request request;
   absl::StatusOr<Parsed> parsed = Parse(bytes, request, scope.frontend);

@@ -11,14 +11,14 @@ import grpc
 import ml_dtypes
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
+from tritonclient import utils
 
 import gatherd
 from support import stock
 from support.arrays import arange, assert_same
 from support.servers import Server, eventually, memory_used
 
-triton = pytest.importorskip("tritonclient.grpc")
-utils = pytest.importorskip("tritonclient.utils")
 Refused = utils.InferenceServerException
 
 X = arange(4, 5)
