@@ -24,6 +24,7 @@ gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
 add_dependencies(client_test gatherd)
 
+add_subdirectory(fuzz)
 add_subdirectory(standins)
 
 if(GATHERD_PYTHON)

@@ -1,0 +1,55 @@
+// The .safetensors reader on any bytes, and against a plain JSON tree.
+
+#include "files/safetensors.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "files/safetensors_header.h"
+#include "nlohmann/json.hpp"
+#include "tests/fuzz/memory_file.h"
+#include "tests/fuzz/target.h"
+
+namespace gatherd::fuzz {
+namespace {
+
+void CheckRoundTrip(const NamedTensor& named) {
+  const MemoryFile copy;
+  Require(WriteSafetensors(copy.path(), named).ok());
+  const NamedTensor again = copy.Read().value().at(0);
+  Require(again.name == named.name && again.tensor.type == named.tensor.type &&
+          BytesOf(again.tensor) == BytesOf(named.tensor));
+}
+
+void CheckHeader(const std::string& text) {
+  const auto entries = ParseSafetensorsHeader(text);
+  if (!entries.ok()) return;
+  const int64_t size = entries->empty() ? 0 : entries->back().bytes.end;
+  if (size > kMaxDataBytes) return;
+
+  const std::string data = Pattern(size);
+  const std::vector<NamedTensor> tensors =
+      MemoryFile(LittleEndian(text.size(), 8) + text + data).Read().value();
+  nlohmann::json tree = nlohmann::json::parse(text);
+  tree.erase("__metadata__");
+  Require(tensors.size() == tree.size());
+  for (const auto& [name, tensor] : tensors) {
+    const nlohmann::json& entry = tree.at(name);
+    const auto [begin, end] =
+        entry.at("data_offsets").get<std::pair<size_t, size_t>>();
+    Require(entry.at("shape") == nlohmann::json(tensor.shape()));
+    Require(BytesOf(tensor) == data.substr(begin, end - begin));
+  }
+  if (!tensors.empty()) CheckRoundTrip(tensors.back());
+}
+
+}  // namespace
+}  // namespace gatherd::fuzz
+
+int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string input(data, data + size);
+  gatherd::fuzz::MemoryFile(input).Read().IgnoreError();
+  gatherd::fuzz::CheckHeader(gatherd::fuzz::Braced(input));
+  return 0;
+}
