@@ -259,6 +259,8 @@ TEST_F(FilesTest, RefusesABadSafetensorsBeforeAllocating) {
       {one(R"("dtype":"U8","shape":[],"data_offsets":[1,0])"), "[begin, end]"},
       {one(R"("dtype":"U8","shape":[])"), "it needs"},
       {one(R"("shape":[],"shape":[])"), "repeats shape"},
+      {one(absl::StrCat(R"("shape":[)", absl::StrJoin(Shape(65, 1), ","))),
+       "more than 64 numbers"},
       {one(R"("shape":[-1])"), "shape takes integers"},
       {one(R"("shape":[1.5])"), "shape takes integers"},
       {one(R"("shape":[[1]])"), "shape takes integers"},
@@ -351,6 +353,9 @@ TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
   }
   EXPECT_THAT(refused, ElementsAre("bfloat16 t.npy", "complex128 t.safetensors",
                                    "float8_e4m3fn t.npy", "float8_e5m2 t.npy"));
+  EXPECT_THAT(WriteTensorFile(directory / "u.safetensors",
+                              {"__metadata__", Pattern(DType::kInt8, {})}),
+              StatusIs(StatusCode::kInvalidArgument, "named __metadata__"));
   EXPECT_EQ(FileCount(), 2);
 }
 

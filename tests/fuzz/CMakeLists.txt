@@ -21,7 +21,9 @@ gatherd_fuzzer(safetensors LIBRARIES gatherd::files nlohmann_json::nlohmann_json
 gatherd_fuzzer(wire LIBRARIES gatherd::wire)
 
 if(GATHERD_FUZZ)
-  # Tracing their loops over elements would take most of the time, and guide nothing.
+  # Tracing these loops over elements would take most of the time, and guide nothing.
+  target_compile_options(gatherd_cpu PRIVATE -fno-sanitize-coverage=trace-cmp)
+  target_compile_options(gatherd_plan PRIVATE -fno-sanitize-coverage=trace-cmp)
   set_source_files_properties(plan.cc reference.cc PROPERTIES COMPILE_OPTIONS
                               -fno-sanitize=fuzzer-no-link)
 endif()

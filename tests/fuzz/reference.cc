@@ -54,6 +54,14 @@ int64_t Flatten(std::span<const int64_t> position, const Shape& shape) {
   return flat;
 }
 
+// Moves to the next position in row-major order.
+void Advance(Dims& position, const Shape& shape) {
+  for (int axis = Rank(shape) - 1; axis >= 0; --axis) {
+    if (++position[axis] < shape[axis]) return;
+    position[axis] = 0;
+  }
+}
+
 // `locate` turns an output position into an input position, or none for a zero.
 absl::StatusOr<Array> Tabulate(const Array& input, const Shape& shape,
                                const auto& locate) {
@@ -65,8 +73,10 @@ absl::StatusOr<Array> Tabulate(const Array& input, const Shape& shape,
   }
   Array output{{input.type.dtype, shape}, {}};
   const int64_t count = ElementCount(shape);
-  for (int64_t n = 0; n < count && count <= kMaxElements; ++n) {
-    const std::optional<Dims> from = locate(Unravel(n, shape));
+  if (count > kMaxElements) return output;
+  Dims position(shape.size());
+  for (int64_t n = 0; n < count; ++n, Advance(position, shape)) {
+    const std::optional<Dims> from = locate(position);
     output.origins.push_back(
         from ? input.origins.at(Flatten(*from, input.type.shape)) : kZero);
   }
@@ -185,9 +195,10 @@ class Indexing {
     for (int n = 0; const int64_t extent : tensor.shape()) {
       if (extent != 0 && extent != shape_[axis_]) return Invalid();
       std::vector<Wide> positions;
-      for (int64_t cell = 0; cell < std::ssize(values); ++cell) {
-        if (values[cell] != 0)
-          positions.emplace_back(Unravel(cell, tensor.shape())[n]);
+      Dims cell(tensor.shape().size());
+      for (const Wide value : values) {
+        if (value != 0) positions.emplace_back(cell[n]);
+        Advance(cell, tensor.shape());
       }
       GATHERD_RETURN_IF_ERROR(AddPositions({std::ssize(positions)}, positions));
       ++n;
