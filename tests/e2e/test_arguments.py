@@ -93,8 +93,8 @@ def test_out_may_be_a_torch_tensor(gd):
         gd.triu(X, out=torch.zeros(4, 5, requires_grad=True))
 
 
-def test_a_calls_timeout_takes_the_place_of_the_clients(server):
-    with gatherd.connect(server.address, timeout=600) as gd:
+def test_a_calls_timeout_takes_the_place_of_the_clients():
+    with Server() as server, gatherd.connect(server.address, timeout=600) as gd:
         table = gd.put(X)
         with server.stalled():
             for call in (table.tril, gd.tensors, lambda timeout: gd.put(X, timeout=timeout)):

@@ -23,7 +23,7 @@
 
 // gRPC 1.51 exports this, but declares it in no installed header.
 namespace grpc_core {
-class Executor {
+class Executor {  // NOLINT(misc-use-internal-linkage): gRPC defines it.
  public:
   static bool IsThreadedDefault();
 };

@@ -88,7 +88,7 @@ def as_ndarray(value: object) -> NDArray[Any]:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         try:
             return _from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError) as error:
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
             # NumPy's DLPack lacks some dtypes, such as bfloat16, that __array__ can give.
             if not hasattr(value, "__array__"):
                 raise InvalidTypeError(f"cannot read the array through DLPack: {error}") from None
