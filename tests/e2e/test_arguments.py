@@ -88,7 +88,7 @@ def test_out_may_be_a_torch_tensor(gd):
     for x in (X, torch.from_numpy(X)):
         out = torch.zeros(5, 4).T
         assert gd.triu(x, out=out) is out
-        assert_same(out.numpy(), np.triu(X))
+        assert_same(out.contiguous().numpy(), np.triu(X))
     with pytest.raises(gatherd.InvalidArgumentError, match="cannot write to out"):
         gd.triu(X, out=torch.zeros(4, 5, requires_grad=True))
 

@@ -127,7 +127,8 @@ def test_all_clients_together_stay_within_the_limit(server, gd, table):
             stack.enter_context(gatherd.connect(server.address)).tensor("t") for _ in range(6)
         ]
         kept = [handle[::-1] for handle in handles for _ in range(16)]
-        assert 50 * MIB < memory_used(gd) <= 65 * MIB
+        # The server may still hold the last chunk that it sent.
+        eventually(lambda: 50 * MIB < memory_used(gd) <= 65 * MIB, seconds=5)
     assert all(np.array_equal(result, TABLE[::-1]) for result in kept)
     eventually(lambda: memory_used(gd) < 3 * MIB)
 

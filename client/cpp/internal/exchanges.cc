@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <tuple>
 #include <utility>
 
 #include "base/status.h"
@@ -59,7 +60,8 @@ std::optional<grpc::ByteBuffer> RunExchange::Next() {
   // Serialised messages merge when they are joined, which saves copying the
   // first.
   std::string fields = header.SerializeAsString();
-  if (!std::exchange(started_, true)) request_.first->AppendToString(&fields);
+  if (!std::exchange(started_, true))
+    std::ignore = request_.first->AppendToString(&fields);
   return wire::Encode(std::move(fields), chunk);
 }
 
