@@ -115,6 +115,16 @@ def test_a_client_that_keeps_every_result_works_and_starves_nobody(server, gd, t
         assert_same(result, rolled(TABLE, shift))
 
 
+def test_a_client_that_hoards_gets_copies_and_holds_few_blocks(gd, table):
+    kept = [table[start : start + 64] for start in range(100)]
+    assert [is_shared(result) for result in kept] == [True] * 16 + [False] * 84
+    assert memory_used(gd) < 5 * MIB
+    for start, result in enumerate(kept):
+        assert_same(result, TABLE[start : start + 64])
+    kept.clear()
+    assert is_shared(table[:64])
+
+
 def test_small_results_that_are_kept_leave_room_for_large_ones(table):
     kept = [table[:32] for _ in range(100)]
     assert is_shared(kept[0])

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/socket.h"
@@ -83,6 +84,17 @@ std::optional<Buffer> Arena::View(uint64_t block, Use use) {
   const std::shared_ptr<Mapping>& mapping = mappings_[block];
   return Buffer::Borrow(mapping->memory.bytes(),
                         std::make_shared<Loan>(block, mapping, socket_, use));
+}
+
+bool Arena::IsHoarding(int64_t size) {
+  constexpr int64_t kLarge = 16 << 20;
+  const std::lock_guard lock(mutex_);
+  const int64_t held = std::ranges::count_if(mappings_, [&](const auto& entry) {
+    const int64_t other = entry.second->memory.size();
+    return entry.second.use_count() > 1 && other >= size / 2 && other <= size * 2;
+  });
+  // Past the batches that a pipeline keeps in flight.
+  return held > (size < kLarge ? 16 : 4);
 }
 
 }  // namespace gatherd::internal

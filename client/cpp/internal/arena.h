@@ -32,6 +32,10 @@ class Arena {
   // nothing if the block's memfd could not be received or mapped.
   std::optional<Buffer> View(uint64_t block, Use use);
 
+  // Whether the caller holds so many blocks of about this size that it seems to
+  // keep them all. Fresh shared pages cost more than copying out of warm ones.
+  bool IsHoarding(int64_t size);
+
  private:
   class Loan;
 

@@ -48,7 +48,7 @@ absl::StatusOr<Buffer> ShareInputs(Request& request, Arena& arena,
 }
 
 // Returns false if the result block cannot be had.
-bool ViewResults(Arena& arena, Answer& answer) {
+bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
   if (answer.outcome.result_block() == 0) return true;
   const std::optional<Buffer> block =
       arena.View(answer.outcome.result_block(), Arena::Use::kResults);
@@ -57,6 +57,13 @@ bool ViewResults(Arena& arena, Answer& answer) {
     if (!block || size > block->size() - offset) return false;
     result.buffer = block->Part(offset, size);
     offset += wire::SpaceInBlock(size);
+  }
+  if (!block || !arena.IsHoarding(block->size())) return true;
+  for (Tensor& result : answer.results) {
+    const absl::StatusOr<Buffer> copy = pool.Allocate(result.buffer.size());
+    if (!copy.ok()) break;  // The view serves as well.
+    std::ranges::copy(result.buffer.bytes(), copy->data());
+    result.buffer = *copy;
   }
   return true;
 }
@@ -105,7 +112,7 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
   // The block itself may have taken the memory that was missing.
   if (absl::IsResourceExhausted(answer.status()) && program.input_block() != 0)
     return std::nullopt;
-  if (!answer.ok() || ViewResults(*arena, *answer)) return answer;
+  if (!answer.ok() || ViewResults(*arena, results_, *answer)) return answer;
 
   shared_memory_ = false;
   Discard(arena);
