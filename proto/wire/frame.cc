@@ -69,9 +69,10 @@ class Reader {
     return size == 0;
   }
 
-  std::optional<uint64_t> ReadVarint() {
+  // Like protobuf, takes no more bytes than `bits` bits need.
+  std::optional<uint64_t> ReadVarint(int bits) {
     uint64_t value = 0;
-    for (int shift = 0; shift < 64 && !AtEnd(); shift += 7) {
+    for (int shift = 0; shift < bits && !AtEnd(); shift += 7) {
       const auto byte = std::to_integer<uint64_t>(current_[0]);
       current_ = current_.subspan(1);
       value |= (byte & 0x7F) << shift;
@@ -87,7 +88,8 @@ class Reader {
 
 // Moves one field to `chunk` or to `rest`. Returns whether it was well formed.
 bool SortField(Reader& reader, Chunk& chunk, std::string& rest) {
-  const std::optional<uint64_t> tag = reader.ReadVarint();
+  // Protobuf drops a tag's excess bits, and may then see the chunk field in it.
+  const std::optional<uint32_t> tag = reader.ReadVarint(32);
   if (!tag) return false;
   const uint64_t type = *tag & 7;
   const auto keep = [&](Bytes piece) { AppendBytes(piece, rest); };
@@ -95,7 +97,8 @@ bool SortField(Reader& reader, Chunk& chunk, std::string& rest) {
     AppendVarint(*tag, rest);
     return reader.Read(type == kFixed64 ? 8 : 4, keep);
   }
-  const std::optional<uint64_t> number = reader.ReadVarint();
+  const std::optional<uint64_t> number =
+      reader.ReadVarint(type == kVarint ? 64 : 32);
   if (!number || (type != kVarint && type != kLengthDelimited)) return false;
   if (*tag == kChunkTag) {
     chunk.pieces.clear();  // In protobuf the last occurrence wins.
