@@ -18,7 +18,7 @@ gatherd_test(kernels_test
 gatherd_test(files_test SOURCES files/files_test.cc LIBRARIES gatherd::files)
 gatherd_test(proto_test SOURCES proto/frame_test.cc LIBRARIES gatherd::wire)
 gatherd_test(server_test
-  SOURCES server/host_memory_test.cc server/job_test.cc
+  SOURCES server/admission_test.cc server/host_memory_test.cc server/job_test.cc
   LIBRARIES gatherd::engine gatherd::host_memory)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
@@ -26,6 +26,12 @@ add_dependencies(client_test gatherd)
 
 add_subdirectory(fuzz)
 add_subdirectory(standins)
+
+add_library(tsan_edges OBJECT EXCLUDE_FROM_ALL soak/tsan_edges.cc)
+target_link_libraries(tsan_edges PRIVATE gRPC::grpc TBB::tbb ${CMAKE_DL_LIBS})
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
+  target_link_libraries(gatherd PRIVATE tsan_edges)
+endif()
 
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)

@@ -51,18 +51,15 @@ absl::Status CheckPem(const Tls::Pem& pem, const TlsFiles& files) {
 // Gives each new connection the current certificate. Only gRPC's C API can.
 class CurrentCredentials final : public grpc::ServerCredentials {
  public:
-  explicit CurrentCredentials(const Tls& tls)
 #if GRPC_CPP_VERSION_MINOR >= 63
-      : ServerCredentials(nullptr),
-        tls_(tls){}
+  explicit CurrentCredentials(const Tls& tls)
+      : ServerCredentials(nullptr), tls_(tls) {}
 #else
-      : tls_(tls) {
-  }
+  explicit CurrentCredentials(const Tls& tls) : tls_(tls) {}
 #endif
 
-        void SetAuthMetadataProcessor(
-            const std::shared_ptr<grpc::AuthMetadataProcessor>& /*unused*/)
-            override {
+  void SetAuthMetadataProcessor(
+      const std::shared_ptr<grpc::AuthMetadataProcessor>& /*unused*/) override {
   }
 
  private:

@@ -12,8 +12,9 @@ constexpr int64_t kSmallestClaim = 256 << 10;
 }  // namespace
 
 Admission::Claim::~Claim() {
-  if (promised_ + allocated_ == 0) return;
+  if (promised_ + allocated_ == 0 && !place_) return;
   const std::lock_guard lock(admission_.mutex_);
+  if (place_) admission_.waiting_.erase(*place_);
   admission_.promised_ -= promised_;
   admission_.allocated_ -= allocated_;
 }
@@ -24,9 +25,18 @@ bool Admission::Claim::TryAdmit(int64_t bytes) {
   const std::lock_guard lock(admission_.mutex_);
   const int64_t taken = admission_.pool_.bytes_in_use() + admission_.promised_;
   const int64_t passing = admission_.promised_ + admission_.allocated_;
-  const bool fits = taken + bytes <= limit - limit / 8;
-  const bool could_fit = passing > 0 && taken - passing + bytes <= limit;
-  if (!fits && could_fit) return false;
+  std::list<int64_t>& waiting = admission_.waiting_;
+  const int64_t ahead =
+      waiting.empty() || place_ == waiting.begin() ? 0 : waiting.front();
+  const bool fits = taken + ahead + bytes <= limit - limit / 8;
+  const bool could_fit =
+      passing + ahead > 0 && taken - passing + bytes <= limit;
+  if (!fits && could_fit) {
+    if (!place_) place_ = waiting.insert(waiting.end(), bytes);
+    return false;
+  }
+  if (place_) waiting.erase(*place_);
+  place_.reset();
   promised_ = bytes;
   admission_.promised_ += bytes;
   return true;

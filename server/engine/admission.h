@@ -2,7 +2,9 @@
 #define GATHERD_SERVER_ENGINE_ADMISSION_H_
 
 #include <cstdint>
+#include <list>
 #include <mutex>
+#include <optional>
 
 #include "kernels/tensor/buffer.h"
 
@@ -10,7 +12,8 @@ namespace gatherd {
 
 // Decides whether a request's inputs may be allocated now, or had better wait
 // for the memory of other requests. It keeps a margin, so that those which have
-// started can finish. Thread-safe.
+// started can finish, and room for the one that has waited longest.
+// Thread-safe.
 class Admission {
  public:
   // One request's share, from TryAdmit until it is destroyed.
@@ -31,13 +34,15 @@ class Admission {
     Admission& admission_;
     int64_t promised_ = 0;
     int64_t allocated_ = 0;
+    std::optional<std::list<int64_t>::iterator> place_;  // While it waits.
   };
 
   explicit Admission(const MemoryPool& pool) : pool_(pool) {}
 
  private:
   const MemoryPool& pool_;
-  std::mutex mutex_;  // Guards the sums of the claims, below.
+  std::mutex mutex_;            // Guards all below.
+  std::list<int64_t> waiting_;  // Their sizes, the oldest first.
   int64_t promised_ = 0;
   int64_t allocated_ = 0;
 };

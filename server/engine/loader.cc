@@ -1,9 +1,12 @@
 #include "server/engine/loader.h"
 
 #include <algorithm>
+#include <chrono>
 #include <filesystem>
 #include <iterator>
+#include <map>
 #include <system_error>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -57,6 +60,26 @@ absl::Status CheckTensor(const NamedTensor& named, const Limits& limits) {
                     "--max-rank");
 }
 
+// Requests must find memory while the files are read, and after.
+absl::Status MakeRoom(const std::vector<std::string>& files,
+                      const Engine& engine, Admission::Claim& claim) {
+  int64_t size = 0;
+  for (const std::string& file : files) {
+    std::error_code error;  // Reading it will tell.
+    const uintmax_t bytes = fs::file_size(file, error);
+    if (!error) size += static_cast<int64_t>(bytes);
+  }
+  const int64_t limit = engine.limits.memory;
+  GATHERD_RETURN_IF_ERROR(
+      CheckLimit("bytes in the files and the resident tensors",
+                 size + engine.store.totals().bytes,
+                 limit - std::min<int64_t>(limit / 8, 256 << 20),
+                 "--memory-limit, less a margin for requests"));
+  for (int tries = 0; tries < 500 && !claim.TryAdmit(size); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<Resident>> ReadFiles(
     const std::vector<std::string>& files, const Engine& engine,
     Device& device) {
@@ -93,16 +116,14 @@ absl::Status Loader::Load() {
   if (paths_.empty()) return absl::OkStatus();
   GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> files,
                            ListFiles(paths_));
+  Admission::Claim claim(engine_.admission);
+  GATHERD_RETURN_IF_ERROR(MakeRoom(files, engine_, claim));
   GATHERD_ASSIGN_OR_RETURN(std::vector<Resident> residents,
                            ReadFiles(files, engine_, *device));
   GATHERD_ASSIGN_OR_RETURN(
       const std::vector<ResidentPtr> loaded,
-      engine_.store.Commit(std::move(residents), /*lease=*/""));
-  // What was reloaded, or replaced by a client, has a newer generation.
-  for (const auto& [name, generation] : std::exchange(generations_, {}))
-    engine_.store.Drop({.text = name}, generation).IgnoreError();
-  for (const ResidentPtr& resident : loaded)
-    generations_[resident->key.text] = resident->generation;
+      engine_.store.Commit(std::move(residents), /*lease=*/"", loaded_));
+  loaded_.assign(loaded.begin(), loaded.end());
   Log(LogLevel::kInfo, "loaded",
       {{"files", std::ssize(files)}, {"tensors", std::ssize(loaded)}});
   return absl::OkStatus();

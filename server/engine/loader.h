@@ -1,7 +1,7 @@
 #ifndef GATHERD_SERVER_ENGINE_LOADER_H_
 #define GATHERD_SERVER_ENGINE_LOADER_H_
 
-#include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,7 +18,7 @@ class Loader {
   Loader(Engine& engine, std::vector<std::string> paths, std::string device)
       : engine_(engine), paths_(std::move(paths)), device_(std::move(device)) {}
 
-  // Reads all files, replaces their tensors in one step, and then drops those
+  // Reads all files, and in one step replaces their tensors and drops those
   // that the files no longer have. If it fails, nothing has changed.
   absl::Status Load();
 
@@ -26,7 +26,7 @@ class Loader {
   Engine& engine_;
   const std::vector<std::string> paths_;
   const std::string device_;
-  std::map<std::string, uint64_t> generations_;  // Of the last load, by name.
+  std::vector<std::weak_ptr<const Resident>> loaded_;
 };
 
 }  // namespace gatherd

@@ -135,7 +135,7 @@ Task<absl::Status> InferStream(Frontend& frontend, Call& call,
     const Answer answer =
         co_await AnswerMessage<ModelInferRequest>(scope, message, infer);
     const absl::Status status = scope.Finish(answer.status());
-    // A caller that is not let in must not hold a stream open.
+    // A revoked token, a drain or an unreadable message ends the stream.
     if (!id) co_return status;
     // Waits only for the write before, so computing overlaps with sending.
     if (const bool open = co_await call.write.Wait(); !open) break;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/status.h"
 #include "server/log/log.h"
 
 namespace gatherd {
@@ -54,17 +55,23 @@ Call::Call(Calls& calls, Queue& queue) : calls_(calls), queue_(queue) {
 }
 
 Call::~Call() {
-  if (place > 0) --calls_.accepted_;
+  if (counted_in_ != nullptr) --*counted_in_;
   const std::lock_guard lock(calls_.mutex_);
   calls_.entries_.erase(entry_);
   if (calls_.entries_.empty()) calls_.emptied_.notify_all();
 }
 
-void Call::MarkAccepted() {
-  place = ++calls_.accepted_;
+void Call::MarkAccepted(const Tokens& tokens) {
   const auto& headers = context.client_metadata();
   if (const auto found = headers.find("authorization"); found != headers.end())
     token = Tokens::Parse({found->second.data(), found->second.size()});
+  counted_in_ =
+      tokens.Check(token).ok() ? &calls_.trusted_ : &calls_.anonymous_;
+  place_ = ++*counted_in_;
+}
+
+absl::Status Call::CheckPlace(int64_t max_streams) const {
+  return CheckLimit("open calls", place_, max_streams, "--max-streams");
 }
 
 Operation::Awaiter Call::Sleep(std::chrono::milliseconds time) {

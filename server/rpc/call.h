@@ -35,6 +35,8 @@ class Calls {
   // Whether any call has a request in hand, or an answer on its way out.
   bool busy() const;
 
+  bool any_open() const { return trusted_ + anonymous_ > 0; }
+
   // After the server's shutdown, waits until no coroutine can use a queue.
   void AwaitNone();
 
@@ -49,7 +51,8 @@ class Calls {
 
   void ReapStalled(Clock::duration timeout);  // Needs the mutex.
 
-  std::atomic<int64_t> accepted_ = 0;
+  std::atomic<int64_t> trusted_ = 0;
+  std::atomic<int64_t> anonymous_ = 0;
   mutable std::mutex mutex_;  // Guards `entries_`.
   std::condition_variable_any emptied_;
   std::list<Entry> entries_;
@@ -75,8 +78,12 @@ struct Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  // Fills in `place` and `token`.
-  void MarkAccepted();
+  // Fills in `token`, and counts the call. Those without a valid token are
+  // counted apart, so that they cannot crowd the others out.
+  void MarkAccepted(const Tokens& tokens);
+
+  // Fails if more than `max_streams` were open once this call was accepted.
+  absl::Status CheckPlace(int64_t max_streams) const;
 
   // Resumes on the queue's thread.
   Operation::Awaiter Sleep(std::chrono::milliseconds time);
@@ -87,13 +94,14 @@ struct Call {
   Operation write;
   End end;
   std::atomic<bool> in_request = false;
-  int64_t place = 0;  // How many calls were open once it was accepted.
   std::optional<Tokens::Digest> token;
 
  private:
   Calls& calls_;
   Queue& queue_;
   std::list<Calls::Entry>::iterator entry_;
+  std::atomic<int64_t>* counted_in_ = nullptr;
+  int64_t place_ = 0;
   std::optional<grpc::Alarm> alarm_;
   Operation sleep_;
 };

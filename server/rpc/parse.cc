@@ -31,6 +31,10 @@ int64_t ParsedSize(CodedInputStream& input, const Descriptor& type,
     size += kBytesPerField;
     const FieldDescriptor* field =
         type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    // Proto3 has no groups, and protobuf would keep each field of one.
+    if (WireFormatLite::GetTagWireType(tag) ==
+        WireFormatLite::WIRETYPE_START_GROUP)
+      return limit + 1;
     const bool has_length = WireFormatLite::GetTagWireType(tag) ==
                             WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
     if (has_length && field != nullptr && field->message_type() != nullptr) {

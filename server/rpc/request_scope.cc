@@ -27,8 +27,7 @@ absl::Status RequestScope::Authorize() {
   GATHERD_ASSIGN_OR_RETURN(access_, frontend.tokens.Check(call.token));
   if (frontend.engine.draining)
     return absl::UnavailableError("the server is shutting down");
-  return CheckLimit("open calls", call.place, frontend.options.max_streams,
-                    "--max-streams");
+  return call.CheckPlace(frontend.options.max_streams);
 }
 
 absl::Status RequestScope::CheckMayWrite() const {

@@ -22,7 +22,7 @@ struct Frontend {
   const ServerOptions options;
   Tokens tokens{options.write_tokens, options.read_tokens};
   std::unique_ptr<Metrics> metrics = nullptr;  // Null unless they are served.
-  std::atomic<int64_t> waiting_for_memory = 0;
+  std::atomic<int64_t> held_by_waiters = 0;    // In bytes.
   Calls calls{options.stall_timeout};
   ThreadPool threads = {};  // Last, since its threads may be ending calls.
 };

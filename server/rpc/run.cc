@@ -32,20 +32,20 @@ absl::string_view OpOf(const v1::RunRequest& request) {
 }
 
 // Nothing reads the stream meanwhile, so flow control holds the client back.
-Task<absl::Status> AwaitMemory(RequestScope& scope, Job& job,
+Task<absl::Status> AwaitMemory(RequestScope& scope,
+                               const v1::RunRequest& request, Job& job,
                                bool asked_first) {
-  // Unless it asked first, gRPC buffers a window for each, outside the budget.
-  constexpr int64_t kBudgetPerWaiter = 32 << 20;
-  constexpr milliseconds kLongestPause{32};
+  constexpr int64_t kWindowBytes = 2 << 20;
+  constexpr milliseconds kLongestPause{16};
   Frontend& frontend = scope.frontend;
-  const int64_t place = asked_first ? 0 : ++frontend.waiting_for_memory;
-  const absl::Cleanup leave = [&] {
-    if (!asked_first) --frontend.waiting_for_memory;
-  };
+  // What it holds while it waits: its message, and what gRPC buffers for it.
+  const int64_t held = 2 * static_cast<int64_t>(request.ByteSizeLong()) +
+                       (asked_first ? 0 : kWindowBytes);
+  const int64_t all_held = frontend.held_by_waiters += held;
+  const absl::Cleanup leave = [&] { frontend.held_by_waiters -= held; };
   absl::Status status =
-      CheckLimit("requests waiting for memory", place,
-                 1 + frontend.engine.limits.memory / kBudgetPerWaiter,
-                 "one per 32 MiB of --memory-limit");
+      CheckLimit("bytes in requests that wait for memory", all_held,
+                 frontend.engine.limits.memory / 16, "1/16 of --memory-limit");
   // Long enough for a stalled client's memory to be freed.
   milliseconds left = 2 * frontend.options.stall_timeout;
   for (milliseconds pause{1}; status.ok() && !job.TryAdmit();
@@ -69,7 +69,7 @@ Task<absl::Status> Open(RequestScope& scope, const v1::RunRequest& request,
       Stores(request) ? scope.CheckMayWrite() : absl::OkStatus();
   if (status.ok()) status = job.Check();
   if (status.ok() && !job.TryAdmit())
-    status = co_await AwaitMemory(scope, job, asked_first);
+    status = co_await AwaitMemory(scope, request, job, asked_first);
   if (!status.ok()) co_return status;
   co_await scope.frontend.threads.Enter(job.CanOpenQuickly());
   status = job.Open();
@@ -127,7 +127,7 @@ class StreamHandler {
       if (const bool received = co_await Read(); !received) break;
       {
         RequestScope scope(frontend_, call_, "run");
-        // A caller that is not let in must not hold a stream open.
+        // A revoked token, or a drain, ends the stream.
         if (const absl::Status status = scope.Authorize(); !status.ok())
           co_return scope.Finish(status);
         const wire::Pooled<v1::RunStreamResponse> last;
@@ -169,9 +169,10 @@ class StreamHandler {
         co_await Open(scope, first->request(), job, first->ask_first());
     if (status.ok() && first->ask_first()) co_await Write(response, Buffer());
     if (status.ok()) status = co_await Receive(job, std::move(parsed->chunk));
+    // Freeing gigabytes takes a while too.
+    co_await frontend_.threads.Enter(status.ok() ? job.CanPrepareQuickly()
+                                                 : job.CanOpenQuickly());
     if (!status.ok()) co_return status;
-
-    co_await frontend_.threads.Enter(job.CanPrepareQuickly());
     status = job.Prepare();
     if (!status.ok()) co_return status;
     for (const Value& result : job.results())

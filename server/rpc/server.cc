@@ -113,6 +113,9 @@ class GrpcServer final : public Server {
                        ", so it needs --tls-cert and --tls-key, with a token "
                        "or --tls-client-ca; or else --insecure"));
     }
+    // The library would take a bare port to mean every interface.
+    if (!options.metrics_listen.empty())
+      GATHERD_RETURN_IF_ERROR(Endpoint::Parse(options.metrics_listen).status());
     GATHERD_RETURN_IF_ERROR(ReloadTokens());
     return ReloadCertificates();
   }
@@ -146,7 +149,7 @@ class GrpcServer final : public Server {
 
   void Drain() override {
     frontend_.engine.draining = true;
-    if (!frontend_.calls.busy()) return;
+    if (frontend_.options.drain_timeout.count() == 0) return;
     const auto deadline = Calls::Clock::now() + frontend_.options.drain_timeout;
     while (frontend_.calls.busy()) {
       if (Calls::Clock::now() >= deadline) {
@@ -156,8 +159,11 @@ class GrpcServer final : public Server {
       }
       std::this_thread::sleep_for(milliseconds(2));
     }
-    // Closing a socket can discard what the kernel has yet to send.
-    std::this_thread::sleep_for(milliseconds(200));
+    // Lets health watchers hear, and the kernel send the last answers.
+    const auto end =
+        std::min(deadline, Calls::Clock::now() + milliseconds(200));
+    while (frontend_.calls.any_open() && Calls::Clock::now() < end)
+      std::this_thread::sleep_for(milliseconds(2));
   }
 
  private:
@@ -182,7 +188,8 @@ class GrpcServer final : public Server {
       credentials_.push_back(tls_.enabled() && !endpoint.is_unix()
                                  ? tls_.NewCredentials()
                                  : grpc::InsecureServerCredentials());
-      builder.AddListeningPort(endpoint.address, credentials_.back(), &ports[n++]);
+      builder.AddListeningPort(endpoint.address, credentials_.back(),
+                               &ports[n++]);
     }
     server_ = builder.BuildAndStart();
     if (server_ != nullptr) return ports;

@@ -66,9 +66,15 @@ Detached ServeCalls(Frontend& frontend, Queue& queue, Method method,
   }
   if (const bool accepted = co_await call.read.Wait(); !accepted) co_return;
   ServeCalls<Responder>(frontend, queue, method, handler);
-  call.MarkAccepted();
+  call.MarkAccepted(frontend.tokens);
 
-  const absl::Status status = co_await handler(frontend, call, responder);
+  absl::Status status;
+  if constexpr (std::is_same_v<Responder, RawStream>) {
+    // Or a caller that is not let in could keep the stream by sending nothing.
+    RequestScope scope(frontend, call, "open_stream");
+    if (status = scope.Authorize(); !status.ok()) status = scope.Finish(status);
+  }
+  if (status.ok()) status = co_await handler(frontend, call, responder);
   co_await call.write.Wait();
   if (const std::string id = RequestIdOf(status); !id.empty())
     call.context.AddTrailingMetadata(wire::kRequestIdTrailer, id);
@@ -94,7 +100,8 @@ Answer Encode(const absl::StatusOr<Response>& response) {
 template <typename Request, typename Handler>
 Task<Answer> AnswerMessage(RequestScope& scope, grpc::ByteBuffer& bytes,
                            const Handler& handler) {
-  if (const absl::Status status = scope.Authorize(); !status.ok()) co_return status;
+  if (const absl::Status status = scope.Authorize(); !status.ok())
+    co_return status;
   co_await scope.frontend.threads.Enter(CanParseQuickly(bytes));
   Request request;
   absl::StatusOr<Parsed> parsed = Parse(bytes, request, scope.frontend);

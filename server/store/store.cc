@@ -38,9 +38,10 @@ void Store::CloseLease(const std::string& lease) {
 }
 
 absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
-    std::vector<Resident> residents, const std::string& lease) {
+    std::vector<Resident> residents, const std::string& lease,
+    std::span<const std::weak_ptr<const Resident>> outdated) {
   std::vector<ResidentPtr> committed;
-  if (residents.empty()) return committed;
+  if (residents.empty() && outdated.empty()) return committed;
   bool needs_lease = false;
   for (Resident& resident : residents) {
     if (resident.key.named) continue;
@@ -56,11 +57,23 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
     return absl::FailedPreconditionError(
         "the lease has ended, so it cannot own an unnamed tensor");
   }
-  int64_t count = std::ssize(residents_);
+  absl::flat_hash_set<TensorKey> leaving;
+  for (const auto& weak : outdated) {
+    const ResidentPtr& old = replaced.emplace_back(weak.lock());
+    const auto entry = old ? residents_.find(old->key) : residents_.end();
+    if (entry != residents_.end() && entry->second == old)
+      leaving.insert(old->key);
+  }
+  int64_t count = std::ssize(residents_) - std::ssize(leaving);
   for (const Resident& resident : residents)
-    count += residents_.contains(resident.key) ? 0 : 1;
+    count +=
+        !residents_.contains(resident.key) || leaving.contains(resident.key)
+            ? 1
+            : 0;
   GATHERD_RETURN_IF_ERROR(CheckLimit("tensors with the new ones", count,
                                      max_tensors_, "--max-tensors"));
+
+  for (const TensorKey& key : leaving) residents_.erase(key);
   for (Resident& resident : residents) {
     resident.generation = ++generation_;
     if (!resident.key.named) owner->second.insert(resident.key);
@@ -106,16 +119,12 @@ Store::Totals Store::totals() const {
   return totals;
 }
 
-absl::Status Store::Drop(const TensorKey& key,
-                         std::optional<uint64_t> generation) {
+absl::Status Store::Drop(const TensorKey& key) {
   ResidentPtr dropped;
   const std::lock_guard lock(mutex_);
-  const auto entry = residents_.find(key);
-  if (entry == residents_.end() ||
-      (generation && generation != entry->second->generation)) {
-    return NotFound(key);
-  }
-  dropped = std::move(residents_.extract(entry).mapped());
+  auto entry = residents_.extract(key);
+  if (!entry) return NotFound(key);
+  dropped = std::move(entry.mapped());
   if (!key.named) leases_[dropped->lease].erase(key);
   return absl::OkStatus();
 }

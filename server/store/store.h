@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -58,8 +57,10 @@ class Store {
   // Stores all of `residents`, or none if they are too many or `lease` is
   // needed and gone. Fills in their generations, and the ids of the unnamed
   // ones.
+  // Drops those of the named tensors `outdated` that are still stored.
   absl::StatusOr<std::vector<ResidentPtr>> Commit(
-      std::vector<Resident> residents, const std::string& lease);
+      std::vector<Resident> residents, const std::string& lease,
+      std::span<const std::weak_ptr<const Resident>> outdated = {});
 
   // NOT_FOUND unless all of them exist.
   absl::StatusOr<std::vector<ResidentPtr>> Find(
@@ -68,9 +69,7 @@ class Store {
   // The named tensors, sorted by name.
   std::vector<ResidentPtr> List() const;
 
-  // With a `generation`, a tensor of any other counts as not found.
-  absl::Status Drop(const TensorKey& key,
-                    std::optional<uint64_t> generation = std::nullopt);
+  absl::Status Drop(const TensorKey& key);
 
   struct Totals {
     int64_t tensors = 0;

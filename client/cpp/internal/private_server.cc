@@ -19,7 +19,8 @@ constexpr std::chrono::seconds kStopTimeout{10};
 
 // Ours, less the settings that were meant for some other server.
 std::vector<std::string> Environment() {
-  std::vector<std::string> entries = {"GATHERD_LOG_LEVEL=warn"};
+  std::vector<std::string> entries = {"GATHERD_LOG_LEVEL=warn",
+                                      "GATHERD_DRAIN_TIMEOUT=0"};
   for (char* const* entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("GATHERD_"))
       entries.emplace_back(*entry);

@@ -1,6 +1,7 @@
 """Who may connect, and what they may do."""
 
 import os
+import queue
 import shutil
 import stat
 
@@ -55,6 +56,7 @@ def test_beyond_loopback_works_when_guarded_or_asked_for(authority):
 @pytest.mark.parametrize("address", ["50051", "unix-abstract:x", "unix:", "127.0.0.1:65536"])
 def test_an_address_of_another_form_is_refused(address):
     assert "HOST:PORT" in refusal("--listen", address)
+    assert "HOST:PORT" in refusal("--listen=127.0.0.1:0", "--metrics-listen", address)
 
 
 def test_tokens(tmp_path):
@@ -96,6 +98,22 @@ def test_every_method_but_health_needs_the_token():
         assert pb_grpc.TensorServiceStub(channel).Run(request([inline(X)]), metadata=header).results
         health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
         assert health.status == health.SERVING
+
+
+def test_callers_without_the_token_cannot_use_up_the_streams():
+    env = os.environ | {"GATHERD_TOKEN": "secret"}
+    with (
+        Server("--max-streams=4", env=env) as server,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        health = health_pb2_grpc.HealthStub(channel)
+        watches = [health.Watch(health_pb2.HealthCheckRequest()) for _ in range(4)]
+        assert all(next(watch).status for watch in watches)
+        works(server.address, token="secret")
+        messages = queue.Queue()
+        silent = pb_grpc.TensorServiceStub(channel).RunStream(iter(messages.get, None))
+        assert silent.code() == grpc.StatusCode.UNAUTHENTICATED
+        messages.put(None)
 
 
 def test_sighup_rotates_tokens_and_revokes_them_on_open_streams(tmp_path):

@@ -99,3 +99,14 @@ def test_sighup_replaces_all_at_once_or_nothing(tmp_path):
         assert_same(gd.tensor("replaced")[:], X)
         with pytest.raises(KeyError):
             gd.tensor("removed")
+
+
+def test_a_reload_that_would_leave_requests_no_memory_is_refused(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(31 * 2**20, np.uint8))
+    with (
+        Server("--load", tmp_path, "--memory-limit=64MiB") as server,
+        gatherd.connect(server.address) as gd,
+    ):
+        with repeating(lambda: gd.tensor("x")[[1, 2, 3]]):
+            server.reload()
+        assert "--memory-limit" in server.logged("keeping the old tensors")[0]["error"]
