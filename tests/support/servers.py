@@ -25,7 +25,7 @@ class Server:
     ):
         command = [program, "--owner", str(os.getpid()), *devices]
         command += ["--listen", listen, *flags] if listen else flags
-        self.log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115
+        self.log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         output = {"stdout": subprocess.PIPE, "stderr": self.log, "text": True}
         self.process = subprocess.Popen(command, env=env, **output)
         with self.process.stdout as output:
@@ -61,8 +61,9 @@ class Server:
             self.process.send_signal(signal.SIGCONT)
 
     def errors(self):
-        self.log.seek(0)
-        return self.log.read()
+        # The server shares the file's position, so this must not rely on it.
+        log = self.log.fileno()
+        return os.pread(log, os.fstat(log).st_size, 0).decode(errors="replace")
 
     def logged(self, message):
         """The log's lines that have this message. Lines from gRPC itself are not JSON."""
