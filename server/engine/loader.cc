@@ -43,7 +43,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(
           path + ": the folder has no .npy or .safetensors file");
   }
   std::ranges::sort(files);
-  files.erase(std::unique(files.begin(), files.end()), files.end());
+  files.erase(std::ranges::unique(files).begin(), files.end());
   return files;
 }
 

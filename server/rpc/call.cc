@@ -31,7 +31,7 @@ void Calls::AwaitNone() {
 void Calls::ReapStalled(Clock::duration timeout) {
   const Clock::time_point now = Clock::now();
   for (Entry& entry : entries_) {
-    Call& call = *entry.call;
+    const Call& call = *entry.call;
     const bool waits_for_client =
         call.write.running() || (call.in_request && call.read.running());
     const int64_t progress = call.read.starts() + call.write.starts();

@@ -52,7 +52,8 @@ Task<absl::Status> AwaitMemory(RequestScope& scope,
        pause = std::min(2 * pause, kLongestPause)) {
     co_await scope.call.Sleep(pause);
     status = scope.call.end.cancellation.Check();
-    if ((left -= pause) <= milliseconds::zero()) {
+    left -= pause;
+    if (left <= milliseconds::zero()) {
       status.Update(absl::ResourceExhaustedError(
           absl::StrCat("other requests have held the memory for twice "
                        "--stall-timeout, and the memory limit is ",

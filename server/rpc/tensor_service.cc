@@ -51,7 +51,8 @@ void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
           RequestScope scope(frontend, call, op);
           const absl::Status allowed = scope.Authorize();
           opened = allowed.ok() ? open(frontend.engine) : allowed;
-          if (const absl::Status status = scope.Finish(opened.status()); !status.ok())
+          if (const absl::Status status = scope.Finish(opened.status());
+              !status.ok())
             co_return status;
           writer.Write(wire::Encode(*opened), call.write.Start());
         }

@@ -266,7 +266,7 @@ def test_only_the_probes_need_no_token(client):
             call()
     errors = queue.Queue()
     client.start_stream(lambda result, error: errors.put(error))
-    
+
     assert errors.get(timeout=60).status() == "StatusCode.UNAUTHENTICATED"
     client.stop_stream()
 

@@ -13,6 +13,7 @@ extern "C" void __tsan_release(void* address);
 namespace {
 
 // Kernels only write ranges that do not overlap.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 const tbb::global_control kOneKernelThread(
     tbb::global_control::max_allowed_parallelism, 1);
 
@@ -29,12 +30,15 @@ Function* Real(Function& /*ours*/, const char* name) {
     grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
     void* reserved) {
   __tsan_release(tag);
-  return Real(grpc_call_start_batch, "grpc_call_start_batch")(call, ops, nops, tag, reserved);
+  return Real(grpc_call_start_batch, "grpc_call_start_batch")(call, ops, nops,
+                                                              tag, reserved);
 }
 
 [[gnu::visibility("default")]] grpc_event grpc_completion_queue_next(
     grpc_completion_queue* cq, gpr_timespec deadline, void* reserved) {
-  const grpc_event event = Real(grpc_completion_queue_next, "grpc_completion_queue_next")(cq, deadline, reserved);
+  const grpc_event event =
+      Real(grpc_completion_queue_next, "grpc_completion_queue_next")(
+          cq, deadline, reserved);
   if (event.type == GRPC_OP_COMPLETE) __tsan_acquire(event.tag);
   return event;
 }

@@ -91,7 +91,8 @@ bool Arena::IsHoarding(int64_t size) {
   const std::lock_guard lock(mutex_);
   const int64_t held = std::ranges::count_if(mappings_, [&](const auto& entry) {
     const int64_t other = entry.second->memory.size();
-    return entry.second.use_count() > 1 && other >= size / 2 && other <= size * 2;
+    return entry.second.use_count() > 1 && other >= size / 2 &&
+           other <= size * 2;
   });
   // Past the batches that a pipeline keeps in flight.
   return held > (size < kLarge ? 16 : 4);
