@@ -1,0 +1,60 @@
+{{/* Short enough for the Job's suffix. */}}
+{{- define "gatherd.name" -}}
+{{ ternary .Release.Name (print .Release.Name "-gatherd") (contains "gatherd" .Release.Name) | trunc 53 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "gatherd.address" -}}
+{{ include "gatherd.name" . }}.{{ .Release.Namespace }}.svc:50051
+{{- end }}
+
+{{- define "gatherd.labels" -}}
+app.kubernetes.io/name: gatherd
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "gatherd.serverLabels" -}}
+{{ include "gatherd.labels" . }}
+app.kubernetes.io/component: server
+{{- end }}
+
+{{- define "gatherd.metadata" -}}
+name: {{ include "gatherd.name" . }}
+labels: {{- include "gatherd.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* What the pods of the server and of the load test have in common. */}}
+{{- define "gatherd.pod" -}}
+automountServiceAccountToken: false
+# They would add variables that begin with GATHERD_, as the server's settings do.
+enableServiceLinks: false
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+securityContext: {{ toJson .Values.podSecurityContext }}
+{{- end }}
+
+{{- define "gatherd.container" -}}
+image: {{ required "set image to where you pushed the image that deploy/Dockerfile builds" .Values.image | quote }}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  readOnlyRootFilesystem: true
+{{- end }}
+
+{{/* Refuses now what would only fail, or do harm, in the cluster. */}}
+{{- define "gatherd.check" }}
+{{- $authenticated := or .tokens.secretName .tls.clientCertificates }}
+{{- if not (or .insecure (and .tls.secretName $authenticated)) }}
+{{- fail "the whole cluster can reach the server, so set tls.secretName, with tokens.secretName or tls.clientCertificates; or else insecure=true" }}
+{{- end }}
+{{- if and .tls.clientCertificates (not .tls.secretName) }}
+{{- fail "tls.clientCertificates needs tls.secretName" }}
+{{- end }}
+{{- if and .writable .autoscaling.enabled }}
+{{- fail "a writable server is one pod, so it cannot have autoscaling" }}
+{{- end }}
+{{- if and .load.path (not .load.volume) }}
+{{- fail "load.path needs load.volume" }}
+{{- end }}
+{{- if or (and (hasPrefix "cuda" .load.device) (not .gpus)) (and (hasPrefix "npu" .load.device) (not .npus)) }}
+{{- fail (print "load.device is " .load.device ", so set gpus or npus to match") }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,71 @@
+# Where you pushed the image that deploy/Dockerfile builds, such as registry.example/gatherd:0.1.0.
+image: ""
+imagePullSecrets: []
+
+# The pods are read-only replicas, which serve sent inputs and the tensors under `load`. A writable
+# server also stores its clients' tensors, so it is one pod, and loses them when it restarts.
+writable: false
+replicas: 2 # Unless writable or autoscaled.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  cpuUtilization: 70 # Percent of resources.requests.cpu.
+
+# The server needs TLS, with tokens or client certificates; or else `insecure`.
+tls:
+  secretName: "" # Has tls.crt and tls.key, for the name SERVICE.NAMESPACE.svc.
+  clientCertificates: false # Demands them, from the authority in that Secret's ca.crt.
+tokens:
+  secretName: ""
+  key: token # Its entry with the tokens that may do anything.
+  readKey: "" # Its entry with read-only tokens, if it has one.
+insecure: false
+
+load:
+  volume: {} # Any source of a volume, such as {persistentVolumeClaim: {claimName: tables}}.
+  path: "" # A file or folder in it; by default its top.
+  device: cpu
+startupSeconds: 600 # How long a pod may take to load before it is restarted.
+
+# The server's budget is 3/4 of the memory limit. There is no CPU limit, since the server starts a
+# thread for each core that it sees, and a quota would stall them all.
+resources:
+  requests: {cpu: 2}
+  limits: {memory: 4Gi}
+gpus: 0 # nvidia.com/gpu
+npus: 0 # huawei.com/Ascend910, which needs the image's `ascend` target.
+
+metrics: false # Serves them on port 9464, with neither TLS nor a token.
+extraArgs: [] # More flags for gatherd.
+
+# A pod that is told to stop serves on while its address is withdrawn, and then drains.
+preStopSeconds: 5
+drainSeconds: 8
+# A new pod must outlast DNS caches before an old one goes, or clients could know of no live pod.
+minReadySeconds: 40
+rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+disruptionBudget: {maxUnavailable: 1} # null for none.
+
+# The Job that `helm test` runs.
+loadTest:
+  args: ["--send", "--concurrency=4,16", "--duration=30"] # For `gatherctl load`.
+  # Has ca.crt, and with tls.clientCertificates a client's tls.crt and tls.key. Without those, it
+  # defaults to the server's Secret, of which the Job sees only ca.crt.
+  tlsSecretName: ""
+  resources:
+    requests: {cpu: 1}
+    limits: {memory: 1Gi}
+
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

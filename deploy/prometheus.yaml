@@ -1,0 +1,5 @@
+scrape_configs:
+  - job_name: gatherd
+    scrape_interval: 5s
+    static_configs:
+      - targets: ["gatherd:9464"]
