@@ -77,8 +77,7 @@ class Caller {
 
 NB_MODULE(gatherd_cpp_caller, module) {
   using gatherd::Caller;
-  module.doc() = "Whole calls of the C++ client.";
-  nanobind::class_<Caller>(module, "CppCaller")
+  nanobind::class_<Caller>(std::move(module), "CppCaller")
       .def(nanobind::init<const std::string&, const std::string&>())
       .def("put", &Caller::Put)
       .def("get", &Caller::Get)

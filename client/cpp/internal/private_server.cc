@@ -19,8 +19,10 @@ constexpr std::chrono::seconds kStopTimeout{10};
 
 // Ours, less the settings that were meant for some other server.
 std::vector<std::string> Environment() {
-  std::vector<std::string> entries = {"GATHERD_LOG_LEVEL=warn",
-                                      "GATHERD_DRAIN_TIMEOUT=0"};
+  // Its one client may be suspended for a long time, and must lose nothing.
+  std::vector<std::string> entries = {"GATHERD_STALL_TIMEOUT=86400",
+                                      "GATHERD_DRAIN_TIMEOUT=0",
+                                      "GATHERD_LOG_LEVEL=warn"};
   for (char* const* entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("GATHERD_"))
       entries.emplace_back(*entry);
