@@ -33,12 +33,13 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
   target_link_libraries(gatherd PRIVATE tsan_edges)
 endif()
 
+add_executable(cpp_caller EXCLUDE_FROM_ALL bench/cpp_caller.cc)
+target_link_libraries(cpp_caller PRIVATE gatherd::client)
+
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)
   target_link_libraries(gatherd_in_process PRIVATE gatherd::devices)
-  nanobind_add_module(gatherd_cpp_caller NB_SUPPRESS_WARNINGS bench/cpp_caller.cc)
-  target_link_libraries(gatherd_cpp_caller PRIVATE gatherd::client)
-  set_target_properties(gatherd_cpp_caller gatherd_in_process PROPERTIES
+  set_target_properties(gatherd_in_process PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 endif()
 

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "client/cli/load/load.h"
@@ -32,6 +33,9 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   constexpr size_t kLongest = 1 << 16;
   std::string token(kLongest + 1, '\0');
   token.resize(file.read(token.data(), std::ssize(token)).gcount());
+  // The server's file may hold several, while one is being rotated.
+  token = std::string(absl::StripLeadingAsciiWhitespace(token));
+  token.resize(std::min(token.find('\n'), token.size()));
   if (!token.empty() && token.size() <= kLongest) return token;
   return absl::InvalidArgumentError("--token-file " + path + " holds no token");
 }

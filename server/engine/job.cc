@@ -21,6 +21,15 @@ constexpr int64_t kSmallestShared = 16 << 10;
 
 constexpr int kQuickSteps = 64;
 constexpr int64_t kQuickBytes = 128 << 10;
+// More is quick too, if it lies in few contiguous runs.
+constexpr int64_t kQuickRunBytes = 4 << 20;
+constexpr int64_t kQuickRuns = 16 << 10;
+
+int64_t CountRuns(const Plan& plan) {
+  if (plan.mask || plan.size() == 0) return plan.size();
+  const Plan merged = MergeAxes(plan);
+  return plan.size() / (EndsInRun(merged) ? merged.shape().back() : 1);
+}
 
 absl::Status InPlace(absl::string_view list, int n,
                      const absl::Status& status) {
@@ -218,10 +227,13 @@ bool Job::CanPrepareQuickly() const {
 }
 
 bool Job::CanReadQuickly() const {
-  return unread_bytes_ <= kQuickBytes &&
-         std::ranges::all_of(results_, [](const Value& result) {
-           return result.device()->is_local();
-         });
+  if (unread_bytes_ > kQuickRunBytes) return false;
+  int64_t runs = 0;
+  for (const Value& result : results_) {
+    if (!result.device()->is_local()) return false;
+    if (unread_bytes_ > kQuickBytes) runs += CountRuns(result.plan());
+  }
+  return runs <= kQuickRuns;
 }
 
 }  // namespace gatherd

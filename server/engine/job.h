@@ -69,7 +69,7 @@ class Job {
   // Stores the outputs.
   absl::StatusOr<v1::Outcome> Commit();
 
-  // Whether the call will return within about a hundred microseconds, which
+  // Whether the call will return within a few hundred microseconds, which
   // is what handing it to another thread costs.
   bool CanOpenQuickly() const;
   bool CanPrepareQuickly() const;

@@ -13,7 +13,6 @@ import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from gatherd_cpp_caller import CppCaller
 
 import gatherd
 import gatherd.aio
@@ -74,15 +73,6 @@ class Asyncio(Python):
     def _connect(self, address, **options):
         self._wait = asyncio.new_event_loop().run_until_complete
         return self._wait(gatherd.aio.connect(address, **options))
-
-
-class Cpp:
-    def __init__(self, setting):
-        caller = CppCaller(setting.address, setting.ca_file or "")
-        self.put = lambda name: caller.put(name, setting.arrays[name])
-        self.get, self.program = caller.get, caller.program
-        self.tensors = lambda _: caller.tensors()
-        self.drop, self.error, self.close = caller.drop, caller.error, caller.close
 
 
 class Gatherctl:
@@ -184,7 +174,6 @@ CALLERS = {
     "Python, shared memory": functools.partial(Python, shared_memory=True),
     "Python, TCP": functools.partial(Python, shared_memory=False),
     "asyncio, shared memory": functools.partial(Asyncio, shared_memory=True),
-    "C++, shared memory": Cpp,
     "gatherctl": Gatherctl,
     "stock stub": StockStub,
     "tritonclient": Triton,

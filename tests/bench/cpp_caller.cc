@@ -1,89 +1,88 @@
-// Lets a benchmark in Python time whole calls of the C++ client, at the cost of
-// one crossing each. callers.py describes the features.
+// Times the features of interfaces.py through the C++ client, and prints each
+// median in ms, in that script's order.
+//
+// usage: cpp_caller ADDRESS [CA_FILE]
 
-#include <map>
-#include <stdexcept>
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <iostream>
 #include <string>
-#include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "base/status.h"
 #include "client/cpp/client.h"
-#include "nanobind/nanobind.h"
-#include "nanobind/ndarray.h"
-#include "nanobind/stl/string.h"
 
 namespace gatherd {
 namespace {
 
-namespace nb = nanobind;
+using Action = absl::FunctionRef<absl::Status()>;
 
-using Result = nb::ndarray<nb::numpy, float>;
-
-void Check(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
+absl::Status PrintMedian(Action call, Action before = absl::OkStatus) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<std::chrono::duration<double, std::milli>> times;
+  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(300);
+  while (times.size() < 5 || Clock::now() < end) {
+    GATHERD_RETURN_IF_ERROR(before());
+    const Clock::time_point start = Clock::now();
+    GATHERD_RETURN_IF_ERROR(call());
+    times.emplace_back(Clock::now() - start);
+  }
+  std::ranges::sort(times);
+  std::cout << times[times.size() / 2].count() << '\n';
+  return absl::OkStatus();
 }
 
-template <typename T>
-T Check(absl::StatusOr<T> result) {
-  Check(result.status());
-  return *std::move(result);
+// Times a feature on the small tensor, and then on the large one.
+absl::Status PrintBoth(const auto& call, const auto& before) {
+  for (const int n : {0, 1}) {
+    GATHERD_RETURN_IF_ERROR(
+        PrintMedian([&] { return call(n); }, [&] { return before(n); }));
+  }
+  return absl::OkStatus();
 }
 
-Client Connect(const std::string& address, const std::string& ca_file) {
-  ClientOptions options;
-  if (!ca_file.empty()) options.tls = {.ca_file = ca_file};
-  return Check(Client::Connect(address, options));
+absl::Status TimeFeatures(const std::string& address,
+                          const ClientOptions& options) {
+  GATHERD_ASSIGN_OR_RETURN(const Client client,
+                           Client::Connect(address, options));
+  GATHERD_ASSIGN_OR_RETURN(const RemoteTensor small, client.Open("small"));
+  GATHERD_ASSIGN_OR_RETURN(const RemoteTensor large, client.Open("large"));
+  const std::array<Expr, 2> resident = {small, large};
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<Tensor> local,
+                           client.Run(resident));
+
+  const auto nothing = [](int) { return absl::OkStatus(); };
+  const auto put = [&](int n) {
+    return client.Put(local[n], {.name = "doomed"}).status();
+  };
+  const auto get = [&](int n) { return client.Run(resident[n]).status(); };
+  const auto drop = [&](int) { return client.Drop("doomed"); };
+  const auto program = [&](int n) {
+    return client.Tril(resident[n].Index({Slice{.step = -1}})).status();
+  };
+  GATHERD_RETURN_IF_ERROR(PrintBoth(put, nothing));
+  GATHERD_RETURN_IF_ERROR(PrintBoth(get, nothing));
+  GATHERD_RETURN_IF_ERROR(PrintBoth(drop, put));
+  GATHERD_RETURN_IF_ERROR(
+      PrintMedian([&] { return client.Tensors().status(); }));
+  GATHERD_RETURN_IF_ERROR(PrintBoth(program, nothing));
+  return PrintMedian([&] {
+    return absl::IsOutOfRange(client.Index(resident[0], {int64_t{99}}).status())
+               ? absl::OkStatus()
+               : absl::InternalError("the index was not refused");
+  });
 }
-
-class Caller {
- public:
-  Caller(const std::string& address, const std::string& ca_file)
-      : client_(Connect(address, ca_file)) {
-    for (const RemoteTensor& handle : Check(client_.Tensors()))
-      handles_.emplace(handle.name, handle);
-  }
-
-  void Put(const std::string& name,
-           const nb::ndarray<const float, nb::ndim<2>, nb::c_contig>& x) const {
-    const Tensor view = Tensor::View(std::span(x.data(), x.size()),
-                                     Shape(x.shape_ptr(), x.shape_ptr() + 2));
-    Check(client_.Put(view, {.name = name}));
-  }
-  Result Get(const std::string& name) const { return Run(handles_.at(name)); }
-  Result Program(const std::string& name) const {
-    return Run(handles_.at(name).Index({Slice{.step = -1}}).Tril());
-  }
-  void Error(const std::string& name) const {
-    if (client_.Index(handles_.at(name), {int64_t{1} << 30}).ok())
-      throw std::runtime_error("an index out of range was accepted");
-  }
-  void Drop(const std::string& name) const { Check(client_.Drop(name)); }
-  void Tensors() const { Check(client_.Tensors()); }
-  void Close() const { client_.Close(); }
-
- private:
-  Result Run(const Expr& expr) const {
-    auto* result = new Tensor(Check(client_.Run(expr)));
-    const nb::capsule owner(
-        result, [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
-    return {result->buffer.data(), {result->values<float>().size()}, owner};
-  }
-
-  Client client_;
-  std::map<std::string, Expr> handles_;
-};
 
 }  // namespace
 }  // namespace gatherd
 
-NB_MODULE(gatherd_cpp_caller, module) {
-  using gatherd::Caller;
-  nanobind::class_<Caller>(std::move(module), "CppCaller")
-      .def(nanobind::init<const std::string&, const std::string&>())
-      .def("put", &Caller::Put)
-      .def("get", &Caller::Get)
-      .def("program", &Caller::Program)
-      .def("error", &Caller::Error)
-      .def("drop", &Caller::Drop)
-      .def("tensors", &Caller::Tensors)
-      .def("close", &Caller::Close);
+int main(int argc, char** argv) {
+  gatherd::ClientOptions options;
+  if (argc > 2) options.tls.emplace().ca_file = argv[2];
+  const absl::Status status =
+      gatherd::TimeFeatures(argc > 1 ? argv[1] : "", options);
+  if (!status.ok()) std::cerr << status << '\n';
+  return status.ok() ? 0 : 1;
 }

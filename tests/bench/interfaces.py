@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ from timing import Targets, print_header, print_row
 
 import gatherd
 from support.certificates import Authority
-from support.servers import Server
+from support.servers import BIN, Server
 
 rng = np.random.default_rng()
 ARRAYS = {"small": rng.random((16, 16), np.float32), "large": rng.random((4096, 4096), np.float32)}
@@ -69,6 +70,8 @@ def time_interfaces(folder, tls):
             for name, array in ARRAYS.items():
                 gd.put(array, name)
             print_header("With TLS, ms" if tls else "Without TLS, ms", *FEATURES)
+            command = [BIN / "cpp_caller", server.address, *([authority.cert] if tls else [])]
+            print_row("C++, shared memory", *map(float, subprocess.check_output(command).split()))
             for title, kind in CALLERS.items():
                 with contextlib.closing(kind(setting)) as caller:
                     print_row(title, *(time_feature(caller, gd, *f) for f in FEATURES.values()))

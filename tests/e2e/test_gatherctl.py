@@ -208,7 +208,7 @@ def test_misuse_is_explained(ctl, arguments, code, complaint):
 
 def test_a_token_comes_from_a_file_or_the_environment(tmp_path):
     token = "0123456789abcdef" * 2
-    (tmp_path / "token").write_text(f"{token}\n")
+    (tmp_path / "token").write_text(f"{token}\nthe-next-one\n")
     with Server("--token-file", tmp_path / "token") as guarded:
         ctl = Gatherctl(guarded.address, tmp_path)
         ctl.run("health")
