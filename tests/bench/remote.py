@@ -13,7 +13,11 @@ import numpy as np
 from peers import ROWS, SERVICES, expected_rows
 from timing import Targets, print_header, print_row
 
-# The op, its size, and how many calls to time in a turn.
+# A turn of so many calls would end sooner for a faster contender, and before the scheduler has
+# spread its client and server over the cores.
+TURN_SECONDS = 0.4
+
+# The op, its size, and the fewest calls to time in a turn.
 WORKLOADS = {
     "16 rows": ("lookup", 16, 300),
     "4096 rows": ("lookup", 4096, 60),
@@ -31,7 +35,12 @@ def time_turn(client, op, size, count, keep):
     call = getattr(client, op)
     square = rng.random((size, size), np.float32) if op == "tril" else None
     times, kept = [], []
-    for _ in range(2 + count):
+    if keep:
+        # A virtual machine gives free pages back to its host, and those then take several times as
+        # long to touch. This starts every contender with pages that have not gone back.
+        np.ones(2 << 30, np.uint8)
+    end = time.perf_counter() + (0 if keep else TURN_SECONDS)
+    while len(times) < 2 + count or time.perf_counter() < end:
         argument = square if op == "tril" else rng.integers(ROWS, size=size)
         start = time.perf_counter()
         result = call(argument)
