@@ -13,8 +13,7 @@ import numpy as np
 from peers import ROWS, SERVICES, expected_rows
 from timing import Targets, print_header, print_row
 
-# A turn of so many calls would end sooner for a faster contender, and before the scheduler has
-# spread its client and server over the cores.
+# A turn of so many calls would measure a faster contender only just after its pause.
 TURN_SECONDS = 0.4
 
 # The op, its size, and the fewest calls to time in a turn.
