@@ -6,7 +6,7 @@
 ARG BUILD_IMAGE=mambaorg/micromamba:2
 # These two need glibc 2.34 or later.
 ARG BASE_IMAGE=debian:12-slim
-ARG CANN_IMAGE=quay.io/ascend/cann:8.5.0-910b-ubuntu22.04-py3.11
+ARG CANN_IMAGE=ascendai/cann:8.5.0-910b-ubuntu22.04-py3.11
 
 
 FROM ${BUILD_IMAGE} AS build

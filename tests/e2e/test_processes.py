@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -194,3 +195,16 @@ def test_a_living_child_does_not_keep_its_dead_parents_tensors():
         with subprocess.Popen(command, stdin=subprocess.PIPE) as parent:
             assert parent.wait(60) == 0
             eventually(lambda: memory_used(gd) == 0)
+
+
+def test_a_copys_first_call_keeps_to_its_timeout_and_later_ones_do_not():
+    with Server() as server, gatherd.connect(server.address) as gd:
+        table = repickled(gd.put(arange(3), name="t"))
+        with server.stalled(), pytest.raises(TimeoutError):
+            table.index(0, timeout=0.2)
+        assert table.index(1, timeout=2) == arange(3)[1]
+        with ThreadPoolExecutor() as pool:
+            with server.stalled():
+                patient = pool.submit(table.index, 2)
+                assert not wait([patient], 2.5).done
+            assert patient.result() == arange(3)[2]

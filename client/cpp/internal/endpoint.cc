@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <system_error>
 #include <utility>
 
@@ -88,6 +89,14 @@ grpc::ChannelArguments CommonArguments(const std::string& authority) {
   return arguments;
 }
 
+// A machine that vanishes closes no socket. This notices within twice `period`.
+void KeepAlive(std::chrono::milliseconds period,
+               grpc::ChannelArguments& arguments) {
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, period.count());
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, period.count());
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+}
+
 }  // namespace
 
 absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
@@ -112,6 +121,8 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
   grpc::ChannelArguments arguments = CommonArguments(server_name_);
   // Otherwise channels to one address share a socket.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Slowly, because losing a connection can lose unnamed tensors.
+  if (!IsUnixSocket(address_)) KeepAlive(std::chrono::seconds(60), arguments);
   return grpc::CreateCustomChannel(address_, credentials_, arguments);
 }
 
@@ -126,9 +137,7 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  // A machine that vanishes closes no socket.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  KeepAlive(std::chrono::seconds(10), arguments);
   return SparedByChildren(grpc::CreateCustomChannel(
       GrpcTargetOfReplicas(address_), credentials_, arguments));
 }

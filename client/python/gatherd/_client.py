@@ -226,7 +226,7 @@ class Client:
         if self._core is None:
             if self._closed:
                 raise ClosedError("the client is closed")
-            core = self._settings.dial()
+            core = self._settings.dial(timeout)
             if self._core is None:  # Another thread may have been quicker.
                 self._core = core
                 weakref.finalize(self, core.close)

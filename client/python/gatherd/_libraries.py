@@ -128,6 +128,8 @@ def _encode_torch(tensor: Any) -> _core.Expr:
         raise InvalidTypeError("a sparse, nested or meta tensor cannot be sent; pass a dense one")
     number = _dtype_number(tensor.dtype)
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    if dense.nbytes <= 1 << 16:
+        dense = dense.clone()  # Once NumPy has viewed a tensor, it can never be resized.
     # Unlike reshape, this gives stride 1 even to a single element, as view() demands.
     flat = dense.as_strided((dense.numel(),), (1,))
     return _core.Expr.from_bytes(flat.view(torch.uint8).numpy(), number, tuple(tensor.shape))

@@ -1,7 +1,8 @@
 """The arguments of `connect`, which are all that a pickled client holds."""
 
+import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import _core
 from ._errors import InvalidArgumentError, InvalidTypeError
@@ -31,7 +32,11 @@ class Settings:
     tls: Tls | bool | None
     progress: bool
 
-    def dial(self) -> _core.Client:
+    def dial(self, timeout: float | None = None) -> _core.Client:
+        """`timeout` is that of the call which needs the connection."""
+        if timeout is not None:
+            own = math.inf if self.timeout is None else checked_timeout(self.timeout)
+            return replace(self, timeout=timeout).dial().with_timeout(own)
         options = _core.ClientOptions(
             None if self.timeout is None else checked_timeout(self.timeout),
             bool(self.shared_memory),
@@ -70,6 +75,8 @@ def joined(address: str | list[str] | tuple[str, ...] | None) -> str | None:
 
 
 def checked_timeout(timeout: float) -> float:
+    if not hasattr(timeout, "__float__"):
+        raise InvalidTypeError(f"timeout is {timeout!r}, but must be a number of seconds or None")
     if not timeout >= 0:
         raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
     return float(timeout)

@@ -59,7 +59,7 @@ class RemoteEmbedding(nn.Module):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         rows = self.table.index_select(0, input.reshape(-1))
-        return rows.view(*input.shape, self.embedding_dim).to(self._like)
+        return rows.view(*input.shape, rows.shape[1]).to(self._like)
 
     @property
     def weight(self) -> nn.Parameter:

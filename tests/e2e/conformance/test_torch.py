@@ -43,7 +43,8 @@ def test_opinfo_samples(torch, gd, device, name):
                 # PyTorch still reads a list of lists and slices as a tuple; we never do.
                 if name == "__getitem__" and isinstance(args[0], list):
                     args = (tuple(args[0]),)
-                expected = info(sample.input, *args, **sample.kwargs)
+                # Importing PyG replaces the function torch.index_select, but not the method.
+                expected = info.method_variant(sample.input, *args, **sample.kwargs)
                 assert_same(
                     torch, ours(sample.input, *args, **sample.kwargs, device=device), expected
                 )
