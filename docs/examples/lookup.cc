@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "base/status.h"
-#include "client/cpp/client.h"
+#include "gatherd/client.h"
+#include "gatherd/status.h"
 
 namespace {
 
