@@ -1,7 +1,7 @@
 gatherd_library(log
   SOURCES log/log.cc
   PUBLIC gatherd::base
-  PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog)
+  PRIVATE nlohmann_json::nlohmann_json protobuf::libprotobuf spdlog::spdlog)
 
 gatherd_library(worker_protocol SOURCES worker/protocol.cc PUBLIC gatherd::plan)
 
@@ -30,7 +30,7 @@ gatherd_library(engine
 target_compile_definitions(gatherd_engine PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
 gatherd_library(access
-  SOURCES access/endpoint.cc access/text_file.cc access/tls.cc access/tokens.cc
+  SOURCES access/endpoint.cc access/tls.cc access/tokens.cc
   PUBLIC gatherd::base
   PRIVATE gRPC::grpc++ OpenSSL::Crypto)
 

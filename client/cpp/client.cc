@@ -4,6 +4,7 @@
 
 #include "absl/strings/cord.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "client/cpp/internal/address.h"
 #include "client/cpp/internal/fork.h"
 #include "client/cpp/internal/request.h"
@@ -61,6 +62,22 @@ absl::StatusOr<Response> Ask(Session& session, const CallLimits& limits,
   GATHERD_RETURN_IF_ERROR(
       session.Call(method, request, response, effect, patience));
   return response;
+}
+
+absl::StatusOr<Request> BuildChecked(std::span<const Expr> exprs,
+                                     std::span<const Store> stores,
+                                     Session& session) {
+  GATHERD_ASSIGN_OR_RETURN(Request request,
+                           internal::BuildRequest(exprs, stores, session));
+  for (const v1::Step& step : request.first->request().steps()) {
+    GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", step.device()));
+    GATHERD_RETURN_IF_ERROR(CheckUtf8("a scope", step.scope()));
+  }
+  for (const Store& store : stores) {
+    GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", store.options.name));
+    GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", store.options.device));
+  }
+  return request;
 }
 
 std::shared_ptr<const void> DropWhenUnused(
@@ -131,6 +148,7 @@ absl::StatusOr<bool> Client::IsServing(const std::string& address,
                                        const ClientOptions& options,
                                        const std::string& service) {
   using Response = grpc::health::v1::HealthCheckResponse;
+  GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", service));
   GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
                            Endpoint::Create(address, options));
   Session session(std::move(endpoint), ServersNamedBy(address), options);
@@ -164,7 +182,7 @@ absl::StatusOr<std::vector<Tensor>> Client::Run(
 absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
                                     std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, *session_));
+                           BuildChecked(exprs, stores, *session_));
   const bool needs_lease = std::ranges::any_of(
       stores, [](const Store& store) { return store.options.name.empty(); });
   const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
@@ -219,7 +237,7 @@ std::future<absl::StatusOr<Outputs>> Client::RunAsync(
 absl::StatusOr<Explanation> Client::Explain(
     std::span<const Expr> exprs, std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, *session_));
+                           BuildChecked(exprs, stores, *session_));
   request.first->mutable_request()->set_explain(true);
   Patience patience = session_->Begin(limits_);
   GATHERD_ASSIGN_OR_RETURN(const Answer answer,
@@ -240,6 +258,7 @@ absl::StatusOr<RemoteTensor> Client::Put(const Expr& value,
 }
 
 absl::StatusOr<RemoteTensor> Client::Open(const std::string& name) const {
+  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", name));
   v1::GetTensorRequest request;
   request.mutable_ref()->set_name(name);
   GATHERD_ASSIGN_OR_RETURN(
@@ -262,6 +281,7 @@ absl::StatusOr<std::vector<RemoteTensor>> Client::Tensors() const {
 }
 
 absl::Status Client::Drop(const std::string& name) const {
+  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", name));
   RemoteTensor handle;
   handle.address = address();
   handle.name = name;

@@ -4,11 +4,11 @@
 #include <openssl/x509.h>
 
 #include "base/status.h"
+#include "base/text_file.h"
 #include "grpc/grpc.h"
 #include "grpc/grpc_security.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/version_info.h"
-#include "server/access/text_file.h"
 
 namespace gatherd {
 namespace {

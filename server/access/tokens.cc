@@ -8,14 +8,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "base/status.h"
-#include "server/access/text_file.h"
+#include "base/text_file.h"
 
 namespace gatherd {
 namespace {
-
-constexpr absl::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 Tokens::Digest Hash(absl::string_view token) {
   Tokens::Digest digest;
@@ -29,8 +26,7 @@ absl::StatusOr<std::vector<Tokens::Digest>> HashLines(
     absl::string_view text, const std::string& origin) {
   std::vector<Tokens::Digest> digests;
   for (const absl::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, kByteOrderMark), '\n',
-                      absl::SkipWhitespace())) {
+       absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     const absl::string_view token = absl::StripAsciiWhitespace(line);
     if (!std::ranges::all_of(token, absl::ascii_isgraph))
       return absl::InvalidArgumentError(

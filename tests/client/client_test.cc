@@ -69,6 +69,19 @@ TEST_F(ClientTest, RefusesAViewOfTheWrongSize) {
               StatusIs(absl::StatusCode::kInvalidArgument, "24 bytes"));
 }
 
+TEST_F(ClientTest, ANameMayBeAnyUtf8AndNothingElse) {
+  for (const char* name : {"\x7F", "\u0080", "\u0800", "\uD7FF", "\uFFFF",
+                           "\U00010000", "\U0010FFFF"})
+    EXPECT_THAT(client_.Put(matrix_, {.name = name}), IsOk());
+  // Stray, cut short, too long for the character, a surrogate, past Unicode.
+  for (const char* name : {"\x80", "\xE2\x82", "\xC3(", "\xC1\xBF",
+                           "\xE0\x9F\xBF", "\xF0\x8F\xBF\xBF", "\xED\xA0\x80",
+                           "\xF4\x90\x80\x80", "\xF8\x88\x80\x80\x80"}) {
+    EXPECT_THAT(client_.Put(matrix_, {.name = name}),
+                StatusIs(absl::StatusCode::kInvalidArgument, "must be UTF-8"));
+  }
+}
+
 TEST_F(ClientTest, KeepsANamedTensorUntilItIsDropped) {
   ASSERT_THAT(client_.Put(matrix_, {.name = "m"}), IsOk());
   const Client other = Client::Connect(client_.address()).value();

@@ -1,19 +1,14 @@
 #include "client/cpp/internal/endpoint.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
-#include <system_error>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "base/unique_fd.h"
+#include "base/text_file.h"
 #include "client/cpp/internal/address.h"
 #include "client/cpp/internal/fork.h"
 #include "grpcpp/create_channel.h"
@@ -25,7 +20,6 @@ namespace {
 
 // gRPC refuses headers past 8 KiB in all.
 constexpr size_t kMaxTokenBytes = 4096;
-constexpr size_t kMaxPemBytes = 4 << 20;
 
 // gRPC aborts the process over a header that is not text.
 absl::StatusOr<std::string> AuthorizationFor(absl::string_view token) {
@@ -43,21 +37,17 @@ absl::StatusOr<std::string> AuthorizationFor(absl::string_view token) {
 absl::StatusOr<std::string> ReadPem(const std::string& path,
                                     absl::string_view label) {
   if (path.empty()) return "";
-  std::string text(kMaxPemBytes, '\0');
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const ssize_t size =
-      file.valid() ? read(file.get(), text.data(), text.size()) : -1;
-  if (size < 0) {
-    const std::string cause = std::generic_category().message(errno);
+  absl::StatusOr<std::string> text = ReadTextFile(path);
+  if (!text.ok()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot read the TLS file ", Quote(path), ": ", cause));
+        absl::StrCat("cannot read the TLS file ", text.status().message()));
   }
-  if (!absl::StrContains(text, absl::StrCat(label, "-----"))) {
+  if (!absl::StrContains(*text, absl::StrCat(label, "-----"))) {
     return absl::InvalidArgumentError(
         absl::StrCat("the TLS file ", Quote(path), " holds no ",
                      absl::AsciiStrToLower(label), " in PEM format"));
   }
-  return text.substr(0, size);
+  return text;
 }
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(

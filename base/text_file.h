@@ -1,0 +1,16 @@
+#ifndef GATHERD_BASE_TEXT_FILE_H_
+#define GATHERD_BASE_TEXT_FILE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace gatherd {
+
+// Reads a small file or pipe, such as a key, without its byte-order mark. An
+// error starts with the path.
+absl::StatusOr<std::string> ReadTextFile(const std::string& path);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_BASE_TEXT_FILE_H_
