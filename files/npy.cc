@@ -61,12 +61,12 @@ void SwapByteOrder(const Tensor& tensor) {
 }
 
 absl::StatusOr<Tensor> OpenAndRead(const std::string& path,
-                                   const MemoryPool& pool, Sharing sharing) {
+                                   const TensorAllocator& allocator) {
   GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
   GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
   if (format != Format::kNpy)
     return absl::InvalidArgumentError("it is a .safetensors file, not a .npy");
-  return ReadNpy(file, pool, sharing);
+  return ReadNpy(file, allocator);
 }
 
 absl::Status Write(const std::string& path, const Tensor& tensor) {
@@ -85,8 +85,8 @@ absl::Status Write(const std::string& path, const Tensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadNpy(const InputFile& file, const MemoryPool& pool,
-                               Sharing sharing) {
+absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
+                               const TensorAllocator& allocator) {
   GATHERD_ASSIGN_OR_RETURN(const Range place, LocateHeader(file));
   GATHERD_ASSIGN_OR_RETURN(const std::string text,
                            file.ReadHeader(place.begin, place.size()));
@@ -96,19 +96,19 @@ absl::StatusOr<Tensor> ReadNpy(const InputFile& file, const MemoryPool& pool,
       CheckedByteSize(header.type.dtype, header.type.shape));
   GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(place.end, size));
 
-  GATHERD_ASSIGN_OR_RETURN(Tensor tensor,
-                           Tensor::Allocate(header.type, pool, sharing));
-  GATHERD_RETURN_IF_ERROR(header.fortran_order
-                              ? ReadFortranOrder(file, place.end, tensor, pool)
-                              : file.Read(place.end, tensor.buffer.bytes()));
+  GATHERD_ASSIGN_OR_RETURN(Tensor tensor, allocator.Allocate(header.type));
+  GATHERD_RETURN_IF_ERROR(
+      header.fortran_order
+          ? ReadFortranOrder(file, place.end, tensor, allocator.pool())
+          : file.Read(place.end, tensor.buffer.bytes()));
   GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
   if (header.big_endian) SwapByteOrder(tensor);
   return tensor;
 }
 
-absl::StatusOr<Tensor> ReadNpy(const std::string& path, const MemoryPool& pool,
-                               Sharing sharing) {
-  absl::StatusOr<Tensor> tensor = OpenAndRead(path, pool, sharing);
+absl::StatusOr<Tensor> ReadNpy(const std::string& path,
+                               const TensorAllocator& allocator) {
+  absl::StatusOr<Tensor> tensor = OpenAndRead(path, allocator);
   if (!tensor.ok()) return WithContext(path, tensor.status());
   return tensor;
 }

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "kernels/tensor/buffer.h"
+#include "files/tensor_allocator.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd {
@@ -15,16 +15,16 @@ namespace gatherd {
 class InputFile;
 
 // Reads any version, in C or Fortran order and in either byte order.
-absl::StatusOr<Tensor> ReadNpy(const std::string& path, const MemoryPool& pool,
-                               Sharing sharing = Sharing::kPrivate);
+absl::StatusOr<Tensor> ReadNpy(const std::string& path,
+                               const TensorAllocator& allocator);
 
 // Never leaves a half-written file. Refuses bfloat16 and float8, which the
 // format cannot name.
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
 
 // Reads a file whose Format is kNpy. Its errors lack the path.
-absl::StatusOr<Tensor> ReadNpy(const InputFile& file, const MemoryPool& pool,
-                               Sharing sharing);
+absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
+                               const TensorAllocator& allocator);
 
 }  // namespace gatherd
 

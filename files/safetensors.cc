@@ -29,9 +29,8 @@ absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(const InputFile& file,
-                                                         const MemoryPool& pool,
-                                                         Sharing sharing) {
+absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
+    const InputFile& file, const TensorAllocator& allocator) {
   GATHERD_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
   GATHERD_ASSIGN_OR_RETURN(std::vector<SafetensorsEntry> entries,
                            ParseSafetensorsHeader(header));
@@ -42,7 +41,7 @@ absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(const InputFile& file,
   // All are allocated first, so that a file past the budget is refused at once.
   std::vector<NamedTensor> tensors;
   for (auto& [name, type, bytes] : entries) {
-    absl::StatusOr<Tensor> tensor = Tensor::Allocate(type, pool, sharing);
+    absl::StatusOr<Tensor> tensor = allocator.Allocate(type);
     if (!tensor.ok())
       return WithContext(absl::StrCat("tensor ", Quote(name)), tensor.status());
     tensors.push_back({std::move(name), *std::move(tensor)});

@@ -14,9 +14,8 @@
 namespace gatherd {
 
 // Returns the tensors in the order of their bytes, each in its own buffer.
-absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(const InputFile& file,
-                                                         const MemoryPool& pool,
-                                                         Sharing sharing);
+absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
+    const InputFile& file, const TensorAllocator& allocator);
 
 absl::Status WriteSafetensors(const std::string& path,
                               const NamedTensor& named);

@@ -12,24 +12,21 @@
 namespace gatherd {
 namespace {
 
-absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(const std::string& path,
-                                                     const MemoryPool& pool,
-                                                     Sharing sharing) {
+absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(
+    const std::string& path, const TensorAllocator& allocator) {
   GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
   GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
-  if (format == Format::kSafetensors)
-    return ReadSafetensors(file, pool, sharing);
-  GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, pool, sharing));
+  if (format == Format::kSafetensors) return ReadSafetensors(file, allocator);
+  GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, allocator));
   return std::vector<NamedTensor>{
       {std::filesystem::path(path).stem(), std::move(tensor)}};
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(const std::string& path,
-                                                        const MemoryPool& pool,
-                                                        Sharing sharing) {
-  auto tensors = OpenAndRead(path, pool, sharing);
+absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
+    const std::string& path, const TensorAllocator& allocator) {
+  auto tensors = OpenAndRead(path, allocator);
   if (!tensors.ok()) return WithContext(path, tensors.status());
   return tensors;
 }

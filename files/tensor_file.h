@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "kernels/tensor/buffer.h"
+#include "files/tensor_allocator.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd {
@@ -22,8 +22,7 @@ struct NamedTensor {
 // Tells the format by the content. A .npy's one tensor is named by the file's
 // stem. The tensors are copies, which no later change to the file can reach.
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
-    const std::string& path, const MemoryPool& pool,
-    Sharing sharing = Sharing::kPrivate);
+    const std::string& path, const TensorAllocator& allocator);
 
 // Writes .safetensors if `path` ends so, and otherwise .npy, which keeps no
 // name. Refuses a dtype that the format lacks. Never leaves a half-written

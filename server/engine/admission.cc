@@ -1,6 +1,6 @@
 #include "server/engine/admission.h"
 
-#include <utility>
+#include <algorithm>
 
 namespace gatherd {
 namespace {
@@ -42,12 +42,14 @@ bool Admission::Claim::TryAdmit(int64_t bytes) {
   return true;
 }
 
-void Admission::Claim::MarkAllocated() {
+void Admission::Claim::MarkAllocated(int64_t bytes) {
   if (promised_ == 0) return;
   const std::lock_guard lock(admission_.mutex_);
-  allocated_ = std::exchange(promised_, 0);
-  admission_.promised_ -= allocated_;
-  admission_.allocated_ += allocated_;
+  bytes = std::min(bytes, promised_);
+  promised_ -= bytes;
+  allocated_ += bytes;
+  admission_.promised_ -= bytes;
+  admission_.allocated_ += bytes;
 }
 
 }  // namespace gatherd

@@ -27,8 +27,8 @@ class Admission {
     // Returns false only if waiting would help.
     bool TryAdmit(int64_t bytes);
 
-    // From now on the pool counts the bytes.
-    void MarkAllocated();
+    // From now on the pool counts `bytes` more of the share, or all of it.
+    void MarkAllocated(int64_t bytes = INT64_MAX);
 
    private:
     Admission& admission_;

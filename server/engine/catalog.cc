@@ -9,6 +9,9 @@
 
 namespace gatherd {
 
+static_assert(static_cast<int>(DeviceHealth::kUnavailable) ==
+              v1::DeviceHealth_MAX);
+
 absl::StatusOr<v1::GetTensorResponse> GetTensor(
     Engine& engine, const v1::GetTensorRequest& request) {
   GATHERD_ASSIGN_OR_RETURN(const TensorKey key, ReadKey(request.ref()));

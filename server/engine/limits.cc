@@ -3,48 +3,49 @@
 #include <algorithm>
 #include <iterator>
 
-#include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "server/engine/item.h"
 
 namespace gatherd {
-namespace {
 
-absl::Status CheckEach(absl::string_view what, const auto& list,
-                       const auto& check) {
-  for (int n = 0; n < list.size(); ++n) {
-    if (const absl::Status status = check(list[n]); !status.ok())
-      return WithContext(absl::StrCat(what, " ", n), status);
-  }
-  return absl::OkStatus();
+absl::Status Limits::CheckRank(int64_t count) const {
+  return CheckLimit("dims", count, rank, "--max-rank");
 }
 
-}  // namespace
+absl::Status Limits::CheckKeyItems(int64_t count) const {
+  return CheckLimit("key items", count, key_items, "--max-key-items");
+}
+
+absl::Status Limits::CheckInputs(int64_t count) const {
+  return CheckLimit("inputs", count, inputs, "--max-inputs");
+}
+
+absl::Status Limits::CheckName(absl::string_view name) const {
+  return CheckLimit("bytes in the name", std::ssize(name), name_size,
+                    "--max-name-size");
+}
 
 absl::Status CheckLimits(const v1::RunRequest& request, const Limits& limits) {
-  GATHERD_RETURN_IF_ERROR(CheckLimit("inputs", request.inputs_size(),
-                                     limits.inputs, "--max-inputs"));
-  if (const absl::Status status = CheckLimit("steps", request.steps_size(),
-                                             limits.steps, "--max-steps");
-      !status.ok()) {
-    return WithContext(absl::StrCat("step ", limits.steps), status);
-  }
+  GATHERD_RETURN_IF_ERROR(limits.CheckInputs(request.inputs_size()));
+  GATHERD_RETURN_IF_ERROR(InItem(
+      "step", limits.steps,
+      CheckLimit("steps", request.steps_size(), limits.steps, "--max-steps")));
   GATHERD_RETURN_IF_ERROR(CheckLimit("outputs", request.outputs_size(),
                                      limits.outputs, "--max-outputs"));
-  GATHERD_RETURN_IF_ERROR(
-      CheckEach("input", request.inputs(), [&](const v1::Input& input) {
-        const int rank = std::max(input.tensor().shape_size(),
-                                  input.streamed().shape_size());
-        return CheckLimit("dims", rank, limits.rank, "--max-rank");
-      }));
-  GATHERD_RETURN_IF_ERROR(
-      CheckEach("step", request.steps(), [&](const v1::Step& step) {
-        return CheckLimit("key items", step.index().key_size(),
-                          limits.key_items, "--max-key-items");
-      }));
-  return CheckEach("output", request.outputs(), [&](const v1::Output& output) {
-    return CheckLimit("bytes in the name", std::ssize(output.store().name()),
-                      limits.name_size, "--max-name-size");
-  });
+  for (int n = 0; const v1::Input& input : request.inputs()) {
+    const int rank =
+        std::max(input.tensor().shape_size(), input.streamed().shape_size());
+    GATHERD_RETURN_IF_ERROR(InItem("input", n++, limits.CheckRank(rank)));
+  }
+  for (int n = 0; const v1::Step& step : request.steps()) {
+    GATHERD_RETURN_IF_ERROR(
+        InItem("step", n++, limits.CheckKeyItems(step.index().key_size())));
+  }
+  for (int n = 0; const v1::Output& output : request.outputs()) {
+    GATHERD_RETURN_IF_ERROR(
+        InItem("output", n++, limits.CheckName(output.store().name())));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace gatherd

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/strings/string_view.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "kernels/tensor/shape.h"
 
@@ -11,6 +12,11 @@ namespace gatherd {
 
 // docs/configuration.md describes them, under their flags.
 struct Limits {
+  absl::Status CheckRank(int64_t count) const;
+  absl::Status CheckKeyItems(int64_t count) const;
+  absl::Status CheckInputs(int64_t count) const;
+  absl::Status CheckName(absl::string_view name) const;
+
   int64_t memory = 0;
   int64_t shared_memory = 0;
   int64_t result_size = int64_t{128} << 30;

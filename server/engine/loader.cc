@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "files/tensor_file.h"
 #include "server/log/log.h"
 
@@ -48,16 +49,11 @@ absl::StatusOr<std::vector<std::string>> ListFiles(
 }
 
 absl::Status CheckTensor(const NamedTensor& named, const Limits& limits) {
-  // Protobuf refuses to carry a name that is not UTF-8.
-  v1::TensorRef ref;
-  ref.set_name(named.name);
-  if (named.name.empty() || !ref.ParseFromString(ref.SerializeAsString()))
-    return absl::InvalidArgumentError("a name must be UTF-8, and not empty");
-  GATHERD_RETURN_IF_ERROR(CheckLimit("bytes in the name",
-                                     std::ssize(named.name), limits.name_size,
-                                     "--max-name-size"));
-  return CheckLimit("dims", Rank(named.tensor.shape()), limits.rank,
-                    "--max-rank");
+  if (named.name.empty())
+    return absl::InvalidArgumentError("a name must not be empty");
+  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", named.name));
+  GATHERD_RETURN_IF_ERROR(limits.CheckName(named.name));
+  return limits.CheckRank(Rank(named.tensor.shape()));
 }
 
 // Requests must find memory while the files are read, and after.
@@ -81,14 +77,16 @@ absl::Status MakeRoom(const std::vector<std::string>& files,
 }
 
 absl::StatusOr<std::vector<Resident>> ReadFiles(
-    const std::vector<std::string>& files, const Engine& engine,
-    Device& device) {
+    const std::vector<std::string>& files, const Engine& engine, Device& device,
+    Admission::Claim& claim) {
+  const TensorAllocator allocator(
+      engine.pool, device.sharing(),
+      [&](int64_t bytes) { claim.MarkAllocated(bytes); });
   std::vector<Resident> residents;
   std::map<std::string, std::string> file_of;
   for (const std::string& file : files) {
-    GATHERD_ASSIGN_OR_RETURN(
-        const std::vector<NamedTensor> tensors,
-        ReadTensorFile(file, engine.pool, device.sharing()));
+    GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
+                             ReadTensorFile(file, allocator));
     for (const NamedTensor& named : tensors) {
       absl::Status status = CheckTensor(named, engine.limits);
       if (const auto [first, fresh] = file_of.emplace(named.name, file); !fresh)
@@ -119,7 +117,7 @@ absl::Status Loader::Load() {
   Admission::Claim claim(engine_.admission);
   GATHERD_RETURN_IF_ERROR(MakeRoom(files, engine_, claim));
   GATHERD_ASSIGN_OR_RETURN(std::vector<Resident> residents,
-                           ReadFiles(files, engine_, *device));
+                           ReadFiles(files, engine_, *device, claim));
   GATHERD_ASSIGN_OR_RETURN(
       const std::vector<ResidentPtr> loaded,
       engine_.store.Commit(std::move(residents), /*lease=*/"", loaded_));

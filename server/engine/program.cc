@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "server/engine/graph.h"
+#include "server/engine/item.h"
 #include "server/engine/step.h"
 
 namespace gatherd {
@@ -30,8 +31,8 @@ class Planner {
     GATHERD_RETURN_IF_ERROR(cancellation_.Check());
     GATHERD_RETURN_IF_ERROR(CheckReferences(step));
     GATHERD_ASSIGN_OR_RETURN(Value result, Apply(step));
-    GATHERD_RETURN_IF_ERROR(CheckLimit("dims", Rank(result.plan().type.shape),
-                                       engine_.limits.rank, "--max-rank"));
+    GATHERD_RETURN_IF_ERROR(
+        engine_.limits.CheckRank(Rank(result.plan().type.shape)));
     Release(step.data());
     ForEachIndex(step, [&](uint32_t value) { Release(value); });
 
@@ -111,9 +112,7 @@ absl::StatusOr<std::vector<Value>> PlanProgram(
     const v1::Step& step = request.steps(n);
     if (const absl::Status status = planner.AddStep(step); !status.ok()) {
       const absl::Status named = WithContext(OpName(step), status);
-      return request.steps_size() == 1
-                 ? named
-                 : WithContext(absl::StrCat("step ", n), named);
+      return request.steps_size() == 1 ? named : InItem("step", n, named);
     }
   }
   std::vector<Value> outputs;

@@ -185,8 +185,7 @@ absl::Status TakeKey(Numbers& unused, const Limits& limits, v1::Index& index) {
     if (!absl::SimpleAtoi(absl::StripPrefix(input->first, kIndex), &item) ||
         item < 0 || input->first != absl::StrCat(kIndex, item))
       continue;
-    GATHERD_RETURN_IF_ERROR(CheckLimit("key items", int64_t{item} + 1,
-                                       limits.key_items, "--max-key-items"));
+    GATHERD_RETURN_IF_ERROR(limits.CheckKeyItems(int64_t{item} + 1));
     while (index.key_size() <= item) index.add_key()->mutable_slice();
     index.mutable_key(item)->set_array(input->second);
     unused.erase(input);
@@ -272,8 +271,7 @@ absl::StatusOr<v1::RunRequest> Translate(Request& request,
   GATHERD_ASSIGN_OR_RETURN(
       const Model model,
       Model::Parse(request.model_name(), request.model_version()));
-  GATHERD_RETURN_IF_ERROR(CheckLimit("inputs", request.inputs_size(),
-                                     limits.inputs, "--max-inputs"));
+  GATHERD_RETURN_IF_ERROR(limits.CheckInputs(request.inputs_size()));
   GATHERD_RETURN_IF_ERROR(CheckOutputs(request));
   GATHERD_ASSIGN_OR_RETURN(Numbers numbers, NumberInputs(request));
   v1::RunRequest program;

@@ -227,7 +227,7 @@ TEST_F(FilesTest, ReadsSafetensorsInTheOrderOfTheirBytes) {
           Entry("none", 1, 1) + "," + Entry("caf\\u00e9", 0, 1) + "} ",
       "vwxyz"));
   const std::vector<NamedTensor> tensors =
-      ReadTensorFile(path, pool, Sharing::kShared).value();
+      ReadTensorFile(path, {pool, Sharing::kShared}).value();
   ASSERT_EQ(tensors.size(), 3);
   EXPECT_EQ(tensors[0].name, "café");
   EXPECT_EQ(BytesOf(tensors[0].tensor), "v");
@@ -312,11 +312,21 @@ TEST_F(FilesTest, RefusesAFileThatChangesWhileItIsRead) {
   const std::string path = Put(Npy(Dict("'|u1'", "(2,)"), "ab"));
   const InputFile file = InputFile::Open(path).value();
   fs::last_write_time(path, {});
-  EXPECT_THAT(ReadNpy(file, pool, Sharing::kPrivate),
-              StatusIs(StatusCode::kAborted, "changed"));
+  EXPECT_THAT(ReadNpy(file, pool), StatusIs(StatusCode::kAborted, "changed"));
   fs::resize_file(path, file.size() - 1);
-  EXPECT_THAT(ReadNpy(file, pool, Sharing::kPrivate),
-              StatusIs(StatusCode::kAborted, "changed"));
+  EXPECT_THAT(ReadNpy(file, pool), StatusIs(StatusCode::kAborted, "changed"));
+}
+
+TEST_F(FilesTest, ReportsEachTensorOnceItIsAllocated) {
+  std::vector<int64_t> sizes;
+  const TensorAllocator allocator(pool, Sharing::kPrivate,
+                                  [&](int64_t size) { sizes.push_back(size); });
+  for (const std::string& contents :
+       {Npy(Dict("'|u1'", "(3,)"), "abc"),
+        Safetensors(Object({Entry("a", 0, 1), Entry("b", 1, 3)}), "abc")}) {
+    ASSERT_THAT(ReadTensorFile(Put(contents), allocator), IsOk());
+  }
+  EXPECT_THAT(sizes, ElementsAre(3, 1, 2));
 }
 
 TEST_F(FilesTest, AFilePastTheBudgetLeavesNothingAllocated) {

@@ -37,6 +37,16 @@ TEST_F(AdmissionTest, ARequestThatCanNeverFitDoesNotWait) {
   EXPECT_TRUE(NewClaim()->TryAdmit(30 * kMiB));
 }
 
+TEST_F(AdmissionTest, AShareThatIsAllocatedInPartsCountsOnce) {
+  const auto loading = NewClaim();
+  ASSERT_TRUE(loading->TryAdmit(32 * kMiB));
+  const absl::StatusOr<Buffer> part = pool_.Allocate(16 * kMiB);
+  EXPECT_FALSE(NewClaim()->TryAdmit(16 * kMiB));
+  loading->MarkAllocated(16 * kMiB);
+  EXPECT_TRUE(NewClaim()->TryAdmit(16 * kMiB));
+  EXPECT_FALSE(NewClaim()->TryAdmit(32 * kMiB));
+}
+
 TEST_F(AdmissionTest, LaterRequestsCannotStarveTheOneThatWaits) {
   auto running = NewClaim();
   auto large = NewClaim();
