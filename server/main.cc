@@ -79,14 +79,11 @@ void LogReload(const char* what, const absl::Status& status) {
       {{"error", std::string(status.message())}});
 }
 
-absl::Status Serve(const Flags& flags) {
-  const UniqueFd signals(OpenSignals());
+absl::Status Serve(const Flags& flags, const UniqueFd& signals) {
   const UniqueFd owner =
       flags.owner == 0 ? UniqueFd() : WatchProcess(flags.owner);
   if (flags.owner != 0 && !owner.valid())
     return absl::ErrnoToStatus(errno, "cannot watch --owner");
-  SetUpProcess();
-  const LogSink log(flags.log_level);
 
   Engine engine{.limits = flags.limits, .replica = flags.replica};
   GATHERD_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
@@ -113,6 +110,18 @@ absl::Status Serve(const Flags& flags) {
   return absl::OkStatus();
 }
 
+int Run(const Flags& flags) {
+  const UniqueFd signals(OpenSignals());
+  SetUpProcess();
+  StartLog(flags.log_level);
+  const absl::Status status = Serve(flags, signals);
+  const int exit_code = status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+  FinishLog(
+      status.ok() ? "" : absl::StrCat("gatherd: ", status.message(), "\n"),
+      exit_code);
+  return exit_code;
+}
+
 }  // namespace
 }  // namespace gatherd
 
@@ -121,8 +130,5 @@ int main(int argc, char** argv) {
   if (const std::optional<int> exit_code =
           gatherd::ParseFlags(argc, argv, flags))
     return *exit_code;
-  const absl::Status status = gatherd::Serve(flags);
-  if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << "gatherd: " << status.message() << '\n';
-  return EXIT_FAILURE;
+  return gatherd::Run(flags);
 }

@@ -3,11 +3,22 @@
 #include <chrono>
 #include <cstdlib>
 #include <future>
+#include <iostream>
 
+#include "google/protobuf/stubs/common.h"
 #include "nlohmann/json.hpp"
 #include "spdlog/async.h"
 #include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
+
+// From release 22 on, Protobuf logs through Abseil.
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink_registry.h"
+#else
+#include "google/protobuf/stubs/logging.h"
+#endif
 
 namespace gatherd {
 namespace {
@@ -17,22 +28,53 @@ spdlog::level::level_enum ToSpdlog(LogLevel level) {
                                                 static_cast<int>(level));
 }
 
+// Any client can make Protobuf complain, as by sending text that is not UTF-8.
+// Left to itself, it would write on the thread that serves the calls.
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+void RouteLibraryLines(bool to_us) {
+  class Sink : public absl::LogSink {
+    void Send(const absl::LogEntry& entry) override {
+      Log(LogLevel::kWarn, "a library reports",
+          {{"text", std::string(entry.text_message())}});
+    }
+  };
+  static auto* const kSink = new Sink();
+  if (!to_us) return absl::RemoveLogSink(kSink);
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(kSink);
+}
+#else
+void RouteLibraryLines(bool to_us) {
+  const auto send = [](google::protobuf::LogLevel /*level*/,
+                       const char* /*file*/, int /*line*/,
+                       const std::string& text) {
+    Log(LogLevel::kWarn, "a library reports", {{"text", text}});
+  };
+  google::protobuf::SetLogHandler(to_us ? +send : nullptr);
+}
+#endif
+
 }  // namespace
 
-LogSink::LogSink(const std::string& level) {
+void StartLog(const std::string& level) {
   spdlog::set_default_logger(
       spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("gatherd"));
   spdlog::set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v)",
                       spdlog::pattern_time_type::utc);
   spdlog::set_level(spdlog::level::from_str(level));
+  RouteLibraryLines(/*to_us=*/true);
 }
 
-LogSink::~LogSink() {
-  const std::future<void> flushed =
-      std::async(std::launch::async, spdlog::shutdown);
+void FinishLog(const std::string& last_words, int exit_code) {
+  RouteLibraryLines(/*to_us=*/false);
+  const std::future<void> flushed = std::async(std::launch::async, [&] {
+    spdlog::shutdown();
+    std::cerr << last_words;
+  });
   // Nothing else ends a write to a pipe that nobody reads.
   if (flushed.wait_for(std::chrono::seconds(1)) == std::future_status::timeout)
-    std::_Exit(EXIT_SUCCESS);
+    std::_Exit(exit_code);
 }
 
 bool ShouldLog(LogLevel level) { return spdlog::should_log(ToSpdlog(level)); }

@@ -15,17 +15,14 @@ enum class LogLevel : uint8_t { kDebug, kInfo, kWarn, kError };
 
 using LogField = std::pair<const char*, std::variant<std::string, int64_t>>;
 
-// Until it is destroyed, lines of at least `level` go to standard error. They
-// pass through a queue that drops the oldest, so a slow reader stalls no call.
-// Destroy it last: if the reader takes no more lines, that ends the process.
-class LogSink {
- public:
-  // `level` is "debug", "info", "warn" or "error".
-  explicit LogSink(const std::string& level);
-  LogSink(const LogSink&) = delete;
-  LogSink& operator=(const LogSink&) = delete;
-  ~LogSink();
-};
+// Sends lines of at least `level`, Protobuf's too, to standard error. They pass
+// through a queue that drops the oldest, so a slow reader stalls no call.
+// `level` is "debug", "info", "warn" or "error".
+void StartLog(const std::string& level);
+
+// Writes the lines that wait, and then `last_words` as they are. If the reader
+// takes no more, this ends the process with `exit_code`.
+void FinishLog(const std::string& last_words, int exit_code);
 
 bool ShouldLog(LogLevel level);
 

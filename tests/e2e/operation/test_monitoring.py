@@ -1,5 +1,6 @@
 """Metrics, logs, the environment and the drain."""
 
+import fcntl
 import os
 import queue
 import re
@@ -90,6 +91,23 @@ def test_a_log_that_nobody_reads_stalls_nothing():
                     gd.index(X, 9)
         process.terminate()
         assert process.wait(30) == 0
+
+
+def test_a_log_that_nobody_reads_hides_no_failure(tmp_path):
+    reader, writer = os.pipe()
+    with open(reader, "rb"), open(writer, "wb", buffering=0) as full:
+        full.write(bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+        command = [SERVER, "--cpu-only", "--listen=127.0.0.1:0", f"--load={tmp_path}/none.npy"]
+        assert subprocess.run(command, stderr=full, timeout=30).returncode == 1
+
+
+def test_what_protobuf_has_to_say_is_json_too(server):
+    message = pb.GetTensorRequest(ref={"name": "?"}).SerializeToString().replace(b"?", b"\xff")
+    with grpc.insecure_channel(server.address) as channel:
+        call = channel.unary_unary("/gatherd.v1.TensorService/GetTensor").future(message)
+        assert call.code() == grpc.StatusCode.INVALID_ARGUMENT
+    eventually(lambda: any("UTF-8" in line["text"] for line in server.logged("a library reports")))
+    assert "[libprotobuf" not in server.errors()
 
 
 def test_flags_come_from_the_environment_unless_given(tmp_path):
