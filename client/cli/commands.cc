@@ -6,13 +6,13 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <string>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "base/text_file.h"
 #include "client/cli/load/load.h"
 #include "client/cli/operands.h"
 #include "client/cpp/progress.h"
@@ -28,15 +28,14 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
     const char* token = std::getenv("GATHERD_TOKEN");
     return token == nullptr ? "" : token;
   }
-  std::ifstream file(path);
-  if (!file) return absl::ErrnoToStatus(errno, "--token-file " + path);
-  constexpr size_t kLongest = 1 << 16;
-  std::string token(kLongest + 1, '\0');
-  token.resize(file.read(token.data(), std::ssize(token)).gcount());
+  const absl::StatusOr<std::string> text = ReadTextFile(path);
+  if (!text.ok()) {
+    return absl::Status(text.status().code(),
+                        absl::StrCat("--token-file ", text.status().message()));
+  }
   // The server's file may hold several, while one is being rotated.
-  token = std::string(absl::StripLeadingAsciiWhitespace(token));
-  token.resize(std::min(token.find('\n'), token.size()));
-  if (!token.empty() && token.size() <= kLongest) return token;
+  const absl::string_view tokens = absl::StripLeadingAsciiWhitespace(*text);
+  if (!tokens.empty()) return std::string(tokens.substr(0, tokens.find('\n')));
   return absl::InvalidArgumentError("--token-file " + path + " holds no token");
 }
 
@@ -107,6 +106,11 @@ absl::Status Put(const Client& client, const Flags& flags, Printer& printer) {
   return absl::OkStatus();
 }
 
+bool MovesTensors(Command command) {
+  return command != Command::kDevices && command != Command::kList &&
+         command != Command::kDrop;
+}
+
 absl::Status RunOn(const Client& client, const Flags& flags, Printer& printer) {
   switch (flags.command) {
     case Command::kDevices: {
@@ -143,9 +147,13 @@ absl::Status RunCommand(const Flags& flags, Printer& printer) {
   options.progress = TerminalProgress();
   if (flags.command == Command::kLoad)
     return RunLoad(flags.address, options, flags.load, printer);
-  GATHERD_ASSIGN_OR_RETURN(const Client client,
-                           Client::Connect(flags.address, options));
-  return RunOn(client, flags, printer);
+  // Shared memory takes a second connection, and with TLS a second handshake.
+  options.shared_memory &= MovesTensors(flags.command);
+  // Never destroyed: with its last channel gRPC stops a thread pool, and Abseil
+  // sleeps for 3 ms to calibrate a clock.
+  const auto& client =
+      *new absl::StatusOr<Client>(Client::Connect(flags.address, options));
+  return client.ok() ? RunOn(*client, flags, printer) : client.status();
 }
 
 }  // namespace gatherd::cli

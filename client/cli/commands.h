@@ -7,6 +7,7 @@
 
 namespace gatherd::cli {
 
+// Leaves its connections open, for the end of the process to close.
 absl::Status RunCommand(const Flags& flags, Printer& printer);
 
 }  // namespace gatherd::cli

@@ -1,4 +1,5 @@
 #include <clocale>
+#include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -57,5 +58,6 @@ int main(int argc, char** argv) {
   if (const std::optional<int> exit_code =
           gatherd::cli::ParseFlags(argc, argv, flags))
     return *exit_code;
-  return gatherd::cli::Run(flags);
+  // OpenSSL's clean-up must not run while gRPC still has connections.
+  std::_Exit(gatherd::cli::Run(flags));
 }

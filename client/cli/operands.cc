@@ -43,15 +43,17 @@ absl::StatusOr<Expr> ToExpr(const Literal& literal) {
   return Expr(std::move(tensor));
 }
 
-// Whether `text` is one pair of brackets and what is between them.
-bool IsEnclosed(absl::string_view text) {
+// If `text` is the two `brackets` and what is between them, takes them off.
+bool Unwrap(absl::string_view& text, absl::string_view brackets) {
   int depth = 0;
   const auto* closing = std::ranges::find_if(text, [&](char c) {
-    if (c == '[') ++depth;
-    if (c == ']') --depth;
+    if (c == brackets[0]) ++depth;
+    if (c == brackets[1]) --depth;
     return depth == 0;
   });
-  return absl::StartsWith(text, "[") && text.end() - closing == 1;
+  if (text.end() - closing != 1 || text[0] != brackets[0]) return false;
+  text = absl::StripAsciiWhitespace(text.substr(1, text.size() - 2));
+  return true;
 }
 
 // Recursive descent. Between calls, `rest_` never starts with a space.
@@ -61,10 +63,12 @@ class Parser {
       : client_(client), rest_(absl::StripAsciiWhitespace(text)) {}
 
   absl::StatusOr<Key> WholeKey() {
-    if (IsEnclosed(rest_))
-      rest_ = absl::StripAsciiWhitespace(rest_.substr(1, rest_.size() - 2));
+    Unwrap(rest_, "[]");
     Key key;
-    if (rest_ == "()") return key;
+    for (int depth = 1; Unwrap(rest_, "()"); ++depth) {
+      GATHERD_RETURN_IF_ERROR(CheckDepth(depth));
+      if (rest_.empty()) return key;
+    }
     do {
       GATHERD_ASSIGN_OR_RETURN(key.emplace_back(), Item());
     } while (Take(",") && !rest_.empty());
@@ -87,7 +91,7 @@ class Parser {
 
  private:
   absl::StatusOr<KeyItem> Item() {
-    if (absl::StartsWith(rest_, "[")) {
+    if (absl::StartsWith(rest_, "[") || absl::StartsWith(rest_, "(")) {
       GATHERD_ASSIGN_OR_RETURN(const Literal literal, Nested(/*depth=*/0));
       return ToExpr(literal);
     }
@@ -124,13 +128,18 @@ class Parser {
     if (TakeWord("False")) return Literal{{}, {0}};
     if (const std::optional<int64_t> value = Integer())
       return Literal{{}, {*value}, /*has_integers=*/true};
-    if (!Take("[")) return Expected("a 64-bit integer, True, False or a list");
-    GATHERD_RETURN_IF_ERROR(CheckLimit("nested lists", depth + 1, kMaxRank));
+    const bool tuple = Take("(");
+    if (!tuple && !Take("["))
+      return Expected("a 64-bit integer, True, False or a list");
+    GATHERD_RETURN_IF_ERROR(CheckDepth(depth + 1));
+    const absl::string_view closing = tuple ? ")" : "]";
 
     Literal list;
     int64_t length = 0;
-    for (; !Take("]"); ++length) {
-      GATHERD_ASSIGN_OR_RETURN(const Literal item, Nested(depth + 1));
+    for (; !Take(closing); ++length) {
+      GATHERD_ASSIGN_OR_RETURN(Literal item, Nested(depth + 1));
+      // Without a comma, parentheses make no tuple.
+      if (tuple && length == 0 && Take(closing)) return item;
       if (length > 0 && item.shape != list.shape) {
         return absl::InvalidArgumentError(absl::StrCat(
             "a list mixes items of shapes ", FormatShape(list.shape), " and ",
@@ -140,11 +149,15 @@ class Parser {
       list.values.insert(list.values.end(), item.values.begin(),
                          item.values.end());
       list.has_integers |= item.has_integers;
-      if (!Take(",") && !absl::StartsWith(rest_, "]"))
-        return Expected("a comma or \"]\"");
+      if (!Take(",") && !absl::StartsWith(rest_, closing))
+        return Expected("a comma or " + Quote(closing));
     }
     list.shape.insert(list.shape.begin(), length);
     return list;
+  }
+
+  static absl::Status CheckDepth(int depth) {
+    return CheckLimit("nested lists", depth, kMaxRank);
   }
 
   std::optional<int64_t> Bound() {
@@ -218,7 +231,8 @@ absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text) {
   if (IsFile(text) || Parser(client, text).AtOperand())
     return OpenOperand(client, std::string(text));
   const bool lacks_brackets =
-      absl::StrContains(text, ',') && !absl::StrContains(text, '[');
+      absl::StrContains(text, ',') &&
+      text.find_first_of("[(") == absl::string_view::npos;
   const std::string literal =
       lacks_brackets ? absl::StrCat("[", text, "]") : std::string(text);
   return Blame("index", text, Parser(client, literal).WholeLiteral());

@@ -83,6 +83,13 @@ def test_devices_and_health(ctl):
         ("0,1,2,3", np.s_[0, 1, 2, 3]),
         ("True, 2", (True, 2)),
         ("()", ()),
+        ("(0, 1)", (0, 1)),
+        ("[((0, 1))]", (0, 1)),
+        ("(..., None, 1)", (..., None, 1)),
+        ("(0, 1),", [0, 1]),
+        ("([0, 1])", [0, 1]),
+        ("((0, 1), (1,))", ([0, 1], [1])),
+        ("(3), [(0), 1]", (3, [0, 1])),
         ("[ids.npy, 1]", (IDS, 1)),
         ("'./ids.npy'", IDS),
         ("ids, :, ::2", np.s_[IDS, :, ::2]),
@@ -101,6 +108,7 @@ def test_a_key_means_what_it_does_in_numpy(ctl, typed, key):
         ("1 2", 'expected a comma at "2"'),
         ("1:2:3:4", 'at ":4"'),
         ("[1, [0", 'a comma or "]" at the end'),
+        ("(0, 1]", 'a comma or ")" at "]"'),
         ("[[[0], [1, 2]]]", "shapes (1,) and (2,)"),
         ("9" * 20, "a 64-bit integer"),
         ("'ids", "a pair of quotes"),
@@ -111,8 +119,9 @@ def test_a_bad_key_is_explained(ctl, typed, complaint):
     assert complaint in ctl.run("index", "x", typed, code=2).stderr
 
 
-def test_lists_nest_only_so_deep(ctl):
-    assert "the limit is 64" in ctl.run("index", "x", "[" * 100_000, code=1).stderr
+@pytest.mark.parametrize("typed", ["[" * 100_000, "(" * 50_000 + ")" * 50_000], ids=["[", "("])
+def test_lists_nest_only_so_deep(ctl, typed):
+    assert "the limit is 64" in ctl.run("index", "x", typed, code=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -121,6 +130,7 @@ def test_lists_nest_only_so_deep(ctl):
         (["index", "x.npy", "1", "--device", "cpu"], X[1]),
         (["index-select", "x", "-1", "-1,0"], X[..., [-1, 0]]),
         (["index-select", "x", "2", "[2, 2]"], X[:, :, [2, 2]]),
+        (["index-select", "x", "2", "(2, 0)"], X[:, :, [2, 0]]),
         (["index-select", "x.npy", "0", "ids"], X[IDS]),
         (["index-select", "x", "0", "ids.npy"], X[IDS]),
         (["tril", "x"], np.tril(X)),
@@ -197,6 +207,12 @@ def test_an_error_names_its_request(ctl):
         (["ls", "--timeout", "nan"], 2, "--timeout"),
         (["put", "", "x.npy"], 2, "NAME is empty"),
         (["put", "x.npy", "x"], 2, "put NAME DATA"),
+        (["put", "a\udcff", "x.npy"], 2, r"a name must be UTF-8, but has \xff at byte 1"),
+        (["get", "\udcff"], 2, "a name must be UTF-8"),
+        (["drop", "\udcff"], 2, "a name must be UTF-8"),
+        (["tril", "x", "--device", "\udcff"], 2, "a device must be UTF-8"),
+        (["health", "--device", "\udcff"], 2, "a device must be UTF-8"),
+        (["ls", "--token-file", "/dev/zero"], 2, "larger than 4 MiB"),
         (["tril", "missing.npy"], 3, "missing.npy"),
         (["get", "x", "-o", "missing/out.npy"], 3, "missing/out.npy"),
         (["ls", "--token-file", "missing"], 3, "--token-file missing"),
@@ -208,7 +224,7 @@ def test_misuse_is_explained(ctl, arguments, code, complaint):
 
 def test_a_token_comes_from_a_file_or_the_environment(tmp_path):
     token = "0123456789abcdef" * 2
-    (tmp_path / "token").write_text(f"{token}\nthe-next-one\n")
+    (tmp_path / "token").write_text(f"{token}\r\nthe-next-one\r\n", encoding="utf-8-sig")
     with Server("--token-file", tmp_path / "token") as guarded:
         ctl = Gatherctl(guarded.address, tmp_path)
         ctl.run("health")
