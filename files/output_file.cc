@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -24,12 +25,16 @@ absl::Status WriteError(int error = errno) {
 
 absl::Status WriteAll(int fd, absl::string_view header,
                       std::span<const std::byte> data) {
+  constexpr size_t kPieceBytes = 4 << 20;
   for (auto bytes : {std::as_bytes(std::span(header)), data}) {
     while (!bytes.empty()) {
-      const ssize_t count =
-          TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
+      const ssize_t count = TEMP_FAILURE_RETRY(
+          write(fd, bytes.data(), std::min(bytes.size(), kPieceBytes)));
       if (count < 0) return WriteError();
       bytes = bytes.subspan(count);
+      // Has the disk take one piece while the next is copied. It is only a
+      // hint.
+      if (!bytes.empty()) sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     }
   }
   return absl::OkStatus();

@@ -369,6 +369,13 @@ TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
   EXPECT_EQ(FileCount(), 2);
 }
 
+TEST_F(FilesTest, WritesALargeFileWhole) {
+  const Tensor tensor = Pattern(DType::kUint8, {9'000'001});
+  const std::string path = directory / "t.npy";
+  ASSERT_THAT(WriteNpy(path, tensor), IsOk());
+  EXPECT_TRUE(BytesOf(ReadNpy(path, pool).value()) == BytesOf(tensor));
+}
+
 TEST_F(FilesTest, ReplacingAFileKeepsItsModeAndTheLinksToIt) {
   const std::string path = Put("old");
   fs::permissions(path, fs::perms::owner_all);
