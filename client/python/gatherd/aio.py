@@ -5,7 +5,7 @@ import contextvars
 import functools
 import os
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NoReturn, Self, TypeVar
 
@@ -182,18 +182,32 @@ class Client:
         call = functools.partial(verb, *args, timeout=timeout, **kwargs)
         cancellation = _core.Cancellation()
         job = self._pool().submit(contextvars.copy_context().run, cancellation.run, call)
-        future = asyncio.wrap_future(job)
         try:
-            await asyncio.wait([future], timeout=patience)
+            await _wait_for(job, patience)
         finally:
-            if late := not future.done():
+            if late := not job.done():
                 cancellation.cancel()
                 job.cancel()
-                await asyncio.wait([future])
-            failed = future.cancelled() or future.exception() is not None
-        if late and failed:
+                await _wait_for(job, None)
+        if late and (job.cancelled() or job.exception() is not None):
             raise DeadlineExceededError("the call took longer than its timeout")
-        return future.result()
+        return job.result()
+
+
+async def _wait_for(job: Future[Any], timeout: float | None) -> None:
+    """As asyncio.wait on a wrapped job, which takes one more turn of the loop."""
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    job.add_done_callback(lambda _: loop.call_soon_threadsafe(wake))
+    if timeout is not None:
+        timer = loop.call_later(timeout, wake)
+        woken.add_done_callback(lambda _: timer.cancel())
+    await woken
 
 
 class RemoteTensor(_remote.Handle[Client]):
