@@ -95,7 +95,7 @@ def test_a_log_that_nobody_reads_stalls_nothing():
 
 def test_a_log_that_nobody_reads_hides_no_failure(tmp_path):
     reader, writer = os.pipe()
-    with open(reader, "rb"), open(writer, "wb", buffering=0) as full:
+    with os.fdopen(reader, "rb"), os.fdopen(writer, "wb", buffering=0) as full:
         full.write(bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
         command = [SERVER, "--cpu-only", "--listen=127.0.0.1:0", f"--load={tmp_path}/none.npy"]
         assert subprocess.run(command, stderr=full, timeout=30).returncode == 1
