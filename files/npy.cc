@@ -60,15 +60,6 @@ void SwapByteOrder(const Tensor& tensor) {
   if (width == 8) ReverseEach<8>(tensor.buffer.bytes());
 }
 
-absl::StatusOr<Tensor> OpenAndRead(const std::string& path,
-                                   const TensorAllocator& allocator) {
-  GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
-  if (format != Format::kNpy)
-    return absl::InvalidArgumentError("it is a .safetensors file, not a .npy");
-  return ReadNpy(file, allocator);
-}
-
 absl::Status Write(const std::string& path, const Tensor& tensor) {
   GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
   GATHERD_ASSIGN_OR_RETURN(std::string header, FormatNpyHeader(tensor.type));
@@ -103,13 +94,6 @@ absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
           : file.Read(place.end, tensor.buffer.bytes()));
   GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
   if (header.big_endian) SwapByteOrder(tensor);
-  return tensor;
-}
-
-absl::StatusOr<Tensor> ReadNpy(const std::string& path,
-                               const TensorAllocator& allocator) {
-  absl::StatusOr<Tensor> tensor = OpenAndRead(path, allocator);
-  if (!tensor.ok()) return WithContext(path, tensor.status());
   return tensor;
 }
 

@@ -1,4 +1,4 @@
-// NumPy's .npy files. Errors start with the path.
+// NumPy's .npy files.
 
 #ifndef GATHERD_FILES_NPY_H_
 #define GATHERD_FILES_NPY_H_
@@ -14,17 +14,14 @@ namespace gatherd {
 
 class InputFile;
 
-// Reads any version, in C or Fortran order and in either byte order.
-absl::StatusOr<Tensor> ReadNpy(const std::string& path,
+// Reads a file whose Format is kNpy: any version, in C or Fortran order and in
+// either byte order. Errors lack the path.
+absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
                                const TensorAllocator& allocator);
 
 // Never leaves a half-written file. Refuses bfloat16 and float8, which the
-// format cannot name.
+// format cannot name. Errors start with the path.
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
-
-// Reads a file whose Format is kNpy. Its errors lack the path.
-absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
-                               const TensorAllocator& allocator);
 
 }  // namespace gatherd
 

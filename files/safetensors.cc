@@ -27,32 +27,60 @@ absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
   return file.ReadHeader(kHeaderOffset, size);
 }
 
-}  // namespace
+struct Contents {
+  std::vector<SafetensorsEntry> entries;
+  int64_t data_offset = 0;
+};
 
-absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator) {
+absl::StatusOr<Contents> ReadContents(const InputFile& file) {
   GATHERD_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
   GATHERD_ASSIGN_OR_RETURN(std::vector<SafetensorsEntry> entries,
                            ParseSafetensorsHeader(header));
   const int64_t data_offset = kHeaderOffset + std::ssize(header);
   GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(
       data_offset, entries.empty() ? 0 : entries.back().bytes.end));
+  return Contents{std::move(entries), data_offset};
+}
 
+absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
+    const InputFile& file, Contents contents,
+    const TensorAllocator& allocator) {
   // All are allocated first, so that a file past the budget is refused at once.
   std::vector<NamedTensor> tensors;
-  for (auto& [name, type, bytes] : entries) {
+  for (auto& [name, type, bytes] : contents.entries) {
     absl::StatusOr<Tensor> tensor = allocator.Allocate(type);
     if (!tensor.ok())
       return WithContext(absl::StrCat("tensor ", Quote(name)), tensor.status());
     tensors.push_back({std::move(name), *std::move(tensor)});
   }
-  int64_t offset = data_offset;
+  int64_t offset = contents.data_offset;
   for (const auto& [name, tensor] : tensors) {
     GATHERD_RETURN_IF_ERROR(file.Read(offset, tensor.buffer.bytes()));
     offset += tensor.buffer.size();
   }
   GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
   return tensors;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
+    const InputFile& file, const TensorAllocator& allocator) {
+  GATHERD_ASSIGN_OR_RETURN(Contents contents, ReadContents(file));
+  return ReadTensors(file, std::move(contents), allocator);
+}
+
+absl::StatusOr<Tensor> ReadSoleSafetensor(const InputFile& file,
+                                          const TensorAllocator& allocator) {
+  GATHERD_ASSIGN_OR_RETURN(Contents contents, ReadContents(file));
+  if (contents.entries.size() != 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("it holds ", contents.entries.size(),
+                     " tensors, but must hold exactly one"));
+  }
+  GATHERD_ASSIGN_OR_RETURN(std::vector<NamedTensor> tensors,
+                           ReadTensors(file, std::move(contents), allocator));
+  return std::move(tensors.front().tensor);
 }
 
 absl::Status WriteSafetensors(const std::string& path,

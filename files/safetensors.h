@@ -17,6 +17,10 @@ namespace gatherd {
 absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
     const InputFile& file, const TensorAllocator& allocator);
 
+// Refuses a file of several tensors, or of none, before it reads any.
+absl::StatusOr<Tensor> ReadSoleSafetensor(const InputFile& file,
+                                          const TensorAllocator& allocator);
+
 absl::Status WriteSafetensors(const std::string& path,
                               const NamedTensor& named);
 

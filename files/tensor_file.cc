@@ -22,6 +22,14 @@ absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(
       {std::filesystem::path(path).stem(), std::move(tensor)}};
 }
 
+absl::StatusOr<Tensor> OpenAndReadSole(const std::string& path,
+                                       const TensorAllocator& allocator) {
+  GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
+  return format == Format::kNpy ? ReadNpy(file, allocator)
+                                : ReadSoleSafetensor(file, allocator);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
@@ -29,6 +37,13 @@ absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
   auto tensors = OpenAndRead(path, allocator);
   if (!tensors.ok()) return WithContext(path, tensors.status());
   return tensors;
+}
+
+absl::StatusOr<Tensor> ReadSoleTensor(const std::string& path,
+                                      const TensorAllocator& allocator) {
+  auto tensor = OpenAndReadSole(path, allocator);
+  if (!tensor.ok()) return WithContext(path, tensor.status());
+  return tensor;
 }
 
 absl::Status WriteTensorFile(const std::string& path,

@@ -24,6 +24,10 @@ struct NamedTensor {
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
     const std::string& path, const TensorAllocator& allocator);
 
+// Likewise, for a file that must hold exactly one tensor.
+absl::StatusOr<Tensor> ReadSoleTensor(const std::string& path,
+                                      const TensorAllocator& allocator);
+
 // Writes .safetensors if `path` ends so, and otherwise .npy, which keeps no
 // name. Refuses a dtype that the format lacks. Never leaves a half-written
 // file.

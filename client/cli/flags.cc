@@ -92,7 +92,7 @@ void AddOutput(CLI::App& command, Flags& flags) {
 
 void AddData(CLI::App& command, Flags& flags) {
   AddPositional(command, "DATA", flags.data,
-                "A .npy file, or a resident tensor's name");
+                "A .npy or .safetensors file, or a resident tensor's name");
 }
 
 CLI::App& AddOp(CLI::App& app, Flags& flags, Command op,
@@ -132,7 +132,7 @@ void AddOps(CLI::App& app, Flags& flags) {
                            "Pick positions along one axis");
   select.add_option("DIM", flags.dim, "The axis")->required();
   AddPositional(select, "INDEX", flags.key,
-                "Positions such as 0,2,-1, a .npy file, or a tensor's name");
+                "Positions such as 0,2,-1, a file, or a tensor's name");
 
   for (CLI::App* triangle :
        {&AddOp(app, flags, Command::kTril, "tril", "Keep the lower triangle"),
@@ -162,9 +162,9 @@ CLI::Option* AddNumber(CLI::App& command, const std::string& name,
 }
 
 void AddLoadOptions(CLI::App& load, LoadOptions& options) {
-  CLI::Option* tensor =
-      AddText(load, "--tensor", options.tensor, "DATA",
-              "The table: a resident tensor's name or a .npy file");
+  CLI::Option* tensor = AddText(
+      load, "--tensor", options.tensor, "DATA",
+      "The table: a resident tensor's name, or a .npy or .safetensors file");
   AddNumbers(load, "--shape", options.shape, 1, 1e12,
              "Or generate one of float32 (default: 65536,128, or 64,64 with "
              "--send)")
@@ -179,7 +179,7 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
   AddNumbers(load, "--rows", options.rows, 1, 1e7,
              "Rows per request; each takes one of these (default: 16)");
   AddText(load, "--indices", options.indices, "KIND",
-          "uniform, zipf, or a .npy file to replay");
+          "uniform, zipf, or a .npy or .safetensors file to replay");
   AddNumber(load, "--zipf-exponent", options.zipf_exponent, 0.01, 10,
             "How much zipf favours the first rows");
   AddNumber(load, "--invalid", options.invalid_share, 0, 1,

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "files/npy.h"
+#include "files/tensor_file.h"
 
 namespace gatherd::cli {
 namespace {
@@ -206,11 +206,12 @@ absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
 }  // namespace
 
 bool IsFile(absl::string_view operand) {
-  return absl::EndsWith(operand, ".npy");
+  return absl::EndsWith(operand, ".npy") ||
+         absl::EndsWith(operand, ".safetensors");
 }
 
 absl::StatusOr<Tensor> ReadFile(const std::string& path) {
-  return ReadNpy(path, UnlimitedPool());
+  return ReadSoleTensor(path, UnlimitedPool());
 }
 
 absl::StatusOr<Tensor> NewTensor(TensorType type) {

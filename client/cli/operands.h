@@ -11,7 +11,7 @@
 
 namespace gatherd::cli {
 
-// Whether an operand is a .npy file, rather than a resident tensor's name.
+// Whether an operand is a file, rather than a resident tensor's name.
 bool IsFile(absl::string_view operand);
 
 // These two allocate without a budget.

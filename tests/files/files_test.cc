@@ -121,7 +121,7 @@ TEST_F(FilesTest, ReadsEveryNpyVersionAndSpelling) {
            Npy(R"({"shape":(2,3),"fortran_order":False,"descr":"=u1"})",
                "abcdef"),
        }) {
-    const Tensor tensor = ReadNpy(Put(contents), pool).value();
+    const Tensor tensor = ReadSoleTensor(Put(contents), pool).value();
     EXPECT_EQ(tensor.type, (TensorType{DType::kUint8, {2, 3}}));
     EXPECT_EQ(BytesOf(tensor), "abcdef");
   }
@@ -137,7 +137,7 @@ TEST_F(FilesTest, SwapsEachComponentOfABigEndianElement) {
            {"'>c16'", "()", "76543210fedcba98"},
        })) {
     const std::string path = Put(Npy(Dict(descr, shape), "0123456789abcdef"));
-    EXPECT_EQ(BytesOf(ReadNpy(path, pool).value()), expected) << descr;
+    EXPECT_EQ(BytesOf(ReadSoleTensor(path, pool).value()), expected) << descr;
   }
 }
 
@@ -289,8 +289,8 @@ TEST_F(FilesTest, SaysWhatAForeignFileIs) {
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {R"({"key": {"in": "plain JSON"}})", "not a .npy or .safetensors file"},
   });
-  EXPECT_THAT(ReadNpy(Put(Safetensors("{}")), pool),
-              StatusIs(StatusCode::kInvalidArgument, "is a .safetensors file"));
+  EXPECT_THAT(ReadSoleTensor(Put(Safetensors("{}")), pool),
+              StatusIs(StatusCode::kInvalidArgument, "holds 0 tensors"));
   EXPECT_THAT(ReadTensorFile(directory / "absent", pool),
               StatusIs(StatusCode::kNotFound, "absent: cannot open it"));
   EXPECT_THAT(ReadTensorFile(directory, pool),
@@ -373,7 +373,7 @@ TEST_F(FilesTest, WritesALargeFileWhole) {
   const Tensor tensor = Pattern(DType::kUint8, {9'000'001});
   const std::string path = directory / "t.npy";
   ASSERT_THAT(WriteNpy(path, tensor), IsOk());
-  EXPECT_TRUE(BytesOf(ReadNpy(path, pool).value()) == BytesOf(tensor));
+  EXPECT_TRUE(BytesOf(ReadSoleTensor(path, pool).value()) == BytesOf(tensor));
 }
 
 TEST_F(FilesTest, ReplacingAFileKeepsItsModeAndTheLinksToIt) {

@@ -104,9 +104,9 @@ absl::StatusOr<IndexSource> NewIndexSource(const LoadOptions& options,
   if (options.indices == "zipf")
     return DrawFrom(Zipf(rows, options.zipf_exponent));
   if (!IsFile(options.indices)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--indices is ", Quote(options.indices),
-                     ", but must be uniform, zipf or a .npy file"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--indices is ", Quote(options.indices),
+        ", but must be uniform, zipf or a .npy or .safetensors file"));
   }
   GATHERD_ASSIGN_OR_RETURN(std::vector<int64_t> recording,
                            ReadRecording(options.indices, rows));

@@ -11,7 +11,7 @@ namespace gatherd::cli {
 // docs/load-testing.md describes these.
 struct LoadOptions {
   // What to ask for.
-  std::string tensor;  // A name or a .npy file. If empty, one is generated.
+  std::string tensor;  // A name or a file. If empty, one is generated.
   std::vector<int64_t> shape;
   bool send = false;
   std::string device;

@@ -67,7 +67,7 @@ absl::StatusOr<Table> Table::Open(const Client& client,
   }
   if (options.send) {
     return absl::InvalidArgumentError(
-        "--send needs a generated table or a .npy file, not a resident tensor");
+        "--send needs a generated table or a file, not a resident tensor");
   }
   GATHERD_ASSIGN_OR_RETURN(const RemoteTensor resident,
                            client.Open(options.tensor));
