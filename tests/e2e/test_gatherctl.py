@@ -189,6 +189,26 @@ def test_names_stay_text(ctl):
     assert all(output.replace("\n", "").isprintable() for output in outputs)
 
 
+def test_a_safetensors_file_of_one_tensor_is_read(ctl):
+    sent = np.array([1.5, -2], ml_dtypes.bfloat16)
+    with gatherd.connect(ctl.address) as gd:
+        gd.put(sent, name="brain")
+        ctl.run("get", "brain", "-o", "one.safetensors")
+        ctl.run("drop", "brain")
+    result = ctl.json("index", "one.safetensors", "::-1")
+    assert (result["dtype"], result["values"]) == ("bfloat16", [-2, 1.5])
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_any_other_safetensors_file_is_refused(ctl, count):
+    entries = {n: {"dtype": "U8", "shape": [], "data_offsets": [n, n + 1]} for n in range(count)}
+    header = json.dumps(entries).encode()
+    contents = len(header).to_bytes(8, "little") + header + bytes(count)
+    (ctl.folder / "a.safetensors").write_bytes(contents)
+    refused = ctl.run("put", "a", "a.safetensors", code=2)
+    assert f"a.safetensors: it holds {count} tensors" in refused.stderr
+
+
 def test_an_error_names_its_request(ctl):
     failed = ctl.run("--json", "index-select", "x", "0", "99", code=2)
     error = json.loads(failed.stderr)["error"]
@@ -246,6 +266,8 @@ def test_tls_with_a_client_certificate(tmp_path):
         ctl.run(*flags, "health")
         ctl.run("ls", *flags, "--tls-server-name", "localhost")
         ctl.run("health", *flags, "--tls-server-name", "another", "--timeout", 0.5, code=4)
+        assert "may serve TLS" in ctl.run("ls", code=4).stderr
+    assert "TLS" not in ctl.run("ls", code=4).stderr  # Now the connection is refused.
 
 
 def test_a_server_that_does_not_answer(ctl, server, tmp_path):

@@ -87,6 +87,16 @@ void KeepAlive(std::chrono::milliseconds period,
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 }
 
+// Whether the peer accepted a socket and closed it before any call began, as a
+// TLS server does on hearing plaintext. Only failures to connect have a "last
+// error", so a server that dies during a call does not count.
+bool HungUpAtOnce(const absl::Status& status) {
+  const auto says = [&](absl::string_view words) {
+    return absl::StrContains(status.message(), words);
+  };
+  return says("last error") && (says("Socket closed") || says("reset by peer"));
+}
+
 }  // namespace
 
 absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
@@ -138,6 +148,12 @@ absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
         absl::StrCat("the TLS handshake with ", address_,
                      " failed; check that it serves TLS, the CA file and the "
                      "server's name"),
+        status);
+  }
+  if (!uses_tls_ && !IsUnixSocket(address_) && HungUpAtOnce(status)) {
+    return WithContext(
+        absl::StrCat("no answer from ", address_,
+                     ", which may serve TLS while this client uses none"),
         status);
   }
   return WithContext(
