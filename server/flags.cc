@@ -8,9 +8,12 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
 #include "server/host_memory.h"
 
 namespace gatherd {
@@ -18,6 +21,26 @@ namespace {
 
 constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kAny = std::numeric_limits<int64_t>::max();
+
+// The bytes in "4096", "500MB" or "1.5 GiB", or NaN. CLI11's AsSizeValue takes
+// no fractions.
+double ParseSize(const std::string& text) {
+  constexpr absl::string_view kPrefixes = "kmgtpe";
+  const std::string lower = absl::AsciiStrToLower(text);
+  absl::string_view rest = absl::StripAsciiWhitespace(lower);
+  absl::ConsumeSuffix(&rest, "b");
+  double unit = 1;
+  for (size_t n = 0; n < kPrefixes.size() && unit == 1; ++n) {
+    const std::string prefix(1, kPrefixes[n]);
+    if (absl::ConsumeSuffix(&rest, prefix + "i")) {
+      unit = std::pow(1024, n + 1);
+    } else if (absl::ConsumeSuffix(&rest, prefix)) {
+      unit = std::pow(1000, n + 1);
+    }
+  }
+  double count = 0;
+  return absl::SimpleAtod(rest, &count) ? std::round(count * unit) : NAN;
+}
 
 // Adds options under one heading of the help.
 class Section {
@@ -41,10 +64,20 @@ class Section {
   }
 
   void Size(const char* name, int64_t& bytes, const char* help,
-            int64_t least = 1, int64_t most = kAny) const {
-    Add(name, "SIZE", bytes, help)
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-        ->check(CLI::Range(least, most).description(""));
+            const char* least = "1B", const char* most = "8EiB") const {
+    const auto set = [=, &bytes](const std::string& text) {
+      const double size = ParseSize(text);
+      if (std::isnan(size) || size < ParseSize(least) ||
+          size > ParseSize(most)) {
+        throw CLI::ValidationError(
+            name, absl::StrCat(Quote(text), " is not a size from ", least,
+                               " to ", most));
+      }
+      bytes = size < 0x1p63 ? static_cast<int64_t>(size) : kAny;
+    };
+    app_.add_option_function<std::string>(name, set, help)
+        ->type_name("SIZE")
+        ->group(title_);
   }
 
   void Seconds(const char* name, std::chrono::milliseconds& time,
@@ -100,7 +133,7 @@ void AddLimits(const Section& section, Flags& flags) {
   section.Size("--max-message-size", flags.server.max_message_size,
                "One gRPC message (default: 1/64 of --memory-limit, within "
                "16MiB to 256MiB)",
-               4 * kMiB, 2047 * kMiB);
+               "4MiB", "2047MiB");
   section.Count("--max-streams", flags.server.max_streams, "Open gRPC calls");
   section.Count("--max-tensors", limits.tensors, "Resident tensors");
   section.Count("--max-name-size", limits.name_size,
