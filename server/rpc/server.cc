@@ -94,7 +94,10 @@ class GrpcServer final : public Server {
   }
 
   ~GrpcServer() override {
-    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    // A server that failed to start stays on its queues' lists, so Shutdown
+    // would complain. They are empty, and their destructors do the same job.
+    if (server_ == nullptr) return;
+    server_->Shutdown(std::chrono::system_clock::now());
     frontend_.calls.AwaitNone();
     for (const auto& queue : queues_) queue->Shutdown();
     for (std::thread& poller : pollers_) poller.join();

@@ -78,6 +78,7 @@ def test_a_second_server_cannot_take_an_address(server, tmp_path):
             second = subprocess.run([SERVER, "--listen", address], capture_output=True, timeout=30)
             assert second.returncode == 1
             assert b"in use" in second.stderr
+            assert b"CompletionQueue" not in second.stderr
             gatherd.connect(address).close()
 
 
