@@ -1,10 +1,10 @@
 // The C++ client. docs/cpp.md is its manual.
 //
 //   absl::StatusOr<gatherd::Client> client =
-//   gatherd::Client::Connect("127.0.0.1:50051");
+//       gatherd::Client::Connect("127.0.0.1:50051");
 //   absl::StatusOr<gatherd::RemoteTensor> table = client->Open("emb");
-//   absl::StatusOr<gatherd::Tensor> rows = client->IndexSelect(*table, 0,
-//   gatherd::Tensor::View(ids));
+//   absl::StatusOr<gatherd::Tensor> rows =
+//       client->IndexSelect(*table, 0, gatherd::Tensor::View(ids));
 
 #ifndef GATHERD_CLIENT_CPP_CLIENT_H_
 #define GATHERD_CLIENT_CPP_CLIENT_H_
@@ -31,9 +31,10 @@ class Session;
 }  // namespace internal
 
 struct PutOptions {
-  std::string name =
-      {};  // If empty, the tensor goes with its handle or its client.
-  std::string device = {};  // If empty, where the value is computed.
+  // If empty, the tensor goes with its handle or its client.
+  std::string name = {};
+  // If empty, where the value is computed.
+  std::string device = {};
 };
 
 struct Store {

@@ -184,8 +184,8 @@ absl::Status Supervisor::RunWorker(int64_t generation) {
   lock.lock();
   if (health_ == DeviceHealth::kReady) {
     health_ = DeviceHealth::kStarting;
-    if (!stopping_)
-      last_loss_ = worker->Kill();  // It has ended, or been killed.
+    // It has ended, or been killed.
+    if (!stopping_) last_loss_ = worker->Kill();
   }
   changed_.wait(lock, [this] { return Idle(); });
   worker_ = nullptr;

@@ -90,10 +90,10 @@ class WorkerDevice final : public Device {
 
     WorkerDevice* device = nullptr;
     worker::BufferId id = 0;
-    Buffer original =
-        {};  // Held so that its address cannot come to mean another.
-    Buffer shared =
-        {};  // The same bytes in a memfd; `original` if that is one.
+    // Held so that its address cannot come to mean another.
+    Buffer original = {};
+    // The same bytes in a memfd; `original` if that is one.
+    Buffer shared = {};
 
     std::mutex mutex = {};   // Guards all below.
     int64_t generation = 0;  // Of the worker that has it.
