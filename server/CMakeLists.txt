@@ -26,7 +26,7 @@ gatherd_library(engine
           engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/program.cc
           engine/step.cc engine/value.cc
   PUBLIC gatherd::health_proto gatherd::store gatherd::wire
-  PRIVATE gatherd::files gatherd::log)
+  PRIVATE gatherd::cpu gatherd::files gatherd::log)
 target_compile_definitions(gatherd_engine PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
 gatherd_library(access

@@ -13,8 +13,6 @@
 namespace gatherd::ascend {
 namespace {
 
-constexpr int64_t kIndexWidth = sizeof(int64_t);
-
 // Integers, so that no operator touches a NaN's bits.
 acl::DataType IntegerOfWidth(int64_t width) {
   switch (width) {
@@ -110,7 +108,7 @@ class Call {
     }
     for (const auto [table, first] : step_.tables) {
       GATHERD_RETURN_IF_ERROR(
-          AddIndex(operands_.tables[table] + first * kIndexWidth));
+          AddIndex(operands_.tables[table] + first * step_.index_width));
     }
     return step_.op == Operator::kIndex ? ListIndices() : absl::OkStatus();
   }
@@ -118,7 +116,7 @@ class Call {
   absl::Status AddIndex(Place place) {
     GATHERD_ASSIGN_OR_RETURN(
         indices_.emplace_back(),
-        Describe(place, {step_.output_shape[0]}, kIndexWidth));
+        Describe(place, {step_.output_shape[0]}, step_.index_width));
     return absl::OkStatus();
   }
 

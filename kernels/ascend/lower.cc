@@ -109,15 +109,16 @@ Step SelectAt(std::vector<int64_t> offsets, int64_t length) {
           .positions = std::move(offsets)};
 }
 
-// Whether the cells are x[i, j, ...] for tables that all have the same shape.
+// Whether the cells are x[i, j, ...] for tables of one shape and type.
 bool ZipsTables(const Plan& plan) {
   const std::vector<Lookup>& lookups = plan.offset.lookups;
   return !lookups.empty() && std::ssize(lookups) < acl::kMaxRank &&
          plan.guards.empty() && plan.offset.affine.strides == Dims{0} &&
          std::ranges::all_of(
              lookups,
-             [](const Lookup& lookup) {
-               return lookup.scale > 0 && lookup.position.strides[0] == 1;
+             [&](const Lookup& lookup) {
+               return lookup.scale > 0 && lookup.position.strides[0] == 1 &&
+                      lookup.table.narrow == lookups[0].table.narrow;
              });
 }
 
@@ -135,15 +136,19 @@ std::optional<Step> IndexByTables(const Cells& cells, int64_t source_size,
   Step step{.op = order.size() == 1 ? Operator::kIndexSelect : Operator::kIndex,
             .input_first = cells.plan.offset.affine.constant,
             .input_shape = {},
-            .output_shape = {range.size(), cells.length}};
+            .output_shape = {range.size(), cells.length},
+            .index_width = lookups[0].table.entry_width()};
   int64_t span = source_size - step.input_first;  // Of the axes still to come.
   for (const int table : order) {
     const Lookup& lookup = lookups[table];
     const int64_t first = lookup.position.constant + range.begin;
     const int64_t extent = span / lookup.scale;
     const bool tiles = step.tables.empty() || span % lookup.scale == 0;
-    const std::span entries(lookup.entries() + first, range.size());
-    if (!tiles || std::ranges::max(entries) >= extent) return std::nullopt;
+    const int64_t highest = lookup.table.Visit([&](const auto* entries) {
+      return int64_t{
+          std::ranges::max(std::span(entries + first, range.size()))};
+    });
+    if (!tiles || highest >= extent) return std::nullopt;
     step.input_shape.push_back(extent);
     step.tables.push_back({table, first});
     span = lookup.scale;

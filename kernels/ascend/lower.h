@@ -38,6 +38,7 @@ struct Step {
   // this step, or are on the device already, in one table per axis.
   std::vector<int64_t> positions = {};
   std::vector<TableSlice> tables = {};
+  int64_t index_width = sizeof(int64_t);
 
   int64_t diagonal = 0;  // Of kTril and kTriu.
 };

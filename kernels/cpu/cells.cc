@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 
 // Highway compiles the code below once per instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -11,97 +10,15 @@
 #include "hwy/cache_control.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/stores-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gatherd::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr int64_t kLine = 64;  // Of the cache.
-constexpr int64_t kWideCell =
-    512;  // From here on, a cell repays a loop of its own.
-constexpr int64_t kStageBytes = 2048;
+// From here on, a cell repays a loop of its own.
+constexpr int64_t kWideCell = 512;
 constexpr int64_t kPrefetchBytes = 4096;  // How far reads run ahead.
-
-uint8_t* Bytes(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
-const uint8_t* Bytes(const std::byte* bytes) {
-  return reinterpret_cast<const uint8_t*>(bytes);
-}
-
-// The bytes up to the next cache line.
-int64_t ToNextLine(const uint8_t* at) {
-  return -reinterpret_cast<intptr_t>(at) & (kLine - 1);
-}
-
-HWY_INLINE void StreamLine(const uint8_t* HWY_RESTRICT from,
-                           uint8_t* HWY_RESTRICT to) {
-  const hn::CappedTag<uint8_t, kLine> d;
-  for (size_t k = 0; k < kLine; k += hn::Lanes(d))
-    hn::Stream(hn::LoadU(d, from + k), d, to + k);
-}
-
-// Copies `size` bytes, or with `advance` 0 repeats one line of them. Only whole
-// cache lines can be streamed.
-HWY_INLINE void Stream(const uint8_t* from, int64_t advance, int64_t size,
-                       uint8_t* to) {
-  int64_t at = std::min(ToNextLine(to), size);
-  if (at > 0) std::memcpy(to, from, at);
-  for (; at + kLine <= size; at += kLine)
-    StreamLine(from + at * advance, to + at);
-  if (at < size) std::memcpy(to + at, from + at * advance, size - at);
-}
-
-HWY_INLINE void Copy(const uint8_t* from, int64_t size, Stores stores,
-                     uint8_t* to) {
-  if (stores == Stores::kStreaming) {
-    Stream(from, /*advance=*/1, size, to);
-  } else {
-    std::memcpy(to, from, size);
-  }
-}
-
-HWY_INLINE void Clear(int64_t size, Stores stores, uint8_t* to) {
-  static constexpr std::array<uint8_t, kLine> kZeros{};
-  if (stores == Stores::kStreaming) {
-    Stream(kZeros.data(), /*advance=*/0, size, to);
-  } else {
-    std::memset(to, 0, size);
-  }
-}
-
-// Collects small writes in the L1 cache and passes them on in whole lines.
-class Stage {
- public:
-  Stage(Stores stores, uint8_t* out) : stores_(stores), out_(out) {}
-  Stage(const Stage&) = delete;
-  Stage& operator=(const Stage&) = delete;
-  ~Stage() { std::memcpy(out_, bytes_.data(), size_); }
-
-  // Has room for kStageBytes, and a vector more.
-  uint8_t* end() { return bytes_.data() + size_; }
-
-  HWY_INLINE void Commit(int64_t size) {
-    size_ += size;
-    if (size_ < kLine) return;
-    const int64_t rest = reinterpret_cast<intptr_t>(out_ + size_) & (kLine - 1);
-    Copy(bytes_.data(), size_ - rest, stores_, out_);
-    std::memmove(bytes_.data(), end() - rest, kLine);
-    out_ += size_ - rest;
-    size_ = rest;
-  }
-
- private:
-  alignas(kLine) std::array<uint8_t, kStageBytes + 2 * kLine> bytes_;
-  int64_t size_ = 0;
-  const Stores stores_;
-  uint8_t* out_;
-};
-
-// Into the L2 cache, which tracks far more misses at once than the L1 does.
-HWY_INLINE void Prefetch(const uint8_t* at) {
-  __builtin_prefetch(at, /*rw=*/0, /*locality=*/2);
-}
 
 void MoveWideCells(const uint8_t* source, const CellBatch& batch,
                    const KeptBytes* kept, Stores stores, uint8_t* out) {
@@ -133,18 +50,10 @@ constexpr auto kEdge = [] {
   return edge;
 }();
 
-template <int64_t kSize>
-HWY_INLINE void MoveFixed(const uint8_t* HWY_RESTRICT from,
-                          uint8_t* HWY_RESTRICT to) {
-  const hn::CappedTag<uint8_t, kSize> d;
-  for (int64_t k = 0; k < kSize; k += hn::Lanes(d))
-    hn::StoreU(hn::LoadU(d, from + k), d, to + k);
-}
-
 // Keeps the bytes in [begin, end) and writes zero for the others.
 template <int64_t kSize>
-HWY_INLINE void MoveFixed(const uint8_t* HWY_RESTRICT from, int64_t begin,
-                          int64_t end, uint8_t* HWY_RESTRICT to) {
+HWY_INLINE void MoveKept(const uint8_t* HWY_RESTRICT from, int64_t begin,
+                         int64_t end, uint8_t* HWY_RESTRICT to) {
   const hn::CappedTag<uint8_t, kSize> d;
   const uint8_t* middle = kEdge.data() + kWideCell;
   for (int64_t k = 0; k < kSize; k += hn::Lanes(d)) {
@@ -165,11 +74,16 @@ struct Sweep {
 
 Sweep SweepFor(const CellBatch& next, int64_t cells_moved) {
   if (next.count == 0) return {};
-  int64_t low = next.offsets[0];
+  // Its two ends give the stretch if it is in order, and most of it if not.
+  constexpr int64_t kSample = 32;
+  const int64_t sample = std::min(next.count, kSample);
+  const int64_t* const front = next.offsets.data();
+  const int64_t* const back = front + next.count - sample;
+  int64_t low = front[0];
   int64_t high = low;
-  for (int64_t n = 0; n < next.count; ++n) {
-    low = HWY_MIN(low, next.offsets[n]);
-    high = HWY_MAX(high, next.offsets[n]);
+  for (int64_t n = 0; n < sample; ++n) {
+    low = HWY_MIN(low, HWY_MIN(front[n], back[n]));
+    high = HWY_MAX(high, HWY_MAX(front[n], back[n]));
   }
   const int64_t span = high + next.size - low;
   if (span > next.count * (next.size + kLine)) return {};
@@ -192,9 +106,9 @@ HWY_INLINE void MoveNarrowCell(const uint8_t* from, int64_t size,
   if constexpr (kGuarded) {
     const int64_t begin = kept->begin[n];
     const int64_t end = kept->end[n];
-    MoveFixed<kSize>(from, begin, end, out);
+    MoveKept<kSize>(from, begin, end, out);
     if constexpr (!kExact)
-      MoveFixed<kSize>(from + tail, begin - tail, end - tail, out + tail);
+      MoveKept<kSize>(from + tail, begin - tail, end - tail, out + tail);
   } else {
     MoveFixed<kSize>(from, out);
     if constexpr (!kExact) MoveFixed<kSize>(from + tail, out + tail);
@@ -245,11 +159,9 @@ auto NarrowMoverFor(int64_t size) {
   return &MoveNarrowCells<kSize, true, kGuarded>;
 }
 
-void MoveBatch(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
-               const CellBatch& next, Stores stores, std::byte* out) {
-  int64_t* const scratch = batch.offsets.data() + batch.count;
-  std::fill_n(scratch, kLookAhead, scratch[-1]);
-  std::copy_n(next.offsets.data(), std::min(next.count, kLookAhead), scratch);
+void MoveBatch(const std::byte* source, const CellBatch& batch,
+               const KeptBytes* kept, const CellBatch& next, Stores stores,
+               std::byte* out) {
   if (batch.size >= kWideCell) {
     MoveWideCells(Bytes(source), batch, kept, stores, Bytes(out));
     return;
@@ -289,62 +201,6 @@ void NarrowKeptBytes(const int64_t* HWY_RESTRICT guards, int64_t slope,
   }
 }
 
-// Writes up to a vector past the elements that it keeps, and returns their
-// bytes.
-template <typename T>
-HWY_INLINE int64_t CompressInto(const T* HWY_RESTRICT in,
-                                const uint8_t* HWY_RESTRICT mask, int64_t count,
-                                uint8_t* HWY_RESTRICT out) {
-  size_t kept = 0;
-  int64_t n = 0;
-  if constexpr (sizeof(T) >= 4) {
-    const hn::CappedTag<T, kLine / sizeof(T)> d;
-    const hn::Rebind<uint32_t, decltype(d)> d32;
-    const hn::Rebind<uint8_t, decltype(d)> d8;
-    const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-    for (; n + lanes <= count; n += lanes) {
-      const auto words = hn::PromoteTo(d32, hn::LoadU(d8, mask + n));
-      auto flags = hn::Zero(d);
-      if constexpr (sizeof(T) == 4) {
-        flags = words;
-      } else {
-        flags = hn::PromoteTo(d, words);
-      }
-      const auto keep = hn::Ne(flags, hn::Zero(d));
-      // Not CompressStore, whose instruction is microcoded on some AMD cores.
-      const auto packed = hn::Compress(hn::LoadU(d, in + n), keep);
-      hn::StoreU(packed, d, reinterpret_cast<T*>(out + kept * sizeof(T)));
-      kept += hn::CountTrue(d, keep);
-    }
-  }
-  for (; n < count; ++n) {
-    std::memcpy(out + kept * sizeof(T), in + n, sizeof(T));
-    kept += mask[n] != 0 ? 1 : 0;
-  }
-  return static_cast<int64_t>(kept * sizeof(T));
-}
-
-template <typename T>
-void CompressAs(const std::byte* source, const std::byte* mask, int64_t count,
-                Stage& stage) {
-  constexpr int64_t kGroup = kStageBytes / sizeof(T);
-  const auto* in = reinterpret_cast<const T*>(source);
-  for (int64_t first = 0; first < count; first += kGroup) {
-    stage.Commit(CompressInto(in + first, Bytes(mask) + first,
-                              std::min(kGroup, count - first), stage.end()));
-  }
-}
-
-void CompressElements(const std::byte* source, const std::byte* mask,
-                      int64_t count, int64_t width, Stores stores,
-                      std::byte* out) {
-  Stage stage(stores, Bytes(out));
-  if (width == 1) CompressAs<uint8_t>(source, mask, count, stage);
-  if (width == 2) CompressAs<uint16_t>(source, mask, count, stage);
-  if (width == 4) CompressAs<uint32_t>(source, mask, count, stage);
-  if (width == 8) CompressAs<uint64_t>(source, mask, count, stage);
-}
-
 }  // namespace
 }  // namespace gatherd::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -355,10 +211,10 @@ namespace gatherd::cpu {
 HWY_EXPORT(Clear);
 HWY_EXPORT(MoveBatch);
 HWY_EXPORT(NarrowKeptBytes);
-HWY_EXPORT(CompressElements);
 
-void MoveCells(const std::byte* source, CellBatch& batch, const KeptBytes* kept,
-               const CellBatch& next, Stores stores, std::byte* out) {
+void MoveCells(const std::byte* source, const CellBatch& batch,
+               const KeptBytes* kept, const CellBatch& next, Stores stores,
+               std::byte* out) {
   HWY_DYNAMIC_DISPATCH(MoveBatch)(source, batch, kept, next, stores, out);
 }
 
@@ -371,12 +227,6 @@ std::byte* Zero(int64_t size, Stores stores, std::byte* out) {
 void ApplyGuard(const int64_t* guards, int64_t slope, int64_t width,
                 int64_t count, KeptBytes& kept) {
   HWY_DYNAMIC_DISPATCH(NarrowKeptBytes)(guards, slope, width, count, kept);
-}
-
-void Compress(const std::byte* source, const std::byte* mask, int64_t count,
-              int64_t width, Stores stores, std::byte* out) {
-  HWY_DYNAMIC_DISPATCH(CompressElements)(source, mask, count, width, stores,
-                                         out);
 }
 
 void FlushStreamingStores() { hwy::FlushStream(); }

@@ -1,5 +1,6 @@
-// Views a plan as a list of cells, and feeds them to the loops of cells.h in
-// batches: evaluate the offsets, evaluate the guards, move.
+// Views a plan as a list of cells, which are runs or follow a pattern, and
+// feeds them to the inner loops in batches: evaluate the offsets, evaluate the
+// guards, move.
 
 #include "kernels/cpu/gather.h"
 
@@ -12,22 +13,22 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/cells.h"
+#include "kernels/cpu/compress.h"
+#include "kernels/cpu/pattern.h"
+#include "kernels/cpu/shuffle.h"
 #include "kernels/plan/evaluate.h"
 #include "kernels/plan/parallel.h"
 
 namespace gatherd::cpu {
 namespace {
 
-// An output this large would push its own start out of the cache.
-constexpr int64_t kStreamingBytes = int64_t{4} << 20;
-
-// A piece of work is this many bytes or this many cells, whichever is less.
+// A piece of work is this many bytes, cells or shuffles, whichever is least.
 constexpr int64_t kGrainBytes = int64_t{384} << 10;
 constexpr int64_t kGrainCells = 4096;
+constexpr int64_t kGrainShuffles = Pattern::kMaxSize;
 
 // The usual batch, whose offsets stay in the L1 cache.
 constexpr int64_t kBatchCells = 512;
-constexpr int64_t kShortestLine = 128;
 
 // Scanning a mask beats jumping between its true cells down to this density.
 constexpr int64_t kSparsestCompressed = 32;
@@ -38,28 +39,48 @@ void Scale(Formula& formula, int64_t factor) {
   for (Lookup& lookup : formula.lookups) lookup.scale *= factor;
 }
 
+Range Overlap(Range a, Range b) {
+  const int64_t end = std::min(a.end, b.end);
+  return {std::min(std::max(a.begin, b.begin), end), end};
+}
+
+// The n in [0, count) for which value + step * n <= 0.
+Range Satisfying(int64_t value, int64_t step, int64_t count) {
+  if (value <= 0)
+    return {0, step > 0 ? std::min(-value / step + 1, count) : count};
+  return {step < 0 ? std::min((value - step - 1) / -step, count) : count,
+          count};
+}
+
 class Kernel {
  public:
-  Kernel(const Plan& plan, const std::byte* source, Stores stores)
+  // Prepares to compute `elements` of the plan's output.
+  Kernel(const Plan& plan, std::span<const std::byte> source, int64_t elements)
       : cells_(MergeAxes(plan)),
+        pattern_(FindPattern(cells_, elements)),
         source_(source),
         width_(WidthOf(plan.type.dtype)),
-        stores_(stores) {
-    if (cells_.mask ? Rank(cells_.shape()) > 1 : EndsInRun(cells_)) {
-      const int last = Rank(cells_.shape()) - 1;
-      length_ = cells_.shape()[last];
+        stores_(elements * width_ >= kStreamingBytes ? Stores::kStreaming
+                                                     : Stores::kCached) {
+    const int last = Rank(cells_.shape()) - 1;
+    if (pattern_) {
+      cells_.guards.clear();
+      MakeCellsOfAxesFrom(pattern_->first_axis);
+    } else if (cells_.mask ? last > 0 : EndsInRun(cells_)) {
       for (int n = 0; const Formula& guard : cells_.guards)
         slopes_[n++] = guard.affine.strides[last];
-      RemoveAxis(cells_, last);
-      cells_ = MergeAxes(std::move(cells_));
+      MakeCellsOfAxesFrom(last);
     }
     Scale(cells_.offset, width_);
-    TakeLineCuts();
   }
 
   // In elements; a multiple of the cell where that is short.
   int64_t grain() const {
-    const int64_t elements = kGrainBytes / width_;
+    const int64_t elements =
+        (pattern_
+             ? kGrainShuffles / std::ssize(pattern_->shuffles) * pattern_->size
+             : kGrainBytes) /
+        width_;
     return length_ > elements
                ? elements
                : std::min(elements / length_, kGrainCells) * length_;
@@ -68,32 +89,17 @@ class Kernel {
   void Run(Range range, std::byte* out) const {
     if (const std::optional<Range> span = CompressedSpan(range);
         span && cells_.mask) {
-      Compress(source_ + span->begin * width_,
-               cells_.mask->cells().data() + span->begin, span->size(), width_,
-               stores_, out);
-      return;
+      Compress(source_.data(), *cells_.mask, *span, width_, stores_, out);
+    } else {
+      MoveBatches(range, out);
     }
-    // Each batch is found one turn early, so that its reads can be prefetched.
-    std::array<Batch, 2> batches;
-    Batch* batch = &batches.front();
-    Batch* next = &batches.back();
-    KeptBytes kept;
-    const bool guarded = !cells_.guards.empty();
-    for (TakeBatch(range, *batch); !batch->empty(); std::swap(batch, next)) {
-      TakeBatch(range, *next);
-      out = Zero(batch->zeros_before, stores_, out);
-      if (batch->count > 0) {
-        if (guarded) FindKeptBytes(*batch, kept);
-        MoveCells(source_, *batch, guarded ? &kept : nullptr, *next, stores_,
-                  out);
-      }
-      out = Zero(batch->zeros_after, stores_, out + batch->count * batch->size);
-    }
+    if (stores_ == Stores::kStreaming) FlushStreamingStores();
   }
 
   std::string Name(Range range) const {
     if (CompressedSpan(range)) return "compress";
-    return absl::StrCat(cells_.guards.empty() && cuts_.empty() ? "" : "masked ",
+    if (pattern_) return absl::StrCat(pattern_->size, "-byte pattern");
+    return absl::StrCat(cells_.guards.empty() ? "" : "masked ",
                         length_ * width_, "-byte cells");
   }
 
@@ -105,41 +111,78 @@ class Kernel {
     int64_t skip = 0;   // The elements left out at the start of that cell.
     int64_t zeros_before = 0;  // The bytes of the cells that were cut off.
     int64_t zeros_after = 0;
+    bool guarded = false;  // Whether a guard may drop part of a cell.
   };
 
-  bool HasLongLines() const { return cells_.shape().back() >= kShortestLine; }
+  void MakeCellsOfAxesFrom(int first) {
+    for (int axis = Rank(cells_.shape()) - 1; axis >= first; --axis) {
+      length_ *= cells_.shape()[axis];
+      RemoveAxis(cells_, axis);
+    }
+    cells_ = MergeAxes(std::move(cells_));
+  }
 
-  // A guard that drops whole cells from the ends of a long line is applied once
-  // per batch, so that those cells are never even located.
-  void TakeLineCuts() {
-    const int last = Rank(cells_.shape()) - 1;
-    const auto is_cut = [&](const Formula& guard) {
-      return !guard.LooksUpAlong(last);
-    };
-    if (HasLongLines() && std::ranges::count(slopes_, 0) == kMaxGuards &&
-        std::ranges::all_of(cells_.guards, is_cut)) {
-      cuts_.swap(cells_.guards);
+  // Each batch is found one turn early, so that its reads can be prefetched.
+  void MoveBatches(Range range, std::byte* out) const {
+    std::array<Batch, 2> batches;
+    Batch* batch = &batches.front();
+    Batch* next = &batches.back();
+    for (TakeBatch(range, *batch); !batch->empty(); std::swap(batch, next)) {
+      TakeBatch(range, *next);
+      out = Zero(batch->zeros_before, stores_, out);
+      if (batch->count > 0) Move(*batch, *next, out);
+      out = Zero(batch->zeros_after, stores_, out + batch->count * batch->size);
     }
   }
 
-  void Cut(Batch& batch) const {
-    Range kept{0, batch.count};
-    for (const Formula& guard : cuts_) {
-      int64_t value = 0;
-      Evaluate(guard, cells_.shape(), batch.first, {&value, 1});
-      // Keeps the cells n with value + step * n <= 0.
-      const int64_t step = guard.affine.strides.back();
-      if (value > 0 && step < 0)
-        kept.begin = std::max(kept.begin, (value - step - 1) / -step);
-      if (value <= 0 && step > 0)
-        kept.end = std::min(kept.end, -value / step + 1);
-      if (value > 0 && step >= 0) kept.end = 0;
+  void Move(Batch& batch, const Batch& next, std::byte* out) const {
+    batch.LookAheadTo(next);
+    if (pattern_) {
+      ShuffleCells(source_, *pattern_, batch, batch.skip * width_, stores_,
+                   out);
+      return;
     }
-    kept.begin = std::min(kept.begin, kept.end);
+    KeptBytes kept;
+    if (batch.guarded) FindKeptBytes(batch, kept);
+    MoveCells(source_.data() + batch.skip * width_, batch,
+              batch.guarded ? &kept : nullptr, next, stores_, out);
+  }
+
+  int last_axis() const { return Rank(cells_.shape()) - 1; }
+
+  // Then no batch crosses from one line into the next.
+  bool HasLongLines() const { return cells_.shape().back() >= kLongLine; }
+
+  // Along a line a guard tends to drop cells at one end, which need not be
+  // located, and to keep those at the other whole, which need no guard.
+  void Cut(Batch& batch) const {
+    const auto looks_up = [&](const Formula& guard) {
+      return guard.LooksUpAlong(last_axis());
+    };
+    if (!HasLongLines() || std::ranges::any_of(cells_.guards, looks_up)) return;
+    Range kept{0, batch.count};
+    Range whole = kept;
+    for (int n = 0; const Formula& guard : cells_.guards) {
+      int64_t start = 0;
+      Evaluate(guard, cells_.shape(), batch.first, {&start, 1});
+      const int64_t end = start + slopes_[n++] * (length_ - 1);
+      const int64_t step = guard.affine.strides.back();
+      kept = Overlap(kept, Satisfying(std::min(start, end), step, batch.count));
+      whole =
+          Overlap(whole, Satisfying(std::max(start, end), step, batch.count));
+    }
+    batch.guarded = whole.size() < kept.size();
     batch.zeros_before = kept.begin * batch.size;
     batch.zeros_after = (batch.count - kept.end) * batch.size;
     batch.first += kept.begin;
     batch.count = kept.size();
+  }
+
+  // Whether the batch's cells lie side by side in the source too.
+  bool IsOneRun(const Batch& batch) const {
+    return !batch.guarded && !pattern_ && !cells_.mask && HasLongLines() &&
+           cells_.offset.affine.strides.back() == batch.size &&
+           !cells_.offset.LooksUpAlong(last_axis());
   }
 
   // The cells of the mask to scan for `range`, if scanning is the way to run
@@ -174,8 +217,10 @@ class Kernel {
                                                BatchCells(batch.first))
                                     : 1;
     range.begin += batch.count * length;
-    Cut(batch);
+    batch.guarded = !cells_.guards.empty();
+    if (batch.guarded) Cut(batch);
     if (batch.count == 0) return;
+    if (IsOneRun(batch)) batch.size *= std::exchange(batch.count, 1);
 
     const std::span offsets = std::span(batch.offsets).first(batch.count);
     if (cells_.mask) {
@@ -184,7 +229,6 @@ class Kernel {
     } else {
       Evaluate(cells_.offset, cells_.shape(), batch.first, offsets);
     }
-    offsets[0] += batch.skip * width_;
   }
 
   void FindKeptBytes(const Batch& batch, KeptBytes& kept) const {
@@ -200,33 +244,33 @@ class Kernel {
     }
   }
 
-  Plan cells_;          // Has one element per cell, and offsets in bytes.
-  int64_t length_ = 1;  // Of a cell, in elements.
+  Plan cells_;  // Has one element per cell, and offsets in bytes.
+  std::optional<Pattern> pattern_;
+  int64_t length_ = 1;                        // Of a cell, in elements.
   std::array<int64_t, kMaxGuards> slopes_{};  // Of the guards, along a cell.
-  std::vector<Formula> cuts_;
-  const std::byte* source_;
+  std::span<const std::byte> source_;
   int64_t width_;
   Stores stores_;
 };
 
 }  // namespace
 
-void Gather(const Plan& plan, const std::byte* source, Range range,
+void Gather(const Plan& plan, std::span<const std::byte> source, Range range,
             std::byte* out) {
   if (range.size() == 0) return;
   const int64_t width = WidthOf(plan.type.dtype);
-  const Stores stores = range.size() * width >= kStreamingBytes
-                            ? Stores::kStreaming
-                            : Stores::kCached;
-  const Kernel kernel(plan, source, stores);
+  const Kernel kernel(plan, source, range.size());
   ParallelFor(range, kernel.grain(), [&](Range piece) {
     kernel.Run(piece, out + (piece.begin - range.begin) * width);
-    if (stores == Stores::kStreaming) FlushStreamingStores();
   });
 }
 
+int64_t CountPieces(const Plan& plan) {
+  return 1 + plan.size() / Kernel(plan, {}, plan.size()).grain();
+}
+
 std::string NameKernel(const Plan& plan) {
-  return Kernel(plan, nullptr, Stores::kCached).Name({0, plan.size()});
+  return Kernel(plan, {}, plan.size()).Name({0, plan.size()});
 }
 
 }  // namespace gatherd::cpu

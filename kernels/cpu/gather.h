@@ -2,6 +2,8 @@
 #define GATHERD_KERNELS_CPU_GATHER_H_
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string>
 
 #include "kernels/plan/plan.h"
@@ -9,11 +11,18 @@
 
 namespace gatherd::cpu {
 
+// An output this large bypasses the cache. With its source, it would not fit.
+inline constexpr int64_t kStreamingBytes = int64_t{10} << 20;
+
 // Writes the elements in `range` of the plan's output to `out`, which needs no
 // alignment, and touches no byte beside them. Uses every core if the range is
 // large enough to repay that. Cannot fail.
-void Gather(const Plan& plan, const std::byte* source, Range range,
+void Gather(const Plan& plan, std::span<const std::byte> source, Range range,
             std::byte* out);
+
+// Measures the work in a plan that is not empty. A piece takes one core tens of
+// microseconds.
+int64_t CountPieces(const Plan& plan);
 
 // Says how Gather would run all of a plan that is not empty.
 std::string NameKernel(const Plan& plan);

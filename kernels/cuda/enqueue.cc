@@ -25,9 +25,9 @@ class Compiler {
   Expression<Index> Compile(const Formula& formula) {
     const int begin = static_cast<int>(reads_.size());
     for (const Lookup& lookup : formula.lookups) {
-      reads_.push_back(
-          {reinterpret_cast<const int64_t*>(tables_[reads_.size()]),
-           Compile(lookup.position), static_cast<Index>(lookup.scale)});
+      reads_.push_back({tables_[reads_.size()], lookup.table.narrow,
+                        Compile(lookup.position),
+                        static_cast<Index>(lookup.scale)});
     }
     return {Compile(formula.affine), begin, static_cast<int>(reads_.size()),
             static_cast<int>(formula.affine.strides.back())};
@@ -133,11 +133,12 @@ absl::Status EnqueueGather(const Launch& launch, const Operands& operands,
                            cudaStream_t stream) {
   if (!launch.scan) return EnqueueInForm(launch, operands, stream);
   std::byte* const positions = operands.scratch;
-  GATHERD_RETURN_IF_ERROR(
-      Check("launching a mask scan",
-            LaunchMaskScan(launch.scan_blocks, *launch.scan, operands.tables[0],
-                           reinterpret_cast<const int64_t*>(operands.tables[1]),
-                           reinterpret_cast<int64_t*>(positions), stream)));
+  GATHERD_RETURN_IF_ERROR(Check(
+      "launching a mask scan",
+      LaunchMaskScan(launch.scan_blocks, *launch.scan,
+                     reinterpret_cast<const uint64_t*>(operands.tables[0]),
+                     reinterpret_cast<const int64_t*>(operands.tables[1]),
+                     reinterpret_cast<int64_t*>(positions), stream)));
   return EnqueueInForm(launch,
                        {operands.source,
                         {&positions, 1},

@@ -53,9 +53,14 @@ __device__ __forceinline__ std::array<Index, kCount> Evaluate(
   for (int r = expression.reads_begin; r < expression.reads_end; ++r) {
     const Read<Index> read = program.reads[r];
     const auto positions = Evaluate(program, read.position, numbers);
-    for (size_t i = 0; i < kCount; ++i) {
-      values[i] +=
-          read.scale * static_cast<Index>(__ldg(read.table + positions[i]));
+    const auto add = [&](const auto* entries) {
+      for (size_t i = 0; i < kCount; ++i)
+        values[i] += read.scale * static_cast<Index>(__ldg(entries + positions[i]));
+    };
+    if (read.narrow) {
+      add(static_cast<const int32_t*>(read.table));
+    } else {
+      add(static_cast<const int64_t*>(read.table));
     }
   }
   return values;

@@ -144,16 +144,9 @@ __global__ void GatherElements(const Program __grid_constant__ program,
   }
 }
 
-// The top bit of each non-zero byte.
-__device__ __forceinline__ uint64_t TrueBits(uint64_t cells) {
-  constexpr uint64_t kLowBits = 0x7F7F7F7F7F7F7F7F;
-  return (((cells & kLowBits) + kLowBits) | cells) & ~kLowBits;
-}
-
 // A warp shares a block of the mask. Each thread counts the true cells before
-// its own, and all read the same address as they do so. The bytes that pad the
-// mask would be numbered past the last true cell, and so are never written.
-__global__ void ScanMask(const MaskScan scan, const uint64_t* octets,
+// its own, and all read the same address as they do so.
+__global__ void ScanMask(const MaskScan scan, const uint64_t* words,
                          const int64_t* counts, int64_t* positions) {
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
   for (int64_t begin = scan.cells_begin + thread * kMaskCellsPerThread;
@@ -161,15 +154,16 @@ __global__ void ScanMask(const MaskScan scan, const uint64_t* octets,
     const int64_t block = begin / kMaskBlockCells;
     int64_t number = counts[block];
     if (number == counts[block + 1]) continue;
-    for (int64_t i = block * (kMaskBlockCells / 8); i < begin / 8; ++i)
-      number += __popcll(TrueBits(octets[i]));
+    for (int64_t cell = block * kMaskBlockCells; cell < begin;
+         cell += kMaskWordCells)
+      number += __popcll(words[cell / kMaskWordCells]);
     const int64_t end = std::min(begin + kMaskCellsPerThread, scan.cells_end);
     GATHERD_SHORT_LOOP
-    for (int64_t cell = begin; cell < end; cell += 8) {
-      for (uint64_t bits = TrueBits(octets[cell / 8]); bits != 0;
+    for (int64_t cell = begin; cell < end; cell += kMaskWordCells) {
+      for (uint64_t bits = words[cell / kMaskWordCells]; bits != 0;
            bits &= bits - 1, ++number) {
         if (number >= scan.first && number < scan.end)
-          positions[number - scan.first] = cell + __ffsll(bits) / 8 - 1;
+          positions[number - scan.first] = cell + __ffsll(bits) - 1;
       }
     }
   }
@@ -218,11 +212,11 @@ template cudaError_t LaunchGather(Tier, int, const SpilledProgram&,
                                   const std::byte*, std::byte*, cudaStream_t);
 
 cudaError_t LaunchMaskScan(int blocks, const MaskScan& scan,
-                           const std::byte* cells, const int64_t* counts,
+                           const uint64_t* words, const int64_t* counts,
                            int64_t* positions, cudaStream_t stream) {
   const cudaLaunchConfig_t config = ConfigOf(blocks, stream);
   return cudaLaunchKernelEx(&config, ScanMask, scan,
-                            reinterpret_cast<const uint64_t*>(cells), counts,
+                            words, counts,
                             positions);
 }
 

@@ -20,6 +20,7 @@ enum class Tier : uint8_t {
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kWordBytes = 16;
 inline constexpr int kWordsPerThread = 4;
+inline constexpr int kMaskWordCells = 64;
 inline constexpr int kMaskBlockCells = 4096;
 inline constexpr int kMaskCellsPerThread = 128;
 
@@ -49,7 +50,7 @@ struct MaskScan {
 
 // Writes the positions of the true cells of `scan`.
 cudaError_t LaunchMaskScan(int blocks, const MaskScan& scan,
-                           const std::byte* cells, const int64_t* counts,
+                           const uint64_t* words, const int64_t* counts,
                            int64_t* positions, cudaStream_t stream);
 
 }  // namespace gatherd::cuda

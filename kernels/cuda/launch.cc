@@ -8,6 +8,7 @@
 namespace gatherd::cuda {
 namespace {
 
+static_assert(kMaskWordCells == Mask::kWordSize);
 static_assert(kMaskBlockCells == Mask::kBlockSize);
 static_assert(kProgramGuards == kMaxGuards);
 
@@ -23,12 +24,9 @@ MaskScan ScanFor(const Plan& plan, const Mask& mask, Range range) {
   const int64_t row = plan.size() / plan.shape()[0];
   const int64_t first = range.begin / row;
   const int64_t last = (range.end - 1) / row;
-  const auto block_start = [counts = mask.counts()](int64_t number) {
-    return (std::ranges::upper_bound(counts, number) - counts.begin() - 1) *
-           Mask::kBlockSize;
-  };
-  return {first, last + 1, block_start(first),
-          std::min(block_start(last) + Mask::kBlockSize, mask.cells().size())};
+  return {first, last + 1, mask.BlockOf(first) * Mask::kBlockSize,
+          std::min((mask.BlockOf(last) + 1) * Mask::kBlockSize,
+                   std::ssize(mask.words()) * Mask::kWordSize)};
 }
 
 // An upper bound on the size of a guard's affine part, and of 1 minus it.
@@ -43,7 +41,7 @@ double Reach(const Affine& affine, const Shape& shape) {
 
 bool FitsNarrow(const Plan& plan, int64_t source_bytes) {
   const auto table_fits = [](const Lookup& lookup) {
-    return lookup.table.size() <= kNarrowOffsetLimit;
+    return lookup.table.buffer.size() <= kNarrowOffsetLimit;
   };
   // Nothing in a plan bounds the entries that a guard looks up.
   const auto guard_fits = [&](const Formula& guard) {

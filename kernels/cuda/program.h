@@ -51,7 +51,8 @@ struct Sum {
 // A Lookup.
 template <typename Index>
 struct Read {
-  const int64_t* table;
+  const void* table;
+  bool narrow;
   Sum<Index> position;
   Index scale;
 };

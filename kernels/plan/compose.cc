@@ -12,7 +12,7 @@ namespace gatherd {
 namespace {
 
 // A composed table this small is cheap, however small its parts were.
-constexpr int64_t kCheapTableBytes = 32 << 10;
+constexpr int64_t kCheapTableSize = 4096;
 
 void AddScaled(const Formula& term, int64_t scale, Formula& sum) {
   sum.affine.constant += scale * term.affine.constant;
@@ -51,7 +51,7 @@ bool BlowsUp(const Lookup& lookup, const Selection& selection) {
   int64_t replaced = lookup.table.size();
   for (const Lookup& inner : position.lookups) replaced += inner.table.size();
   return ElementCount(VaryingShape(position, selection.shape)) >
-         std::max(replaced, kCheapTableBytes) / int64_t{sizeof(int64_t)};
+         std::max(replaced, kCheapTableSize);
 }
 
 bool BlowsUp(const Formula& formula, const Selection& selection) {
@@ -75,10 +75,10 @@ absl::StatusOr<Lookup> Substitute(const Lookup& lookup,
     const std::span entries =
         table.values<int64_t>().subspan(range.begin, range.size());
     Evaluate(position, shape, range.begin, entries);
-    for (int64_t& entry : entries) entry = lookup.entries()[entry];
+    for (int64_t& entry : entries) entry = lookup.table[entry];
   });
   return Lookup{
-      table.buffer, {.strides = RowMajorStrides(shape)}, lookup.scale};
+      {table.buffer}, {.strides = RowMajorStrides(shape)}, lookup.scale};
 }
 
 // Keeps the promise that Affine makes, and turns lookups of a single entry into
@@ -95,7 +95,7 @@ void FoldUnitAxes(const Shape& shape, Formula& formula) {
        lookup != formula.lookups.end();) {
     if (fold(lookup->position.strides)) {
       formula.affine.constant +=
-          lookup->scale * lookup->entries()[lookup->position.constant];
+          lookup->scale * lookup->table[lookup->position.constant];
       lookup = formula.lookups.erase(lookup);
     } else {
       ++lookup;

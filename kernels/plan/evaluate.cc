@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <type_traits>
+#include <utility>
 
 // Highway compiles the code below once per instruction set; the loops are
 // written for the compiler to vectorise.
@@ -18,36 +19,48 @@ namespace {
 // A step of 1 that the compiler can see.
 using UnitStep = std::integral_constant<int64_t, 1>;
 
-template <typename InStep, typename OutStep>
-HWY_INLINE void AddScaled(const int64_t* HWY_RESTRICT in, InStep in_step,
-                          int64_t scale, int64_t count,
-                          int64_t* HWY_RESTRICT out, OutStep out_step) {
+// Sets out[k] to base(k) + scale * in[k].
+template <typename Entry, typename InStep, typename OutStep, typename Base>
+HWY_INLINE void AddScaled(Base base, const Entry* HWY_RESTRICT in,
+                          InStep in_step, int64_t scale, int64_t count,
+                          int64_t* out, OutStep out_step) {
   for (int64_t k = 0; k < count; ++k)
-    out[k * out_step] += scale * in[k * in_step];
+    out[k * out_step] = base(k) + scale * in[k * in_step];
 }
 
 // Evaluates `count` elements along `axis`, from `position` on.
 template <typename OutStep>
 HWY_INLINE void EvaluateLine(const Formula& formula, const Dims& position,
-                             int axis, int64_t count, int64_t* HWY_RESTRICT out,
+                             int axis, int64_t count, int64_t* out,
                              OutStep out_step) {
   int64_t value = formula.affine.At(position);
   for (const Lookup& lookup : formula.lookups) {
     if (lookup.position.strides[axis] != 0) continue;
-    value += lookup.scale * lookup.entries()[lookup.position.At(position)];
+    value += lookup.scale * lookup.table[lookup.position.At(position)];
   }
   const int64_t stride = formula.affine.strides[axis];
-  for (int64_t k = 0; k < count; ++k, value += stride)
-    out[k * out_step] = value;
+  // Along a plain gather, the first lookup can write where the others add.
+  bool written = stride != 0 || !formula.LooksUpAlong(axis);
+  for (int64_t k = 0, next = value; written && k < count; ++k, next += stride)
+    out[k * out_step] = next;
 
   for (const Lookup& lookup : formula.lookups) {
     const int64_t step = lookup.position.strides[axis];
     if (step == 0) continue;
-    const int64_t* in = lookup.entries() + lookup.position.At(position);
-    if (step == 1) {
-      AddScaled(in, UnitStep(), lookup.scale, count, out, out_step);
+    const auto add_to = [&](auto base) HWY_ATTR {
+      lookup.table.Visit([&](const auto* entries) HWY_ATTR {
+        const auto* in = entries + lookup.position.At(position);
+        if (step == 1) {
+          AddScaled(base, in, UnitStep(), lookup.scale, count, out, out_step);
+        } else {
+          AddScaled(base, in, step, lookup.scale, count, out, out_step);
+        }
+      });
+    };
+    if (std::exchange(written, true)) {
+      add_to([=](int64_t k) { return out[k * out_step]; });
     } else {
-      AddScaled(in, step, lookup.scale, count, out, out_step);
+      add_to([=](int64_t /*k*/) { return value; });
     }
   }
 }

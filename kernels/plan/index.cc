@@ -59,16 +59,17 @@ Selection SelectWalks(const ResolvedKey& key, const Shape& common) {
 }
 
 // Splits the flat positions of a mask's true cells into one table per axis.
-absl::StatusOr<std::vector<Buffer>> MaskCoordinates(const Mask& mask,
-                                                    const Shape& shape,
-                                                    const MemoryPool& pool) {
-  std::vector<Buffer> tables(shape.size());
-  GATHERD_ASSIGN_OR_RETURN(tables[0], mask.Expand(pool));
-  const int64_t count = mask.true_count();
-  auto* rest = reinterpret_cast<int64_t*>(tables[0].data());
+absl::StatusOr<std::vector<Table>> SplitByAxis(Buffer positions,
+                                               const Shape& shape,
+                                               const MemoryPool& pool) {
+  const int64_t size = positions.size();
+  auto* rest = reinterpret_cast<int64_t*>(positions.data());
+  std::vector<Table> tables(shape.size());
+  tables[0].buffer = std::move(positions);
+  const int64_t count = tables[0].size();
   for (int axis = Rank(shape) - 1; axis > 0; --axis) {
-    GATHERD_ASSIGN_OR_RETURN(tables[axis], pool.Allocate(tables[0].size()));
-    auto* table = reinterpret_cast<int64_t*>(tables[axis].data());
+    GATHERD_ASSIGN_OR_RETURN(tables[axis].buffer, pool.Allocate(size));
+    auto* table = reinterpret_cast<int64_t*>(tables[axis].buffer.data());
     const int64_t extent = shape[axis];
     // The positions ascend, so only the first in each row needs a division.
     for (int64_t n = 0, row = 0; n < count; ++n) {
@@ -80,18 +81,34 @@ absl::StatusOr<std::vector<Buffer>> MaskCoordinates(const Mask& mask,
   return tables;
 }
 
-// One checked table for each input axis that `array` indexes.
-absl::StatusOr<std::vector<Buffer>> CheckArray(const Array& array,
-                                               const Shape& input,
-                                               const MemoryPool& pool) {
-  if (array.tensor == nullptr) return std::vector<Buffer>();
-  if (array.mask)
-    return MaskCoordinates(*array.mask, array.tensor->shape(), pool);
-  const IndexedAxis axis{
-      .dim = array.axis, .size = input[array.axis], .key_item = array.item};
-  GATHERD_ASSIGN_OR_RETURN(Buffer table,
-                           CheckIndices(*array.tensor, axis, pool));
-  return std::vector{std::move(table)};
+// Checks `array`, and looks the coordinates of its axes up at `position`.
+absl::Status AddLookups(const Array& array, const Affine& position,
+                        const Plan& input, const MemoryPool& pool,
+                        std::span<Formula> coordinates) {
+  if (array.tensor == nullptr) return absl::OkStatus();
+  if (!array.mask) {
+    const IndexedAxis axis{.dim = array.axis,
+                           .size = input.shape()[array.axis],
+                           .key_item = array.item};
+    GATHERD_ASSIGN_OR_RETURN(Table table,
+                             CheckIndices(*array.tensor, axis, pool));
+    coordinates[array.axis].lookups.push_back({std::move(table), position});
+    return absl::OkStatus();
+  }
+  GATHERD_ASSIGN_OR_RETURN(Buffer positions, array.mask->Expand(pool));
+  Shape shape = array.tensor->shape();
+  int axis = array.axis;
+  // In contiguous data, the last axis that has a stride reaches all the cells.
+  if (input.IsIdentity()) {
+    while (Rank(shape) > 1 && shape.back() == 1) shape.pop_back();
+    axis += Rank(shape) - 1;
+    shape = {ElementCount(shape)};
+  }
+  GATHERD_ASSIGN_OR_RETURN(std::vector<Table> tables,
+                           SplitByAxis(std::move(positions), shape, pool));
+  for (Table& table : tables)
+    coordinates[axis++].lookups.push_back({std::move(table), position});
+  return absl::OkStatus();
 }
 
 // Whether the key is a mask over the leading axes that keeps the others whole.
@@ -135,17 +152,13 @@ Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
     return Compose(input, std::move(selection), pool);
 
   for (const Array& array : resolved.arrays) {
-    GATHERD_ASSIGN_OR_RETURN(std::vector<Buffer> tables,
-                             CheckArray(array, input.shape(), pool));
     Affine position{.strides = Dims(selection.shape.size())};
     const int first_axis =
         resolved.arrays_at + Rank(common) - Rank(array.shape);
     std::ranges::copy(RowMajorStrides(array.shape),
                       position.strides.begin() + first_axis);
-    for (int axis = array.axis; Buffer & table : tables) {
-      selection.coordinates[axis++].lookups.push_back(
-          {std::move(table), position});
-    }
+    GATHERD_RETURN_IF_ERROR(
+        AddLookups(array, position, input, pool, selection.coordinates));
   }
   return Compose(input, std::move(selection), pool);
 }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -21,58 +23,68 @@ HWY_BEFORE_NAMESPACE();
 namespace gatherd::HWY_NAMESPACE {
 namespace {
 
-// Negative unless 0 <= position < size. Sign bits are cheaper to combine than
-// 64-bit comparisons, which SSE lacks.
-HWY_INLINE int64_t SignIfOutside(int64_t position, int64_t size) {
-  return position |
-         static_cast<int64_t>(static_cast<uint64_t>(size - 1) - position);
-}
-
-bool AllInside(const int64_t* positions, Range range, int64_t size) {
-  int64_t outside = 0;
-  for (int64_t k = range.begin; k < range.end; ++k)
-    outside |= SignIfOutside(positions[k], size);
-  return outside >= 0;
-}
-
-template <typename T>
-bool WidenAs(const Tensor& indices, Range range, const IndexedAxis& axis,
-             int64_t* HWY_RESTRICT out) {
-  const T* HWY_RESTRICT in = indices.values<const T>().data();
-  const int64_t size = axis.size;
-  // A uint64 past 2^63 reads as negative, and must stay so.
-  const int64_t wrap = std::is_signed_v<T> && axis.wraps ? size : 0;
-  int64_t outside = 0;
-  for (int64_t k = range.begin; k < range.end; ++k) {
-    const auto index =
-        static_cast<int64_t>(in[k]);  // NOLINT(bugprone-signed-char-misuse)
-    out[k] = index + (index < 0 ? wrap : 0);
-    outside |= SignIfOutside(out[k], size);
-  }
-  return outside >= 0;
-}
-
-// Widens and wraps a range of indices. Returns whether all are then inside.
-bool Widen(const Tensor& indices, Range range, const IndexedAxis& axis,
-           int64_t* out) {
+// Calls `visitor` with a pointer to the elements, of their own type.
+HWY_INLINE auto VisitIntegers(const Tensor& indices, auto visitor) {
   switch (indices.dtype()) {
     case DType::kInt8:
-      return WidenAs<int8_t>(indices, range, axis, out);
+      return visitor(indices.values<const int8_t>().data());
     case DType::kInt16:
-      return WidenAs<int16_t>(indices, range, axis, out);
+      return visitor(indices.values<const int16_t>().data());
     case DType::kInt32:
-      return WidenAs<int32_t>(indices, range, axis, out);
+      return visitor(indices.values<const int32_t>().data());
     case DType::kInt64:
-      return WidenAs<int64_t>(indices, range, axis, out);
+      return visitor(indices.values<const int64_t>().data());
     case DType::kUint8:
-      return WidenAs<uint8_t>(indices, range, axis, out);
+      return visitor(indices.values<const uint8_t>().data());
     case DType::kUint16:
-      return WidenAs<uint16_t>(indices, range, axis, out);
+      return visitor(indices.values<const uint16_t>().data());
     case DType::kUint32:
-      return WidenAs<uint32_t>(indices, range, axis, out);
+      return visitor(indices.values<const uint32_t>().data());
     default:
-      return WidenAs<uint64_t>(indices, range, axis, out);
+      return visitor(indices.values<const uint64_t>().data());
   }
+}
+
+template <typename In, typename Out>
+bool CopyAs(const In* HWY_RESTRICT in, Range range, const IndexedAxis& axis,
+            Out* HWY_RESTRICT out) {
+  constexpr int64_t kStretch = 1024;  // Stays in the L1 cache.
+  using Unsigned = std::make_unsigned_t<Out>;
+  const auto size = static_cast<uint64_t>(axis.size);
+  // A uint64 past 2^63 reads as negative, and must stay so.
+  const int64_t wrap = std::is_signed_v<In> && axis.wraps ? axis.size : 0;
+  Unsigned highest = 0;
+  for (int64_t first = range.begin; first < range.end; first += kStretch) {
+    const int64_t end = std::min(first + kStretch, range.end);
+    for (int64_t k = first; k < end; ++k) {
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse)
+      const auto index = static_cast<int64_t>(in[k]);
+      const uint64_t position = index + (index < 0 ? wrap : 0);
+      out[k] = static_cast<Out>(HWY_MIN(position, size));
+    }
+    // Another process may be writing to `in`, so only the copy is judged.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    for (int64_t k = first; k < end; ++k)
+      highest = HWY_MAX(highest, static_cast<Unsigned>(out[k]));
+  }
+  return highest < size;
+}
+
+// Wraps a range of indices into `table`. Returns whether all are then inside.
+bool CopyInside(const Tensor& indices, Range range, const IndexedAxis& axis,
+                const Table& table) {
+  std::byte* const out = table.buffer.data();
+  return VisitIntegers(indices, [&](const auto* in) HWY_ATTR {
+    return table.narrow
+               ? CopyAs(in, range, axis, reinterpret_cast<int32_t*>(out))
+               : CopyAs(in, range, axis, reinterpret_cast<int64_t*>(out));
+  });
+}
+
+// As bits, which hold a uint64 too.
+int64_t ValueAt(const Tensor& indices, int64_t n) {
+  return VisitIntegers(
+      indices, [n](const auto* in) { return static_cast<int64_t>(in[n]); });
 }
 
 }  // namespace
@@ -83,74 +95,52 @@ HWY_AFTER_NAMESPACE();
 namespace gatherd {
 namespace {
 
-HWY_EXPORT(AllInside);
-HWY_EXPORT(Widen);
+HWY_EXPORT(CopyInside);
+HWY_EXPORT(ValueAt);
 
-bool ParallelAll(int64_t count, absl::FunctionRef<bool(Range)> holds) {
-  std::atomic<bool> all = true;
-  ParallelFor({0, count}, /*grain=*/1 << 15, [&](Range range) {
-    if (!holds(range)) all = false;
-  });
-  return all;
-}
-
+template <typename Integer>
 absl::Status RangeError(const IndexedAxis& axis, const Dims& element,
-                        const absl::AlphaNum& value, bool negative) {
+                        Integer value) {
   std::string name =
       axis.key_item ? absl::StrCat("key[", *axis.key_item, "]") : "index";
   if (!element.empty())
     absl::StrAppend(&name, "[", absl::StrJoin(element, ", "), "]");
   return absl::OutOfRangeError(absl::StrCat(
       name, " is ", value, ", but dim ", axis.dim, " has size ", axis.size,
-      negative && !axis.wraps
+      std::cmp_less(value, 0) && !axis.wraps
           ? " and negative indices do not wrap under PyTorch's convention"
           : ""));
-}
-
-// Describes the first of the widened and wrapped `positions` that is outside.
-absl::Status FirstRangeError(const Tensor& indices, const int64_t* positions,
-                             const IndexedAxis& axis) {
-  int64_t bad = 0;
-  while (positions[bad] >= 0 && positions[bad] < axis.size) ++bad;
-  const Dims element = Unravel(bad, indices.shape());
-  const int64_t position = positions[bad];
-  if (indices.dtype() == DType::kUint64) {
-    return RangeError(axis, element, static_cast<uint64_t>(position), false);
-  }
-  const bool wrapped = position < 0 && axis.wraps;
-  return RangeError(axis, element, wrapped ? position - axis.size : position,
-                    position < 0);
 }
 
 }  // namespace
 
 absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis) {
   const int64_t position = index < 0 && axis.wraps ? index + axis.size : index;
-  if (position < 0 || position >= axis.size)
-    return RangeError(axis, {}, index, index < 0);
+  if (position < 0 || position >= axis.size) return RangeError(axis, {}, index);
   return position;
 }
 
-absl::StatusOr<Buffer> CheckIndices(const Tensor& indices,
-                                    const IndexedAxis& axis,
-                                    const MemoryPool& pool) {
+absl::StatusOr<Table> CheckIndices(const Tensor& indices,
+                                   const IndexedAxis& axis,
+                                   const MemoryPool& pool) {
   const int64_t count = ElementCount(indices.shape());
-  const auto inside = [&](Range range) {
-    return HWY_DYNAMIC_DISPATCH(AllInside)(
-        indices.values<const int64_t>().data(), range, axis.size);
-  };
-  if (WidthOf(indices.dtype()) == sizeof(int64_t) && ParallelAll(count, inside))
-    return indices.buffer;
+  Table table{{}, axis.size <= std::numeric_limits<int32_t>::max()};
+  GATHERD_ASSIGN_OR_RETURN(table.buffer,
+                           pool.Allocate(count * table.entry_width()));
+  std::atomic<bool> inside = true;
+  ParallelFor({0, count}, /*grain=*/1 << 15, [&](Range range) {
+    if (!HWY_DYNAMIC_DISPATCH(CopyInside)(indices, range, axis, table))
+      inside = false;
+  });
+  if (inside) return table;
 
-  GATHERD_ASSIGN_OR_RETURN(const Tensor widened,
-                           Tensor::Allocate({DType::kInt64, {count}}, pool));
-  int64_t* positions = widened.values<int64_t>().data();
-  const auto widen = [&](Range range) {
-    return HWY_DYNAMIC_DISPATCH(Widen)(indices, range, axis, positions);
-  };
-  if (!ParallelAll(count, widen))
-    return FirstRangeError(indices, positions, axis);
-  return widened.buffer;
+  int64_t bad = 0;
+  while (table[bad] >= 0 && table[bad] < axis.size) ++bad;
+  const Dims element = Unravel(bad, indices.shape());
+  const int64_t value = HWY_DYNAMIC_DISPATCH(ValueAt)(indices, bad);
+  return indices.dtype() == DType::kUint64
+             ? RangeError(axis, element, static_cast<uint64_t>(value))
+             : RangeError(axis, element, value);
 }
 
 }  // namespace gatherd

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "kernels/plan/table.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/tensor.h"
 
@@ -17,19 +18,19 @@ struct IndexedAxis {
   int dim = 0;
   int64_t size = 0;
   bool wraps = true;  // Whether a negative index counts from the end.
-  std::optional<int> key_item =
-      std::nullopt;  // Messages say key[n] if set, else "index".
+  // Messages say key[n] if set, else "index".
+  std::optional<int> key_item = std::nullopt;
 };
 
 // Returns `index` as a position in [0, size), or OUT_OF_RANGE.
 absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis);
 
 // Does the same for a tensor of any integer dtype, and names the first bad
-// element. The result holds int64_t; it is the tensor's own buffer if that
-// needs no change.
-absl::StatusOr<Buffer> CheckIndices(const Tensor& indices,
-                                    const IndexedAxis& axis,
-                                    const MemoryPool& pool);
+// element. The table is a copy, so the tensor may lie in memory that a client
+// can still write to.
+absl::StatusOr<Table> CheckIndices(const Tensor& indices,
+                                   const IndexedAxis& axis,
+                                   const MemoryPool& pool);
 
 }  // namespace gatherd
 

@@ -136,9 +136,9 @@ class Resolver {
       AddArray({item_, axis_, tensor.shape(), &tensor}, /*axes=*/1);
       return absl::OkStatus();
     }
-    GATHERD_ASSIGN_OR_RETURN(const Buffer position,
+    GATHERD_ASSIGN_OR_RETURN(const Table position,
                              CheckIndices(tensor, CurrentAxis(), pool_));
-    AddPosition(*reinterpret_cast<const int64_t*>(position.data()));
+    AddPosition(position[0]);
     return absl::OkStatus();
   }
 

@@ -30,16 +30,16 @@ struct ResolvedKey {
     int item = 0;  // Its place in the key.
     int axis = 0;  // The first input axis that it indexes.
     Shape shape;   // As it broadcasts: a mask has one element per true cell.
-    const Tensor* tensor =
-        nullptr;  // Points into the key; null for a bool scalar.
+    // Points into the key; null for a bool scalar.
+    const Tensor* tensor = nullptr;
     std::optional<Mask> mask = std::nullopt;
   };
 
   Dims origin;  // Per input axis: an integer, or where a slice starts.
   std::vector<Walk> walks;
   std::vector<Array> arrays;
-  int arrays_at =
-      0;  // How many walks come before the arrays' axes in the output.
+  // How many walks come before the arrays' axes in the output.
+  int arrays_at = 0;
 };
 
 absl::StatusOr<ResolvedKey> ResolveKey(const Shape& shape,

@@ -10,20 +10,29 @@
 
 namespace gatherd {
 
-// A boolean index, flattened, with a running count per block so that true cell
-// number n is found without reading the cells before its block. Any non-zero
-// byte is true. Immutable.
+// A boolean index, flattened into bits, with a running count per block so that
+// true cell number n is found without reading the cells before its block.
+// Immutable.
 class Mask {
  public:
+  // In cells.
+  static constexpr int64_t kWordSize = 64;
   static constexpr int64_t kBlockSize = 4096;
 
-  static absl::StatusOr<Mask> Count(Buffer cells, const MemoryPool& pool);
+  // Any non-zero byte is true. The mask is a copy, so `cells` may lie in memory
+  // that a client can still write to.
+  static absl::StatusOr<Mask> Count(const Buffer& cells,
+                                    const MemoryPool& pool);
 
-  // Puts a mask together again from cells() and count_buffer().
-  Mask(Buffer cells, Buffer counts)
-      : cells_(std::move(cells)), counts_(std::move(counts)) {}
+  // Puts a mask together again from word_buffer() and count_buffer().
+  Mask(Buffer words, Buffer counts)
+      : words_(std::move(words)), counts_(std::move(counts)) {}
 
-  const Buffer& cells() const { return cells_; }
+  // Cell n is bit n % 64 of word n / 64. Bits past the last cell are clear.
+  std::span<const uint64_t> words() const {
+    return {reinterpret_cast<const uint64_t*>(words_.data()),
+            words_.bytes().size() / sizeof(uint64_t)};
+  }
 
   // Entry b is the number of true cells before block b; the last is the total.
   std::span<const int64_t> counts() const {
@@ -31,9 +40,13 @@ class Mask {
             counts_.bytes().size() / sizeof(int64_t)};
   }
 
+  const Buffer& word_buffer() const { return words_; }
   const Buffer& count_buffer() const { return counts_; }
 
   int64_t true_count() const { return counts().back(); }
+
+  // The block that holds true cell number `n`, which must exist.
+  int64_t BlockOf(int64_t n) const;
 
   // The position of true cell number `n`, which must exist.
   int64_t Find(int64_t n) const;
@@ -45,10 +58,7 @@ class Mask {
   absl::StatusOr<Buffer> Expand(const MemoryPool& pool) const;
 
  private:
-  // The block that holds true cell number `n`.
-  int64_t BlockOf(int64_t n) const;
-
-  Buffer cells_;
+  Buffer words_;
   Buffer counts_;
 };
 

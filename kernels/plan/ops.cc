@@ -67,7 +67,7 @@ Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
   const auto axis = static_cast<int>(dim < 0 ? dim + rank : dim);
   const IndexedAxis indexed{axis, scalar ? 1 : input.shape()[axis],
                             convention == Convention::kNumpy};
-  GATHERD_ASSIGN_OR_RETURN(Buffer table, CheckIndices(index, indexed, pool));
+  GATHERD_ASSIGN_OR_RETURN(Table table, CheckIndices(index, indexed, pool));
   if (scalar) return input;
 
   Selection selection = SelectAll(input.shape());

@@ -48,10 +48,11 @@ bool Plan::IsIdentity() const {
 }
 
 std::vector<Buffer> TablesOf(const Plan& plan) {
-  if (plan.mask) return {plan.mask->cells(), plan.mask->count_buffer()};
+  if (plan.mask) return {plan.mask->word_buffer(), plan.mask->count_buffer()};
   std::vector<Buffer> tables;
   ForEachFormula(plan, [&](const Formula& formula) {
-    for (const Lookup& lookup : formula.lookups) tables.push_back(lookup.table);
+    for (const Lookup& lookup : formula.lookups)
+      tables.push_back(lookup.table.buffer);
   });
   return tables;
 }
@@ -60,7 +61,7 @@ void SetTables(Plan& plan, std::span<const Buffer> tables) {
   if (plan.mask) plan.mask.emplace(tables[0], tables[1]);
   auto next = tables.begin();
   ForEachFormula(plan, [&](Formula& formula) {
-    for (Lookup& lookup : formula.lookups) lookup.table = *next++;
+    for (Lookup& lookup : formula.lookups) lookup.table.buffer = *next++;
   });
 }
 
@@ -97,7 +98,8 @@ void ReplaceMask(Plan& plan, Buffer positions, int64_t first) {
   Affine row{first, Dims(plan.shape().size())};
   row.strides[0] = 1;
   plan.offset.lookups.push_back(
-      {std::move(positions), std::move(row),
+      {{std::move(positions)},
+       std::move(row),
        std::exchange(plan.offset.affine.strides[0], 0)});
   plan.mask.reset();
 }

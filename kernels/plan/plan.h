@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "kernels/plan/mask.h"
+#include "kernels/plan/table.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
 #include "kernels/tensor/tensor.h"
@@ -38,13 +39,9 @@ struct Affine {
 
 // scale * table[position(i)]. Zero strides in `position` broadcast the table.
 struct Lookup {
-  Buffer table;  // Of int64_t: checked, non-negative indices.
+  Table table;
   Affine position;
   int64_t scale = 1;
-
-  const int64_t* entries() const {
-    return reinterpret_cast<const int64_t*>(table.data());
-  }
 };
 
 // affine(i) + the sum of the lookups at i.

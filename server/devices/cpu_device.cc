@@ -36,7 +36,7 @@ class CpuDevice final : public Device {
     while (range.size() > 0) {
       GATHERD_RETURN_IF_ERROR(cancellation.Check());
       const int64_t count = std::min(range.size(), kBytesBetweenChecks / width);
-      cpu::Gather(plan, source.data(), {range.begin, range.begin + count},
+      cpu::Gather(plan, source.bytes(), {range.begin, range.begin + count},
                   destination);
       range.begin += count;
       destination += count * width;

@@ -87,22 +87,6 @@ void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened) {
   engine.arenas.Close(opened.arena());
 }
 
-absl::StatusOr<v1::LendBlockResponse> LendBlock(
-    Engine& engine, const v1::LendBlockRequest& request) {
-  if (request.size() <= 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("size is ", request.size(), ", but must be above 0"));
-  }
-  GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
-                           engine.arenas.Find(request.arena()));
-  v1::LendBlockResponse response;
-  if (const Arena::Hold block = arena->Acquire(request.size())) {
-    arena->Lend(block);
-    response.set_block(block->id);
-  }
-  return response;
-}
-
 absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref) {
   if (ref.has_name()) return TensorKey{.named = true, .text = ref.name()};
   if (ref.has_id()) return TensorKey{.named = false, .text = ref.id()};

@@ -29,8 +29,6 @@ absl::StatusOr<v1::OpenArenaResponse> OpenArena(Engine& engine);
 void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened);
 
 // May take a while.
-absl::StatusOr<v1::LendBlockResponse> LendBlock(
-    Engine& engine, const v1::LendBlockRequest& request);
 
 absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref);
 v1::ResidentTensor Describe(const Resident& resident);

@@ -11,18 +11,9 @@
 #include "proto/wire/convert.h"
 #include "proto/wire/shared_memory.h"
 #include "server/engine/catalog.h"
-#include "server/engine/graph.h"
+#include "server/engine/item.h"
 
 namespace gatherd {
-namespace {
-
-absl::Status InInput(int n, const absl::Status& status) {
-  return WithContext(absl::StrCat("input ", n), status);
-}
-
-bool IsIndex(const Uses& uses) { return uses.boundary == Boundary::kIndex; }
-
-}  // namespace
 
 int64_t SentBytes(const v1::RunRequest& request) {
   int64_t sum = 0;
@@ -43,7 +34,7 @@ absl::Status Inputs::Open(const Arena::Block* block) {
   for (int n = 0; n < request_.inputs_size(); ++n) {
     if (!request_.inputs(n).has_resident()) continue;
     absl::StatusOr<TensorKey> key = ReadKey(request_.inputs(n).resident());
-    if (!key.ok()) return InInput(n, key.status());
+    if (!key.ok()) return InItem("input", n, key.status());
     keys.push_back(*std::move(key));
   }
   // One look-up for all, so that no commit can come between two of them.
@@ -61,15 +52,15 @@ absl::Status Inputs::Open(const Arena::Block* block) {
       continue;
     }
     if (input.source_case() == v1::Input::SOURCE_NOT_SET) {
-      return InInput(
-          std::ssize(values_),
-          absl::InvalidArgumentError(
-              "it is empty, but needs tensor, streamed or resident"));
+      return InItem("input", std::ssize(values_),
+                    absl::InvalidArgumentError(
+                        "it is empty, but needs tensor, streamed or resident"));
     }
     const absl::StatusOr<Tensor> tensor = input.has_tensor()
                                               ? OpenInline(input.tensor())
                                               : OpenStreamed(input.streamed());
-    if (!tensor.ok()) return InInput(std::ssize(values_), tensor.status());
+    if (!tensor.ok())
+      return InItem("input", std::ssize(values_), tensor.status());
     values_.emplace_back(*tensor, &engine_.devices.cpu());
   }
   return absl::OkStatus();
@@ -134,31 +125,23 @@ absl::StatusOr<std::vector<Value>> Inputs::Finish(
         "the chunks have ", streamed_.size() - streamed_.remaining(),
         " bytes, but the streamed inputs take ", streamed_.size()));
   }
-  if (block_ != nullptr) GATHERD_RETURN_IF_ERROR(CopyOutOfBlock(cancellation));
+  if (leave_block()) GATHERD_RETURN_IF_ERROR(CopyOutOfBlock(cancellation));
   return std::move(values_);
 }
 
-// The client can still write to its block. Data that is only moved back to it
-// may stay there, but not what will be checked or stored. A step that changes
-// nothing passes its input's bytes on, so those of steps count against every
-// input.
-bool Inputs::stay_in_block() const {
-  const std::vector<Uses> uses = CountUses(request_);
-  return device_->is_local() &&
-         std::ranges::none_of(request_.outputs(), &v1::Output::has_store) &&
-         std::ranges::none_of(std::span(uses).subspan(values_.size()), IsIndex);
+bool Inputs::leave_block() const {
+  return block_ != nullptr &&
+         (!device_->is_local() ||
+          std::ranges::any_of(request_.outputs(), &v1::Output::has_store));
 }
 
 absl::Status Inputs::CopyOutOfBlock(const Cancellation& cancellation) {
-  const std::vector<Uses> uses = CountUses(request_);
-  const bool copy_all = !stay_in_block();
   for (int n = 0; n < request_.inputs_size(); ++n) {
-    if (!request_.inputs(n).has_streamed() || !(copy_all || IsIndex(uses[n])))
-      continue;
+    if (!request_.inputs(n).has_streamed()) continue;
     Value& value = values_[n];
     const absl::StatusOr<Tensor> copy =
         Tensor::Allocate(value.plan().type, engine_.pool, device_->sharing());
-    if (!copy.ok()) return InInput(n, copy.status());
+    if (!copy.ok()) return InItem("input", n, copy.status());
     GATHERD_RETURN_IF_ERROR(value.Read({0, value.plan().size()},
                                        copy->buffer.data(), cancellation));
     value = Value(*copy, value.device());

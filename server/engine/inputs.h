@@ -36,9 +36,10 @@ class Inputs {
   // Returns them all, once they have arrived.
   absl::StatusOr<std::vector<Value>> Finish(const Cancellation& cancellation);
 
-  // Whether data in the block is used where it lies, and only indices are
-  // copied.
-  bool stay_in_block() const;
+  // Whether Finish copies the inputs out of the block, to which the client can
+  // still write. Data that is only moved back to it may stay, and so may
+  // indices, which the planner copies as it checks them.
+  bool leave_block() const;
 
   // The first accelerator that the request involves, or else the CPU.
   const Device& device() const { return *device_; }

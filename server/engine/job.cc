@@ -8,9 +8,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "kernels/cpu/gather.h"
 #include "proto/wire/shared_memory.h"
 #include "server/engine/catalog.h"
-#include "server/engine/graph.h"
+#include "server/engine/item.h"
 #include "server/engine/program.h"
 
 namespace gatherd {
@@ -20,21 +21,10 @@ namespace {
 constexpr int64_t kSmallestShared = 16 << 10;
 
 constexpr int kQuickSteps = 64;
-constexpr int64_t kQuickBytes = 128 << 10;
-// More is quick too, if it lies in few contiguous runs.
-constexpr int64_t kQuickRunBytes = 4 << 20;
-constexpr int64_t kQuickRuns = 16 << 10;
-
-int64_t CountRuns(const Plan& plan) {
-  if (plan.mask || plan.size() == 0) return plan.size();
-  const Plan merged = MergeAxes(plan);
-  return plan.size() / (EndsInRun(merged) ? merged.shape().back() : 1);
-}
-
-absl::Status InPlace(absl::string_view list, int n,
-                     const absl::Status& status) {
-  return WithContext(absl::StrCat(list, " ", n), status);
-}
+constexpr int64_t kQuickInputBytes = 1 << 20;
+// So little is quick whatever the plan.
+constexpr int64_t kQuickResultBytes = 64 << 10;
+constexpr int64_t kQuickPieces = 48;
 
 }  // namespace
 
@@ -48,12 +38,13 @@ absl::Status Job::Check() const {
       status.Update(absl::InvalidArgumentError(
           absl::StrCat("an earlier output is named ", Quote(name), " too")));
     }
-    if (!status.ok()) return InPlace("output", n, status);
+    GATHERD_RETURN_IF_ERROR(InItem("output", n, status));
   }
   return CheckScopes(request_);
 }
 
 absl::Status Job::Open() {
+  uses_ = CountUses(request_);
   GATHERD_RETURN_IF_ERROR(OpenArena());
   GATHERD_RETURN_IF_ERROR(inputs_.Open(input_block_.get()));
   // Those in a block are copied out of it later, if at all.
@@ -83,12 +74,11 @@ absl::Status Job::OpenArena() {
     GATHERD_ASSIGN_OR_RETURN(arena_, engine_.arenas.Find(request_.arena()));
   }
   if (request_.input_block() == 0) return absl::OkStatus();
-  if (arena_ != nullptr)
-    input_block_ = arena_->FindLent(request_.input_block());
-  if (input_block_ != nullptr) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("input_block is ", request_.input_block(),
-                   ", but the request's arena has not lent that block"));
+  if (arena_ == nullptr)
+    return absl::InvalidArgumentError("input_block is set, but arena is not");
+  GATHERD_ASSIGN_OR_RETURN(input_block_,
+                           arena_->FindLent(request_.input_block()));
+  return absl::OkStatus();
 }
 
 absl::Status Job::Prepare() {
@@ -98,16 +88,16 @@ absl::Status Job::Prepare() {
   Explainer explainer(request_);
   GATHERD_ASSIGN_OR_RETURN(
       std::vector<Value> outputs,
-      PlanProgram(request_, std::move(inputs), engine_,
+      PlanProgram(request_, std::move(inputs), std::move(uses_), engine_,
                   request_.explain() ? &explainer : nullptr, cancellation_));
   if (request_.explain()) {
     *outcome_.mutable_explanation() = explainer.Finish();
     return absl::OkStatus();
   }
   for (int n = 0; n < request_.outputs_size(); ++n) {
-    const absl::Status status =
-        PrepareOutput(request_.outputs(n), std::move(outputs[n]));
-    if (!status.ok()) return InPlace("output", n, status);
+    GATHERD_RETURN_IF_ERROR(
+        InItem("output", n,
+               PrepareOutput(request_.outputs(n), std::move(outputs[n]))));
   }
   return CheckLimit("bytes of results", unread_bytes_,
                     engine_.limits.result_size, "--max-result-size");
@@ -139,10 +129,7 @@ absl::Status Job::PrepareOutput(const v1::Output& output, Value value) {
 
 absl::Status Job::TryWriteShared() {
   if (!WouldShare()) return absl::OkStatus();
-  int64_t size = 0;
-  for (const Value& result : results_)
-    size += wire::SpaceInBlock(result.plan().type.byte_size());
-  result_block_ = arena_->Acquire(size);
+  result_block_ = arena_->Acquire(SharedBytes());
   if (result_block_ == nullptr) return absl::OkStatus();
   for (std::byte* next = result_block_->memory.data();
        Value & result : results_) {
@@ -152,6 +139,13 @@ absl::Status Job::TryWriteShared() {
   }
   unread_bytes_ = 0;
   return absl::OkStatus();
+}
+
+int64_t Job::SharedBytes() const {
+  int64_t size = 0;
+  for (const Value& result : results_)
+    size += wire::SpaceInBlock(result.plan().type.byte_size());
+  return size;
 }
 
 bool Job::WouldShare() const {
@@ -198,7 +192,7 @@ absl::StatusOr<v1::Outcome> Job::Commit() {
 // Memory that a worker can read has its pages faulted in when it is allocated.
 bool Job::CanOpenQuickly() const {
   return request_.inputs_size() <= 2 * kQuickSteps &&
-         (request_.input_block() != 0 || sent_bytes_ <= 8 * kQuickBytes);
+         (request_.input_block() != 0 || sent_bytes_ <= kQuickInputBytes);
 }
 
 // Quick means that planning only checks a few indices, and computes nothing.
@@ -214,26 +208,29 @@ bool Job::CanPrepareQuickly() const {
       quick &= is_input(value);
       if (quick)
         index_bytes +=
-            std::min(inputs[value].plan().type.byte_size(), kQuickBytes);
+            std::min(inputs[value].plan().type.byte_size(), kQuickInputBytes);
     });
   }
   for (const v1::Output& output : request_.outputs())
     quick &= !output.has_store();
-  const std::vector<Uses> uses = CountUses(request_);
-  if (input_block_ != nullptr && !inputs_.stay_in_block()) return false;
-  return quick && index_bytes < kQuickBytes &&
-         std::ranges::none_of(std::span(uses).subspan(inputs.size()),
+  return quick && index_bytes < kQuickInputBytes && !inputs_.leave_block() &&
+         std::ranges::none_of(std::span(uses_).subspan(inputs.size()),
                               &Uses::needs_tensor);
 }
 
 bool Job::CanReadQuickly() const {
-  if (unread_bytes_ > kQuickRunBytes) return false;
-  int64_t runs = 0;
+  int64_t pieces = 0;
   for (const Value& result : results_) {
     if (!result.device()->is_local()) return false;
-    if (unread_bytes_ > kQuickBytes) runs += CountRuns(result.plan());
+    if (unread_bytes_ > kQuickResultBytes && result.plan().size() > 0)
+      pieces += cpu::CountPieces(result.plan());
   }
-  return runs <= kQuickRuns;
+  return pieces <= kQuickPieces;
+}
+
+bool Job::CanShareQuickly() const {
+  return !WouldShare() ||
+         (CanReadQuickly() && arena_->CanAcquireQuickly(SharedBytes()));
 }
 
 }  // namespace gatherd

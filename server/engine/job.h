@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "server/engine/engine.h"
+#include "server/engine/graph.h"
 #include "server/engine/inputs.h"
 #include "server/engine/value.h"
 
@@ -61,7 +62,6 @@ class Job {
   // Computes all results into the client's shared memory, if it has some and
   // they are worth it and fit. Otherwise they are left for Read.
   absl::Status TryWriteShared();
-  bool WouldShare() const;
 
   // Computes the next whole elements that fit in `max_bytes`, at least 16.
   absl::StatusOr<Buffer> Read(int64_t max_bytes);
@@ -69,13 +69,16 @@ class Job {
   // Stores the outputs.
   absl::StatusOr<v1::Outcome> Commit();
 
-  // Whether the call will return within a few hundred microseconds, which
-  // is what handing it to another thread costs.
+  // Whether the call will return within about a millisecond. Handing such
+  // work to another thread would slow it more than it holds up other calls.
   bool CanOpenQuickly() const;
   bool CanPrepareQuickly() const;
+  bool CanShareQuickly() const;
   bool CanReadQuickly() const;
 
  private:
+  bool WouldShare() const;
+  int64_t SharedBytes() const;
   absl::Status OpenArena();
   absl::Status CheckOutput(const v1::Output& output) const;
   absl::Status PrepareOutput(const v1::Output& output, Value value);
@@ -90,6 +93,7 @@ class Job {
   Arena::Hold input_block_;
   Arena::Hold result_block_;
   Inputs inputs_{engine_, request_};
+  std::vector<Uses> uses_;
 
   v1::Outcome outcome_;
   std::vector<Resident> to_store_;

@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "server/engine/graph.h"
 #include "server/engine/item.h"
 #include "server/engine/step.h"
 
@@ -15,14 +14,14 @@ namespace {
 
 class Planner {
  public:
-  Planner(const v1::RunRequest& request, std::vector<Value> inputs,
+  Planner(std::vector<Value> inputs, std::vector<Uses> uses,
           const Engine& engine, Explainer* explainer,
           const Cancellation& cancellation)
       : engine_(engine),
         explainer_(explainer),
         cancellation_(cancellation),
         inputs_(inputs.size()),
-        uses_(CountUses(request)),
+        uses_(std::move(uses)),
         values_(std::move(inputs)) {
     values_.reserve(uses_.size());
   }
@@ -105,9 +104,10 @@ class Planner {
 
 absl::StatusOr<std::vector<Value>> PlanProgram(
     const v1::RunRequest& request, std::vector<Value> inputs,
-    const Engine& engine, Explainer* explainer,
+    std::vector<Uses> uses, const Engine& engine, Explainer* explainer,
     const Cancellation& cancellation) {
-  Planner planner(request, std::move(inputs), engine, explainer, cancellation);
+  Planner planner(std::move(inputs), std::move(uses), engine, explainer,
+                  cancellation);
   for (int n = 0; n < request.steps_size(); ++n) {
     const v1::Step& step = request.steps(n);
     if (const absl::Status status = planner.AddStep(step); !status.ok()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -179,18 +180,24 @@ class StreamHandler {
     for (const Value& result : job.results())
       wire::WriteType(result.plan().type, *response.add_results());
 
-    co_await frontend_.threads.Enter(!job.WouldShare() || job.CanReadQuickly());
+    co_await frontend_.threads.Enter(job.CanShareQuickly());
     status = job.TryWriteShared();
     if (!status.ok()) co_return status;
+    // The client idles until the first chunk, and the server after the last.
+    const bool bulk = job.unread_bytes() > 4 * wire::kChunkBytes;
+    const int64_t chunk_bytes = wire::kChunkBytes / (bulk ? 1 : 2);
+    const bool quick = !bulk && job.CanReadQuickly();
     while (job.unread_bytes() > 0) {
-      co_await frontend_.threads.Enter(job.CanReadQuickly());
-      absl::StatusOr<Buffer> computed = job.Read(wire::kChunkBytes);
+      co_await frontend_.threads.Enter(quick);
+      absl::StatusOr<Buffer> computed = job.Read(chunk_bytes);
       if (!computed.ok()) co_return computed.status();
       chunk = *std::move(computed);
       if (job.unread_bytes() == 0) break;
       const bool open = co_await Write(response, std::move(chunk));
       if (!open) co_return absl::CancelledError("the client has gone");
       response.Clear();
+      // Or a small call that needs this core waits for the scheduler's tick.
+      if (bulk) std::this_thread::yield();
     }
     absl::StatusOr<v1::Outcome> outcome = Commit(scope, job);
     if (outcome.ok()) *response.mutable_outcome() = std::move(*outcome);

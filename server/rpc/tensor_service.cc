@@ -1,6 +1,7 @@
 #include <functional>
 #include <memory>
 
+#include "absl/strings/str_cat.h"
 #include "gatherd/v1/gatherd.grpc.pb.h"
 #include "server/engine/catalog.h"
 #include "server/rpc/run.h"
@@ -63,6 +64,26 @@ void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
       });
 }
 
+Task<Answer> LendBlock(RequestScope& scope,
+                       const v1::LendBlockRequest& request) {
+  if (request.size() <= 0) {
+    co_return absl::InvalidArgumentError(
+        absl::StrCat("size is ", request.size(), ", but must be above 0"));
+  }
+  const absl::StatusOr<std::shared_ptr<Arena>> found =
+      scope.frontend.engine.arenas.Find(request.arena());
+  if (!found.ok()) co_return found.status();
+  Arena& arena = **found;
+  co_await scope.frontend.threads.Enter(
+      arena.CanAcquireQuickly(request.size()));
+  v1::LendBlockResponse response;
+  if (const Arena::Hold block = arena.Acquire(request.size())) {
+    arena.Lend(block, request.revocable());
+    response.set_block(block->id);
+  }
+  co_return wire::Encode(response);
+}
+
 class TensorService final : public Service {
  public:
   grpc::Service& grpc_service() override { return raw_; }
@@ -79,8 +100,9 @@ class TensorService final : public Service {
                   OpenLease, CloseLease);
     ServeHeldOpen(frontend, queue, bound(&Raw::RequestOpenArena), "open_arena",
                   OpenArena, CloseArena);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestLendBlock), "lend_block",
-                 LendBlock, Work::kSlow);
+    ServeUnary<v1::LendBlockRequest>(frontend, queue,
+                                     bound(&Raw::RequestLendBlock),
+                                     "lend_block", LendBlock);
     ServeCatalog(frontend, queue, bound(&Raw::RequestGetTensor), "tensor",
                  GetTensor, Work::kQuick);
     ServeCatalog(frontend, queue, bound(&Raw::RequestListTensors), "tensors",

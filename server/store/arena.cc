@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/random_id.h"
 #include "base/socket.h"
 #include "base/status.h"
@@ -21,6 +22,8 @@ using wire::SendNotice;
 // buffer.
 constexpr size_t kMaxBlocks = 64;
 constexpr int64_t kLargeBlockBytes = 1 << 20;
+// Fresh pages take up to 2 ms per MiB.
+constexpr int64_t kQuicklyMadeBytes = 256 << 10;
 
 // Leaves room for the next result to be a little larger, as a mask's may be.
 int64_t BlockSizeFor(int64_t size) {
@@ -48,18 +51,12 @@ Arena::Hold Arena::Acquire(int64_t size) {
   if (size > quota_.limit / 4) return nullptr;
   std::unique_lock lock(mutex_);
   if (!Connected()) return nullptr;
-  ReadNotices();
-  const int64_t block_size = BlockSizeFor(size);
-  const auto fits = [&](const Entry& entry) {
-    return entry.idle() && !entry.retired && entry.memory.size() >= size &&
-           entry.memory.size() <= 2 * block_size;
-  };
-  if (const auto found = std::ranges::find_if(entries_, fits);
-      found != entries_.end()) {
+  if (const auto found = FindIdle(size); found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return HoldOn(*found);
   }
 
+  const int64_t block_size = BlockSizeFor(size);
   Entries evicted;
   const bool reserved = Reserve(block_size, evicted);
   lock.unlock();
@@ -83,15 +80,30 @@ Arena::Hold Arena::Acquire(int64_t size) {
   return HoldOn(entry);
 }
 
-void Arena::Lend(const Hold& hold) {
+bool Arena::CanAcquireQuickly(int64_t size) {
+  if (size <= kQuicklyMadeBytes || size > quota_.limit / 4) return true;
   const std::lock_guard lock(mutex_);
-  std::ranges::find(entries_, hold->id, &Entry::id)->lent = true;
+  return Connected() && FindIdle(size) != entries_.end();
 }
 
-Arena::Hold Arena::FindLent(uint64_t id) {
+void Arena::Lend(const Hold& hold, bool revocable) {
+  const std::lock_guard lock(mutex_);
+  Entry& entry = *std::ranges::find(entries_, hold->id, &Entry::id);
+  entry.lent = true;
+  entry.revocable = revocable;
+}
+
+absl::StatusOr<Arena::Hold> Arena::FindLent(uint64_t id) {
   const std::lock_guard lock(mutex_);
   const auto entry = std::ranges::find(entries_, id, &Entry::id);
-  return entry != entries_.end() && entry->lent ? HoldOn(*entry) : nullptr;
+  if (entry != entries_.end() && entry->lent) return HoldOn(*entry);
+  if (entry == entries_.end() && id <= last_id_) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "input_block is ", id, ", but the server has taken that block back"));
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("input_block is ", id,
+                   ", but the request's arena has not lent that block"));
 }
 
 void Arena::Trim(std::chrono::seconds age) {
@@ -101,7 +113,7 @@ void Arena::Trim(std::chrono::seconds age) {
     if (socket_.valid()) ReadNotices();
     for (auto next = entries_.begin(); next != entries_.end();) {
       const auto entry = next++;
-      if (entry->idle() &&
+      if (entry->holds == 0 && (!entry->lent || entry->revocable) &&
           (entry->retired || Clock::now() - entry->last_used >= age))
         Evict(entry, evicted);
     }
@@ -135,6 +147,15 @@ void Arena::ReadNotices() {
     entry->retired |= notice->kind != Notice::kRelease;
     entry->last_used = Clock::now();
   }
+}
+
+Arena::Entries::iterator Arena::FindIdle(int64_t size) {
+  ReadNotices();
+  const int64_t largest = 2 * BlockSizeFor(size);
+  return std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.idle() && !entry.retired && entry.memory.size() >= size &&
+           entry.memory.size() <= largest;
+  });
 }
 
 Arena::Hold Arena::HoldOn(Entry& entry) {

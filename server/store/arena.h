@@ -47,14 +47,17 @@ class Arena : public std::enable_shared_from_this<Arena> {
   const std::string& socket_name() const { return socket_name_; }
 
   // Returns a block of at least `size` bytes whose memfd the client has been
-  // sent, or null if a limit or the client is in the way. May take a while.
+  // sent, or null if a limit or the client is in the way.
   Hold Acquire(int64_t size);
 
-  // From now on the block is the client's, until the client releases it.
-  void Lend(const Hold& hold);
+  // Whether that would need no large new block, which takes a while.
+  bool CanAcquireQuickly(int64_t size);
 
-  // Returns a block that was lent, or null.
-  Hold FindLent(uint64_t id);
+  // From now on the block is the client's, until the client releases it or, if
+  // it is `revocable`, Trim frees it.
+  void Lend(const Hold& hold, bool revocable = false);
+
+  absl::StatusOr<Hold> FindLent(uint64_t id);
 
   // Frees the blocks that have been idle for at least `age`.
   void Trim(std::chrono::seconds age);
@@ -67,6 +70,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
     int holds = 0;
     bool lent = false;
+    bool revocable = false;
     bool retired = false;
     Clock::time_point last_used;
   };
@@ -75,6 +79,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // These need the mutex.
   bool Connected();
   void ReadNotices();
+  Entries::iterator FindIdle(int64_t size);
   Hold HoldOn(Entry& entry);
   bool Reserve(int64_t size, Entries& evicted);
   void Evict(Entries::iterator entry, Entries& evicted);

@@ -32,7 +32,9 @@ class Archive : public Direction {
   }
 
   void MoveOne(Affine& affine) { Move(affine.constant, affine.strides); }
-  void MoveOne(Lookup& lookup) { Move(lookup.position, lookup.scale); }
+  void MoveOne(Lookup& lookup) {
+    Move(lookup.table.narrow, lookup.position, lookup.scale);
+  }
   void MoveOne(Formula& formula) { Move(formula.affine, formula.lookups); }
 
   void MoveOne(Plan& plan) {

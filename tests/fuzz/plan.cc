@@ -278,7 +278,7 @@ class Chain {
   Tensor Gather(Range range, const TensorType& type) const {
     const Tensor out = Zeros(type);
     std::ranges::fill(out.buffer.bytes(), std::byte{0xAA});
-    cpu::Gather(plan_, base_.buffer.data(), range, out.buffer.data());
+    cpu::Gather(plan_, base_.buffer.bytes(), range, out.buffer.data());
     return out;
   }
 

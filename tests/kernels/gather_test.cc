@@ -1,7 +1,13 @@
 #include "kernels/cpu/gather.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <map>
 #include <random>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -11,8 +17,34 @@
 namespace gatherd {
 namespace {
 
+// A copy of some bytes, hard against one of two pages that fault when touched.
+class FencedCopy {
+ public:
+  FencedCopy(const Buffer& bytes, bool at_end)
+      : size_((bytes.size() / page_ + 3) * page_),
+        memory_(static_cast<std::byte*>(mmap(
+            nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
+        copy_(memory_ + (at_end ? size_ - page_ - bytes.size() : page_),
+              bytes.size()) {
+    mprotect(memory_ + page_, size_ - 2 * page_, PROT_READ | PROT_WRITE);
+    std::ranges::copy(bytes.bytes(), copy_.begin());
+  }
+  FencedCopy(const FencedCopy&) = delete;
+  FencedCopy& operator=(const FencedCopy&) = delete;
+  ~FencedCopy() { munmap(memory_, size_); }
+
+  std::span<const std::byte> bytes() const { return copy_; }
+
+ private:
+  const int64_t page_ = getpagesize();
+  const int64_t size_;
+  std::byte* const memory_;
+  const std::span<std::byte> copy_;
+};
+
 // Runs a range into a misaligned buffer with sentinels on both sides.
-testing::AssertionResult GathersRight(const RandomChain& chain, Range range,
+testing::AssertionResult GathersRight(const RandomChain& chain,
+                                      const FencedCopy& source, Range range,
                                       int64_t misalignment) {
   constexpr int64_t kMargin = 128;
   const int64_t width = WidthOf(chain.plan.type.dtype);
@@ -21,7 +53,7 @@ testing::AssertionResult GathersRight(const RandomChain& chain, Range range,
   std::vector<std::byte> expected = actual;
   std::copy_n(chain.expected.begin() + range.begin * width,
               range.size() * width, expected.begin() + 64 + misalignment);
-  cpu::Gather(chain.plan, chain.source.data(), range,
+  cpu::Gather(chain.plan, source.bytes(), range,
               actual.data() + 64 + misalignment);
   if (actual == expected) return testing::AssertionSuccess();
   return testing::AssertionFailure()
@@ -29,12 +61,24 @@ testing::AssertionResult GathersRight(const RandomChain& chain, Range range,
          << FormatShape(chain.plan.shape());
 }
 
-// Checks the whole output and a random range, with every instruction set.
-void CheckChains(int count, int64_t elements) {
+// The last word of the kernel's name, and whether it bypasses the cache.
+std::string KindOf(const Plan& plan) {
+  const std::string name = cpu::NameKernel(plan);
+  return (plan.type.byte_size() >= cpu::kStreamingBytes ? "streamed " : "") +
+         name.substr(name.rfind(' ') + 1);
+}
+
+// Checks the whole output and a random range, with every instruction set. Each
+// of `kinds` must come up.
+void CheckChains(int count, int64_t elements,
+                 const std::vector<std::string>& kinds) {
+  std::map<std::string, int> tally;
   std::mt19937_64 random(elements);
   for (int seed = 0; seed < count; ++seed) {
     const RandomChain chain = MakeRandomChain(seed, elements);
+    const FencedCopy source(chain.source, /*at_end=*/seed % 2 == 0);
     const int64_t size = chain.plan.size();
+    if (size > 0) ++tally[KindOf(chain.plan)];
     ASSERT_EQ(chain.plan.type.byte_size(), chain.expected.size())
         << "seed " << seed;
     const auto below = [&](int64_t bound) {
@@ -44,21 +88,26 @@ void CheckChains(int count, int64_t elements) {
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::SetSupportedTargetsForTest(target);
       const int64_t begin = below(size + 1);
-      ASSERT_TRUE(GathersRight(chain, {0, size}, 0))
+      ASSERT_TRUE(GathersRight(chain, source, {0, size}, 0))
           << "seed " << seed << " on " << hwy::TargetName(target);
-      ASSERT_TRUE(GathersRight(chain, {begin, begin + below(size - begin + 1)},
-                               below(64)))
+      ASSERT_TRUE(GathersRight(
+          chain, source, {begin, begin + below(size - begin + 1)}, below(64)))
           << "seed " << seed << " on " << hwy::TargetName(target);
     }
   }
+  for (const std::string& kind : kinds) EXPECT_GT(tally[kind], 0) << kind;
 }
 
-TEST(GatherTest, MatchesTheReferenceOnTinyChains) { CheckChains(5000, 60); }
+TEST(GatherTest, MatchesTheReferenceOnTinyChains) {
+  CheckChains(5000, 60, {"cells", "compress"});
+}
 
-TEST(GatherTest, MatchesTheReferenceAcrossBatches) { CheckChains(600, 20'000); }
+TEST(GatherTest, MatchesTheReferenceAcrossBatches) {
+  CheckChains(600, 20'000, {"cells", "compress", "pattern"});
+}
 
 TEST(GatherTest, MatchesTheReferenceWithThreadsAndStreamingStores) {
-  CheckChains(40, 1'500'000);
+  CheckChains(40, 1'500'000, {"streamed cells", "streamed pattern"});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // What plans look like. Their results are tested in gather_test.cc and e2e/.
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -38,22 +39,47 @@ class PlanTest : public testing::Test {
   const MemoryPool pool_{1 << 30};
 };
 
-TEST_F(PlanTest, ValidInt64IndicesAreUsedInPlace) {
-  const std::vector<int64_t> ids = {3, 0, 3};
-  const Plan plan = Unwrap(Select(Floats({4, 8}), 0, Tensor::View(ids)));
-  ASSERT_THAT(plan.offset.lookups, SizeIs(1));
-  EXPECT_EQ(plan.offset.lookups[0].entries(), ids.data());
-  EXPECT_EQ(pool_.bytes_in_use(), 0);
+TEST_F(PlanTest, APlanIsUntouchedByLaterWritesToItsIndices) {
+  std::vector<int64_t> ids = {3, -4, 3};
+  const Plan rows = Unwrap(Select(Floats({4, 8}), 0, Tensor::View(ids)));
+  std::ranges::fill(ids, 99);
+  ASSERT_THAT(rows.offset.lookups, SizeIs(1));
+  const Table& table = rows.offset.lookups[0].table;
+  EXPECT_THAT((std::array{table[0], table[1], table[2]}), ElementsAre(3, 0, 3));
+
+  const Tensor cells = Tensor::Allocate({DType::kBool, {4}}, pool_).value();
+  std::ranges::copy(std::array{0, 0, 7, 0}, cells.values<uint8_t>().begin());
+  const std::optional<Mask> mask = Unwrap(Index(Floats({4}), {cells})).mask;
+  std::ranges::fill(cells.values<bool>(), true);
+  EXPECT_EQ(mask ? mask->Find(0) : -1, 2);
 }
 
-TEST_F(PlanTest, RowsColumnsAndTrilComposeWithoutAllocating) {
+TEST_F(PlanTest, TablesAreNarrowUnlessTheAxisIsTooLong) {
+  constexpr int64_t kLongestNarrow = std::numeric_limits<int32_t>::max();
+  const std::vector<int64_t> ids = {-1, 0};
+  for (const int64_t size : {kLongestNarrow, kLongestNarrow + 1, 1L << 40}) {
+    const Plan plan = Unwrap(Select(Floats({size}), 0, Tensor::View(ids)));
+    const Table& table = plan.offset.lookups[0].table;
+    EXPECT_EQ(table.narrow, size == kLongestNarrow);
+    EXPECT_EQ(table[0], size - 1);
+  }
+}
+
+TEST_F(PlanTest, NarrowingHidesNoBadIndex) {
+  const std::vector<int64_t> ids = {0, (int64_t{1} << 32) + 1};
+  EXPECT_THAT(
+      Select(Floats({4}), 0, Tensor::View(ids)),
+      StatusIs(absl::StatusCode::kOutOfRange, "index[1] is 4294967297"));
+}
+
+TEST_F(PlanTest, RowsColumnsAndTrilComposeWithoutNewTables) {
   const std::vector<int64_t> ids = {2, 1, 0};
   Plan plan = Unwrap(Select(Floats({4, 8}), 0, Tensor::View(ids)));
   plan = Unwrap(Select(plan, 1, Tensor::View(ids)));
   plan = Unwrap(PlanTriangle(plan, Triangle::kLower, 0, pool_));
   EXPECT_THAT(plan.offset.lookups, SizeIs(2));
   EXPECT_THAT(plan.guards, SizeIs(1));
-  EXPECT_EQ(pool_.bytes_in_use(), 0);
+  EXPECT_EQ(pool_.bytes_allocated(), 2 * ids.size() * sizeof(int32_t));
 }
 
 TEST_F(PlanTest, AnOuterProductOfATableDoesNotFuse) {
@@ -77,7 +103,7 @@ TEST_F(PlanTest, APlainMaskIsCountedButNotExpanded) {
   const Plan plan = Unwrap(Index(Floats({1000, 1000, 3}), {mask}));
   EXPECT_THAT(plan.shape(), ElementsAre(1'000'000, 3));
   EXPECT_THAT(plan.offset.lookups, IsEmpty());
-  EXPECT_LT(pool_.bytes_in_use(), 4096);
+  EXPECT_LT(pool_.bytes_allocated(), mask.buffer.size() / 8 + 4096);
 }
 
 TEST_F(PlanTest, HugeStepsComposeWithoutOverflow) {

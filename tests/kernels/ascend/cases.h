@@ -67,7 +67,7 @@ class Case {
 
   std::vector<std::byte> OnCpu(Range range) const {
     std::vector<std::byte> bytes(range.size() * WidthOf(plan_.type.dtype));
-    cpu::Gather(plan_, source_.data(), range, bytes.data());
+    cpu::Gather(plan_, source_.bytes(), range, bytes.data());
     return bytes;
   }
 

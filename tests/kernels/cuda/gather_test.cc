@@ -43,12 +43,12 @@ class CudaGatherTest : public testing::Test {
         Tensor::Allocate({DType::kInt64, shape}, host_).value();
     for (int64_t& entry : table.values<int64_t>())
       entry = static_cast<int64_t>(random_() % 2);
-    return {table.buffer, {0, RowMajorStrides(shape)}, scale};
+    return {{table.buffer}, {0, RowMajorStrides(shape)}, scale};
   }
 
   static Bytes OnCpu(const Plan& plan, const Buffer& source, Range range) {
     Bytes bytes(range.size() * WidthOf(plan.type.dtype));
-    cpu::Gather(plan, source.data(), range, bytes.data());
+    cpu::Gather(plan, source.bytes(), range, bytes.data());
     return bytes;
   }
 

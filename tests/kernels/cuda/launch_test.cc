@@ -21,7 +21,7 @@ Plan Select(TensorType type, int axis) {
   Affine position{0, Dims(plan.shape().size())};
   position.strides[axis] = 1;
   plan.offset.lookups.push_back(
-      {Buffer(), position, std::exchange(plan.offset.affine.strides[axis], 0)});
+      {Table(), position, std::exchange(plan.offset.affine.strides[axis], 0)});
   return plan;
 }
 

@@ -43,7 +43,7 @@ class CudaFaultTest : public testing::Test {
     deep.guards.assign(kMaxGuards, {{-4, Dims(9, 1)}});
     for (const Plan& plan : {masked, deep}) {
       cases_.push_back({plan, std::vector<std::byte>(plan.size())});
-      cpu::Gather(plan, source_.data(), {0, plan.size()},
+      cpu::Gather(plan, source_.bytes(), {0, plan.size()},
                   cases_.back().expected.data());
     }
   }
