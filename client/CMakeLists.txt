@@ -2,6 +2,7 @@ gatherd_library(client
   SOURCES cpp/client.cc cpp/explanation.cc cpp/expr.cc cpp/progress.cc cpp/strided_tensor.cc
           cpp/internal/address.cc cpp/internal/arena.cc cpp/internal/connection.cc
           cpp/internal/endpoint.cc cpp/internal/exchanges.cc cpp/internal/fork.cc
+          cpp/internal/input_block.cc
           cpp/internal/mapping.cc cpp/internal/patience.cc cpp/internal/private_server.cc
           cpp/internal/replicas.cc cpp/internal/request.cc cpp/internal/session.cc
           cpp/internal/stream.cc cpp/internal/timer_engine.cc cpp/internal/transport.cc

@@ -64,22 +64,6 @@ absl::StatusOr<Response> Ask(Session& session, const CallLimits& limits,
   return response;
 }
 
-absl::StatusOr<Request> BuildChecked(std::span<const Expr> exprs,
-                                     std::span<const Store> stores,
-                                     Session& session) {
-  GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, session));
-  for (const v1::Step& step : request.first->request().steps()) {
-    GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", step.device()));
-    GATHERD_RETURN_IF_ERROR(CheckUtf8("a scope", step.scope()));
-  }
-  for (const Store& store : stores) {
-    GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", store.options.name));
-    GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", store.options.device));
-  }
-  return request;
-}
-
 std::shared_ptr<const void> DropWhenUnused(
     std::string id, const std::shared_ptr<Session>& session) {
   return {nullptr, [id = std::move(id), weak = std::weak_ptr(session),
@@ -182,7 +166,7 @@ absl::StatusOr<std::vector<Tensor>> Client::Run(
 absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
                                     std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           BuildChecked(exprs, stores, *session_));
+                           internal::BuildRequest(exprs, stores, *session_));
   const bool needs_lease = std::ranges::any_of(
       stores, [](const Store& store) { return store.options.name.empty(); });
   const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
@@ -237,7 +221,7 @@ std::future<absl::StatusOr<Outputs>> Client::RunAsync(
 absl::StatusOr<Explanation> Client::Explain(
     std::span<const Expr> exprs, std::span<const Store> stores) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           BuildChecked(exprs, stores, *session_));
+                           internal::BuildRequest(exprs, stores, *session_));
   request.first->mutable_request()->set_explain(true);
   Patience patience = session_->Begin(limits_);
   GATHERD_ASSIGN_OR_RETURN(const Answer answer,

@@ -5,7 +5,6 @@
 namespace gatherd::wire {
 namespace {
 
-constexpr std::chrono::microseconds kSpinTime{250};
 constexpr int kLongestRest = 63;
 
 }  // namespace
@@ -16,7 +15,7 @@ bool Poller::Next(void** tag, bool* ok, bool may_spin,
   if (may_spin && rest_ > 0) {
     --rest_;
   } else if (may_spin) {
-    const Clock::time_point end = Clock::now() + kSpinTime;
+    const Clock::time_point end = Clock::now() + spin_time_;
     for (bool waited = false; Clock::now() < end; waited = true) {
       const auto status =
           queue_.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));

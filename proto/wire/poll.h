@@ -12,7 +12,8 @@ namespace gatherd::wire {
 // does not when events are far apart, or the other side needs this very core.
 class Poller {
  public:
-  explicit Poller(grpc::CompletionQueue& queue) : queue_(queue) {}
+  Poller(grpc::CompletionQueue& queue, std::chrono::microseconds spin_time)
+      : queue_(queue), spin_time_(spin_time) {}
 
   // Returns false at the deadline, or when the queue has shut down. During a
   // bulk transfer, which has better uses for the core, `may_spin` should be
@@ -22,6 +23,7 @@ class Poller {
 
  private:
   grpc::CompletionQueue& queue_;
+  const std::chrono::microseconds spin_time_;
   int rest_ = 0;  // How many more waits go straight to sleep.
   int next_rest_ = 0;
 };

@@ -75,7 +75,8 @@ void AskForShortSlices() {
 
 void Poll(Queue* queue, const ThreadPool* threads) {
   AskForShortSlices();
-  wire::Poller poller(*queue);
+  // Long enough for a client to get from one call to the next.
+  wire::Poller poller(*queue, std::chrono::microseconds(250));
   void* tag = nullptr;
   bool ok = false;
   while (poller.Next(&tag, &ok, /*may_spin=*/!threads->busy(),

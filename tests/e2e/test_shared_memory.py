@@ -150,6 +150,35 @@ def test_idle_blocks_are_freed_in_time_and_kept_ones_never(gd, table):
     eventually(lambda: memory_used(gd) < 3 * MIB)
     assert_same(kept, TABLE[::-1])
     assert_same(rolled(table, 1), rolled(TABLE, 1))
+    assert_same(gd.tril(TABLE), np.tril(TABLE))
+    assert is_shared(table[::-1])
+
+
+def test_one_input_block_serves_call_after_call():
+    with Server("--log-level", "debug") as server, gatherd.connect(server.address) as gd:
+        for rows in (1024, 20, 500, 1024):
+            assert_same(gd.tril(TABLE[:rows] + rows), np.tril(TABLE[:rows] + rows))
+        eventually(lambda: server.errors().count('"tril"') == 4)
+        assert server.errors().count('"lend_block"') == 1
+
+
+@pytest.mark.parametrize("last", [-1, 2**31, 2**32 + 1, -(2**32)])
+def test_long_indices_keep_their_values_in_a_block(gd, last):
+    x, ids = arange(5), np.append(np.arange(50_000) % 10 - 5, last)
+    if last == -1:
+        assert_same(gd.index(x, ids), x[ids])
+        return
+    with pytest.raises(IndexError, match=rf"key\[0\]\[50000\] is {last}, but"):
+        gd.index(x, ids)
+
+
+def test_an_index_that_is_also_data_keeps_its_dtype(gd):
+    ids = np.arange(50_000)[::-1].copy()
+    sent, empty = gd.lazy(ids), gd.lazy(arange(0))
+    nothing, picked = gd.run(empty[...], sent[sent])
+    assert_same(picked, ids[ids])
+    assert nothing.size == 0
+    assert_same(gd.run(gd.lazy(ids + 1)[sent], sent)[1], ids)
 
 
 def test_blocks_never_cost_a_put_its_memory(gd):
@@ -233,8 +262,9 @@ class RawArena:
         self.socket.connect("\0" + opened.socket)
         self.socket.send(struct.pack("<I", 32) + (greeting or self.id).encode())
 
-    def lend(self, size):
-        return self.stub.LendBlock(pb.LendBlockRequest(arena=self.id, size=size)).block
+    def lend(self, size, revocable=False):
+        request = pb.LendBlockRequest(arena=self.id, size=size, revocable=revocable)
+        return self.stub.LendBlock(request).block
 
     def receive(self):
         message, (fd,), _, _ = socket.recv_fds(self.socket, 28, 1)
@@ -264,6 +294,18 @@ def test_a_client_reaches_only_its_own_fresh_blocks(gd, stub):
     assert mine.lend(2**62) == 0
     with pytest.raises(grpc.RpcError, match="size is -1"):
         mine.lend(-1)
+
+
+def test_only_a_revocable_block_gives_way_to_a_put(gd, stub):
+    arena = RawArena(stub)
+    firm, revocable = arena.lend(MIB), arena.lend(12 * MIB, revocable=True)
+    big = gd.put(np.ones(246 * MIB, np.uint8))
+    streamed = [{"streamed": stock.type_of(TABLE[0])}]
+    assert arena.run(streamed, block=firm)[0].code == 0
+    outcome = arena.run(streamed, block=revocable)[0]
+    assert outcome.code == grpc.StatusCode.FAILED_PRECONDITION.value[0]
+    assert "taken that block back" in outcome.message
+    assert big[-1] == 1
 
 
 def test_indices_that_change_under_the_server_are_still_checked(gd, stub):

@@ -6,12 +6,22 @@
 #include <utility>
 
 #include "base/socket.h"
+#include "base/status.h"
 #include "client/cpp/internal/exchanges.h"
 #include "proto/wire/shared_memory.h"
 
 namespace gatherd::internal {
 
 using wire::Notice;
+
+namespace {
+
+// Asking for a block takes a round trip, in which this much could be sent.
+constexpr int64_t kWorthAsking = 256 << 10;
+// Beside filling a larger one, asking costs little.
+constexpr int64_t kLargestSpare = 4 << 20;
+
+}  // namespace
 
 class Arena::Loan {
  public:
@@ -65,14 +75,57 @@ Arena::Arena(Connection::Ptr connection, std::string id, UniqueFd socket)
       id_(std::move(id)),
       socket_(std::make_shared<UniqueFd>(std::move(socket))) {}
 
+absl::StatusOr<Arena::Block> Arena::Borrow(int64_t size, Connection& connection,
+                                           Patience& patience) {
+  {
+    const std::lock_guard lock(mutex_);
+    ReadNotices();
+    if (spare_.memory.size() >= size) return std::exchange(spare_, {});
+    // For less, asking pays only if it makes the spare larger.
+    if (size < kWorthAsking) {
+      if (size <= largest_small_ask_) return Block();
+      largest_small_ask_ = size;
+    }
+  }
+  v1::LendBlockRequest ask;
+  ask.set_arena(id_);
+  ask.set_size(size);
+  ask.set_revocable(size <= kLargestSpare);
+  v1::LendBlockResponse lent;
+  SingleExchange exchange(ask, lent);
+  GATHERD_RETURN_IF_ERROR(connection.Call("LendBlock", exchange, patience));
+  if (lent.block() == 0) return Block();
+  const std::optional<Buffer> memory = View(lent.block(), Use::kInputs);
+  if (!memory || memory->size() < size)
+    return absl::FailedPreconditionError("the block did not arrive");
+  return Block{lent.block(), *memory, ask.revocable()};
+}
+
+void Arena::KeepSpare(Block block) {
+  const std::lock_guard lock(mutex_);
+  if (block.revocable && block.memory.size() > spare_.memory.size() &&
+      mappings_.contains(block.id))
+    spare_ = std::move(block);
+}
+
 std::optional<Buffer> Arena::View(uint64_t block, Use use) {
   const std::lock_guard lock(mutex_);
   // The server sends a block's memfd before it names the block in an answer.
-  while (!mappings_.contains(block)) {
-    std::optional<wire::ReceivedNotice> notice =
-        wire::ReceiveNotice(socket_->get());
-    if (!notice) return std::nullopt;
+  if (!mappings_.contains(block)) ReadNotices();
+  const auto found = mappings_.find(block);
+  if (found == mappings_.end()) return std::nullopt;
+  const std::shared_ptr<Mapping>& mapping = found->second;
+  return Buffer::Borrow(mapping->memory.bytes(),
+                        std::make_shared<Loan>(block, mapping, socket_, use));
+}
+
+void Arena::ReadNotices() {
+  while (auto notice = wire::ReceiveNotice(socket_->get())) {
     mappings_.erase(notice->block);
+    if (notice->block == spare_.id) {
+      spare_ = {};
+      largest_small_ask_ = 0;
+    }
     if (notice->kind != Notice::kNew) continue;
     const absl::StatusOr<Buffer> memory =
         Buffer::Map(notice->memfd.get(), notice->size, Buffer::Access::kWrite);
@@ -81,9 +134,6 @@ std::optional<Buffer> Arena::View(uint64_t block, Use use) {
           std::make_shared<Mapping>(Mapping{std::move(notice->memfd), *memory});
     }
   }
-  const std::shared_ptr<Mapping>& mapping = mappings_[block];
-  return Buffer::Borrow(mapping->memory.bytes(),
-                        std::make_shared<Loan>(block, mapping, socket_, use));
 }
 
 bool Arena::IsHoarding(int64_t size) {

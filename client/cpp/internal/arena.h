@@ -25,26 +25,47 @@ class Arena {
 
   const std::string& id() const { return id_; }
 
-  enum class Use : char { kInputs, kResults };
+  // It goes back to the server with the last copy of `memory`.
+  struct Block {
+    uint64_t id = 0;
+    Buffer memory;
+    bool revocable = false;
+  };
 
-  // Views a block that the server has just lent, which goes back with the last
-  // copy of the buffer. That may outlive the arena and the server. Returns
-  // nothing if the block's memfd could not be received or mapped.
-  std::optional<Buffer> View(uint64_t block, Use use);
+  // Gets a block for inputs. Its id is 0 if none is to be had, or worth having.
+  absl::StatusOr<Block> Borrow(int64_t size, Connection& connection,
+                               Patience& patience);
+
+  // Keeps one revocable block, which has served its request, for the next
+  // Borrow.
+  void KeepSpare(Block block);
+
+  // Views a block that an answer has just named. The buffer may outlive the
+  // arena and the server. Returns nothing if the block's memfd could not be
+  // received or mapped.
+  std::optional<Buffer> ViewResults(uint64_t block) {
+    return View(block, Use::kResults);
+  }
 
   // Whether the caller holds so many blocks of about this size that it seems to
   // keep them all. Fresh shared pages cost more than copying out of warm ones.
   bool IsHoarding(int64_t size);
 
  private:
+  enum class Use : char { kInputs, kResults };
   class Loan;
+
+  std::optional<Buffer> View(uint64_t block, Use use);
+  void ReadNotices();  // Needs the mutex.
 
   const Connection::Ptr connection_;  // The arena lasts as long as its call.
   const std::string id_;
   const std::shared_ptr<const UniqueFd> socket_;
 
-  std::mutex mutex_;  // Guards `mappings_`, and reading from the socket.
+  std::mutex mutex_;  // Guards all below, and reading from the socket.
   std::map<uint64_t, std::shared_ptr<Mapping>> mappings_;
+  Block spare_;
+  int64_t largest_small_ask_ = 0;
 };
 
 }  // namespace gatherd::internal

@@ -70,7 +70,8 @@ class Connection {
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
   grpc::CompletionQueue queue_;
-  wire::Poller poller_{queue_};
+  // A longer call could use this core itself, if the server is on this host.
+  wire::Poller poller_{queue_, std::chrono::microseconds(100)};
   std::optional<Stream> run_stream_;
   std::optional<Stream> other_stream_;
   int64_t polls_ = 0;  // Since the exchange began.

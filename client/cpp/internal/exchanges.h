@@ -34,8 +34,8 @@ class SingleExchange final : public Exchange {
 };
 
 struct Answer {
-  std::vector<Tensor>
-      results;  // Without buffers, if they are in a result block.
+  // Without buffers, if they are in a result block.
+  std::vector<Tensor> results;
   v1::Outcome outcome;
 };
 

@@ -138,6 +138,14 @@ void InChild() {
   if (state.stopped) RestartGrpcInChild();
 }
 
+// gRPC mallocs and frees every byte that it receives, and glibc would give that
+// memory back and fault it in again for each message. It stops once it has seen
+// a large block freed. Unlike mallopt, this overrides no choice of the host's.
+void LetMallocKeepBuffers() {
+  void* const volatile block = std::malloc(size_t{16} << 20);
+  std::free(block);
+}
+
 }  // namespace
 
 void StartGrpc(bool forkable) {
@@ -147,6 +155,7 @@ void StartGrpc(bool forkable) {
     // Never undone: gRPC's final clean-up can wait 10 s for a closing
     // connection.
     grpc_init();
+    LetMallocKeepBuffers();
     pthread_atfork(BeforeFork, InParent, InChild);
   });
 }

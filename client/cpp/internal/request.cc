@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "base/utf8.h"
 #include "client/cpp/internal/node.h"
 #include "client/cpp/internal/session.h"
 #include "proto/wire/convert.h"
@@ -25,8 +26,8 @@ std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
   std::vector<const Node*> nodes;
   std::vector<const Node*> strided;
   std::vector<const Node*> steps;
-  std::vector<std::pair<const Node*, size_t>>
-      path;  // With the operands visited so far.
+  // Each with the number of its operands visited so far.
+  std::vector<std::pair<const Node*, size_t>> path;
   const auto enter = [&](const Expr& expr) {
     if (numbers.try_emplace(&expr.node()).second)
       path.emplace_back(&expr.node(), 0);
@@ -103,13 +104,17 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
       GATHERD_ASSIGN_OR_RETURN(*program.add_inputs()->mutable_resident(),
                                RefTo(*handle, session));
     } else {
-      Renumber(*node, numbers,
-               *program.add_steps() = std::get<v1::Step>(node->what));
+      v1::Step& step = *program.add_steps() = std::get<v1::Step>(node->what);
+      GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", step.device()));
+      GATHERD_RETURN_IF_ERROR(CheckUtf8("a scope", step.scope()));
+      Renumber(*node, numbers, step);
     }
   }
   for (const Expr& output : outputs)
     program.add_outputs()->set_value(numbers.at(&output.node()));
   for (int n = std::ssize(results); const Store& store : stores) {
+    GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", store.options.name));
+    GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", store.options.device));
     v1::Output::Store& message = *program.mutable_outputs(n++)->mutable_store();
     message.set_name(store.options.name);
     message.set_device(store.options.device);

@@ -20,15 +20,15 @@ struct Request {
   // An empty program, which serves as a ping.
   Request() { first->mutable_request(); }
 
-  wire::Pooled<v1::RunStreamRequest>
-      first;  // The first message, less `more` and its chunk.
+  // The first message, less `more` and its chunk.
+  wire::Pooled<v1::RunStreamRequest> first;
   wire::Payload payload;
   std::vector<const StridedTensor*> strided;  // Their bytes follow the payload.
   int64_t input_bytes = 0;                    // Of both.
 };
 
 // The expressions must outlive it. Fails if a buffer does not match its type,
-// or as RefTo does.
+// a name is not UTF-8, or as RefTo does.
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
                                      std::span<const Store> stores,
                                      Session& session);

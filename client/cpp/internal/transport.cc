@@ -6,52 +6,29 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/status.h"
+#include "client/cpp/internal/input_block.h"
 #include "proto/wire/shared_memory.h"
 
 namespace gatherd::internal {
 namespace {
 
-// Asking for a block takes a round trip, in which this much could have been
-// sent.
-constexpr int64_t kSmallestSharedPayload = 256 << 10;
+// Less crosses the socket as fast.
+constexpr int64_t kSmallestSharedPayload = 16 << 10;
 
 // A block is a second copy, and filling it can be neither timed out nor shown.
 constexpr int64_t kLargestSharedPayload = 256 << 20;
 
-// Copies the payload into a block and names that in the request, if one can be
-// had. The buffer returned keeps it ours.
-absl::StatusOr<Buffer> ShareInputs(Request& request, Arena& arena,
-                                   Connection& connection, Patience& patience) {
-  if (request.input_bytes < kSmallestSharedPayload ||
-      request.input_bytes > kLargestSharedPayload || !request.strided.empty())
-    return Buffer();
-  v1::LendBlockRequest ask;
-  ask.set_arena(arena.id());
-  for (const Buffer& input : request.payload.buffers())
-    ask.set_size(ask.size() + wire::SpaceInBlock(input.size()));
-  v1::LendBlockResponse lent;
-  SingleExchange exchange(ask, lent);
-  GATHERD_RETURN_IF_ERROR(connection.Call("LendBlock", exchange, patience));
-  if (lent.block() == 0) return Buffer();
-
-  const std::optional<Buffer> block =
-      arena.View(lent.block(), Arena::Use::kInputs);
-  if (!block || block->size() < ask.size())
-    return absl::FailedPreconditionError("the block did not arrive");
-  for (std::byte* next = block->data();
-       const Buffer& input : request.payload.buffers()) {
-    std::ranges::copy(input.bytes(), next);
-    next += wire::SpaceInBlock(input.size());
-  }
-  request.first->mutable_request()->set_input_block(lent.block());
-  return *block;
+bool SharesInputs(const Request& request) {
+  return request.input_bytes >= kSmallestSharedPayload &&
+         request.input_bytes <= kLargestSharedPayload &&
+         request.strided.empty();
 }
 
 // Returns false if the result block cannot be had.
 bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
   if (answer.outcome.result_block() == 0) return true;
   const std::optional<Buffer> block =
-      arena.View(answer.outcome.result_block(), Arena::Use::kResults);
+      arena.ViewResults(answer.outcome.result_block());
   for (int64_t offset = 0; Tensor & result : answer.results) {
     const int64_t size = result.type.byte_size();
     if (!block || size > block->size() - offset) return false;
@@ -91,14 +68,17 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
     Connection& connection, Patience& patience) {
   v1::RunRequest& program = *request.first->mutable_request();
   program.set_arena(arena->id());
-  const absl::Cleanup restore = [&] {
-    program.clear_arena();
-    program.clear_input_block();
-  };
-  const absl::StatusOr<Buffer> inputs =
-      ShareInputs(request, *arena, connection, patience);
+  const absl::Cleanup restore = [&] { program.clear_arena(); };
+  std::optional<InputBlock> inputs;
+  absl::StatusOr<Arena::Block> block = Arena::Block();
+  if (SharesInputs(request)) {
+    inputs.emplace(program, request.payload);
+    block = arena->Borrow(inputs->size(), connection, patience);
+    if (block.ok() && block->id != 0)
+      inputs->Fill(block->id, block->memory.data());
+  }
   absl::StatusOr<Answer> answer =
-      inputs.ok() ? Exchange(request, connection, patience) : inputs.status();
+      block.ok() ? Exchange(request, connection, patience) : block.status();
 
   if (!connection.reusable()) {
     // With no answer, we cannot know which blocks the server thinks are ours.
@@ -109,9 +89,11 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
     Discard(arena);
     return std::nullopt;
   }
-  // The block itself may have taken the memory that was missing.
-  if (absl::IsResourceExhausted(answer.status()) && program.input_block() != 0)
-    return std::nullopt;
+  if (block.ok() && block->id != 0) {
+    // The block itself may have taken the memory that was missing.
+    if (absl::IsResourceExhausted(answer.status())) return std::nullopt;
+    arena->KeepSpare(*std::move(block));
+  }
   if (!answer.ok() || ViewResults(*arena, results_, *answer)) return answer;
 
   shared_memory_ = false;

@@ -1,0 +1,48 @@
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_INPUT_BLOCK_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_INPUT_BLOCK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "gatherd/v1/gatherd.pb.h"
+#include "proto/wire/payload.h"
+
+namespace gatherd::internal {
+
+// Lays a request's streamed inputs out in a block of shared memory. Indices go
+// as int32, which halves what the client writes and the server reads.
+class InputBlock {
+ public:
+  // `payload` holds all the streamed inputs. Both must outlive this.
+  InputBlock(v1::RunRequest& request, const wire::Payload& payload);
+  InputBlock(const InputBlock&) = delete;
+  InputBlock& operator=(const InputBlock&) = delete;
+
+  // Leaves the request as it was.
+  ~InputBlock();
+
+  int64_t size() const { return size_; }
+
+  // Copies the inputs to `memory`, and makes the request take them from block
+  // `id`. If an index does not fit in int32, leaves the request alone.
+  void Fill(uint64_t id, std::byte* memory);
+
+ private:
+  struct Input {
+    v1::TensorType* type;
+    const Buffer* bytes;
+    bool narrows;
+    int64_t offset;
+  };
+
+  void SetIndexType(v1::DataType dtype) const;
+
+  v1::RunRequest& request_;
+  std::vector<Input> inputs_;
+  int64_t size_ = 0;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_INPUT_BLOCK_H_
