@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "files/format.h"
 #include "files/input_file.h"
@@ -31,6 +32,10 @@ absl::StatusOr<Tensor> OpenAndReadSole(const std::string& path,
 }
 
 }  // namespace
+
+bool HasTensorSuffix(absl::string_view path) {
+  return absl::EndsWith(path, ".npy") || absl::EndsWith(path, ".safetensors");
+}
 
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
     const std::string& path, const TensorAllocator& allocator) {

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "files/tensor_allocator.h"
 #include "kernels/tensor/tensor.h"
 
@@ -18,6 +19,8 @@ struct NamedTensor {
   std::string name;
   Tensor tensor;
 };
+
+bool HasTensorSuffix(absl::string_view path);
 
 // Tells the format by the content. A .npy's one tensor is named by the file's
 // stem. The tensors are copies, which no later change to the file can reach.

@@ -93,7 +93,7 @@ absl::Status Compute(const Client& client, const Flags& flags,
 absl::Status Put(const Client& client, const Flags& flags, Printer& printer) {
   // The server would keep an unnamed tensor only until this process ends.
   if (flags.name.empty()) return absl::InvalidArgumentError("NAME is empty");
-  if (IsFile(flags.name)) {
+  if (HasTensorSuffix(flags.name)) {
     return absl::InvalidArgumentError(
         absl::StrCat("NAME is ", Quote(flags.name),
                      ", which would be taken for a file; the "

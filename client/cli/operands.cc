@@ -85,7 +85,7 @@ class Parser {
   // Whether a file or a name comes next, where nothing else does.
   bool AtOperand() const {
     const absl::string_view word = Word();
-    return IsFile(word) ||
+    return HasTensorSuffix(word) ||
            (!word.empty() && (absl::ascii_isalpha(word[0]) || word[0] == '_'));
   }
 
@@ -205,11 +205,6 @@ absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
 
 }  // namespace
 
-bool IsFile(absl::string_view operand) {
-  return absl::EndsWith(operand, ".npy") ||
-         absl::EndsWith(operand, ".safetensors");
-}
-
 absl::StatusOr<Tensor> ReadFile(const std::string& path) {
   return ReadSoleTensor(path, UnlimitedPool());
 }
@@ -220,7 +215,7 @@ absl::StatusOr<Tensor> NewTensor(TensorType type) {
 
 absl::StatusOr<Expr> OpenOperand(const Client& client,
                                  const std::string& operand) {
-  if (IsFile(operand)) return ReadFile(operand);
+  if (HasTensorSuffix(operand)) return ReadFile(operand);
   return client.Open(operand);
 }
 
@@ -229,7 +224,7 @@ absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text) {
 }
 
 absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text) {
-  if (IsFile(text) || Parser(client, text).AtOperand())
+  if (HasTensorSuffix(text) || Parser(client, text).AtOperand())
     return OpenOperand(client, std::string(text));
   const bool lacks_brackets =
       absl::StrContains(text, ',') &&

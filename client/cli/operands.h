@@ -11,9 +11,6 @@
 
 namespace gatherd::cli {
 
-// Whether an operand is a file, rather than a resident tensor's name.
-bool IsFile(absl::string_view operand);
-
 // These two allocate without a budget.
 absl::StatusOr<Tensor> ReadFile(const std::string& path);
 absl::StatusOr<Tensor> NewTensor(TensorType type);

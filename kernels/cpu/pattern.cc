@@ -18,6 +18,8 @@ constexpr int64_t kCacheLine = 64;
 // A period this long repays its loop, and is quick to work out.
 constexpr int64_t kEnoughBytes = 512;
 constexpr int64_t kFewestPeriods = 16;
+// Of a period. Fewer are moved one by one in less time than its loop takes.
+constexpr int64_t kFewestRuns = 8;
 constexpr int64_t kDropped = std::numeric_limits<int64_t>::min();
 
 bool Varies(const Affine& affine, int first_axis, int end_axis) {
@@ -143,8 +145,10 @@ std::optional<Pattern> FindPattern(const Plan& plan, int64_t elements) {
     return std::nullopt;
   }
   std::optional<Pattern> pattern = ChoosePeriod(plan);
-  if (!pattern || elements * width < kFewestPeriods * pattern->size)
+  if (!pattern || elements * width < kFewestPeriods * pattern->size ||
+      pattern->size < kFewestRuns * run * width) {
     return std::nullopt;
+  }
 
   const std::vector<int64_t> offsets = OffsetsOf(plan, pattern->size / width);
   for (std::span rest = offsets; !rest.empty();) {

@@ -55,7 +55,8 @@ __device__ __forceinline__ std::array<Index, kCount> Evaluate(
     const auto positions = Evaluate(program, read.position, numbers);
     const auto add = [&](const auto* entries) {
       for (size_t i = 0; i < kCount; ++i)
-        values[i] += read.scale * static_cast<Index>(__ldg(entries + positions[i]));
+        values[i] +=
+            read.scale * static_cast<Index>(__ldg(entries + positions[i]));
     };
     if (read.narrow) {
       add(static_cast<const int32_t*>(read.table));

@@ -215,9 +215,7 @@ cudaError_t LaunchMaskScan(int blocks, const MaskScan& scan,
                            const uint64_t* words, const int64_t* counts,
                            int64_t* positions, cudaStream_t stream) {
   const cudaLaunchConfig_t config = ConfigOf(blocks, stream);
-  return cudaLaunchKernelEx(&config, ScanMask, scan,
-                            words, counts,
-                            positions);
+  return cudaLaunchKernelEx(&config, ScanMask, scan, words, counts, positions);
 }
 
 }  // namespace gatherd::cuda

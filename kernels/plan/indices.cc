@@ -45,15 +45,22 @@ HWY_INLINE auto VisitIntegers(const Tensor& indices, auto visitor) {
   }
 }
 
+template <typename Entry>
+HWY_INLINE bool AllBelow(const Entry* entries, Range range, int64_t size) {
+  std::make_unsigned_t<Entry> highest = 0;
+  for (int64_t k = range.begin; k < range.end; ++k)
+    highest = HWY_MAX(highest, static_cast<decltype(highest)>(entries[k]));
+  return static_cast<Entry>(highest) >= 0 && std::cmp_less(highest, size);
+}
+
 template <typename In, typename Out>
 bool CopyAs(const In* HWY_RESTRICT in, Range range, const IndexedAxis& axis,
             Out* HWY_RESTRICT out) {
   constexpr int64_t kStretch = 1024;  // Stays in the L1 cache.
-  using Unsigned = std::make_unsigned_t<Out>;
   const auto size = static_cast<uint64_t>(axis.size);
   // A uint64 past 2^63 reads as negative, and must stay so.
   const int64_t wrap = std::is_signed_v<In> && axis.wraps ? axis.size : 0;
-  Unsigned highest = 0;
+  bool inside = true;
   for (int64_t first = range.begin; first < range.end; first += kStretch) {
     const int64_t end = std::min(first + kStretch, range.end);
     for (int64_t k = first; k < end; ++k) {
@@ -64,10 +71,14 @@ bool CopyAs(const In* HWY_RESTRICT in, Range range, const IndexedAxis& axis,
     }
     // Another process may be writing to `in`, so only the copy is judged.
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    for (int64_t k = first; k < end; ++k)
-      highest = HWY_MAX(highest, static_cast<Unsigned>(out[k]));
+    inside &= AllBelow(out, {first, end}, axis.size);
   }
-  return highest < size;
+  return inside;
+}
+
+bool LiesInside(const Table& table, Range range, int64_t size) {
+  return table.Visit([&](const auto* entries)
+                         HWY_ATTR { return AllBelow(entries, range, size); });
 }
 
 // Wraps a range of indices into `table`. Returns whether all are then inside.
@@ -96,7 +107,16 @@ namespace gatherd {
 namespace {
 
 HWY_EXPORT(CopyInside);
+HWY_EXPORT(LiesInside);
 HWY_EXPORT(ValueAt);
+
+bool HoldsForAll(int64_t count, absl::FunctionRef<bool(Range)> test) {
+  std::atomic<bool> holds = true;
+  ParallelFor({0, count}, /*grain=*/1 << 15, [&](Range range) {
+    if (!test(range)) holds = false;
+  });
+  return holds;
+}
 
 template <typename Integer>
 absl::Status RangeError(const IndexedAxis& axis, const Dims& element,
@@ -124,15 +144,22 @@ absl::StatusOr<Table> CheckIndices(const Tensor& indices,
                                    const IndexedAxis& axis,
                                    const MemoryPool& pool) {
   const int64_t count = ElementCount(indices.shape());
-  Table table{{}, axis.size <= std::numeric_limits<int32_t>::max()};
+  Table table{indices.buffer, indices.dtype() == DType::kInt32};
+  const auto lies_inside = [&](Range range) {
+    return HWY_DYNAMIC_DISPATCH(LiesInside)(table, range, axis.size);
+  };
+  if ((table.narrow || indices.dtype() == DType::kInt64) &&
+      !indices.buffer.exported() && HoldsForAll(count, lies_inside)) {
+    return table;
+  }
+
+  table.narrow = axis.size <= std::numeric_limits<int32_t>::max();
   GATHERD_ASSIGN_OR_RETURN(table.buffer,
                            pool.Allocate(count * table.entry_width()));
-  std::atomic<bool> inside = true;
-  ParallelFor({0, count}, /*grain=*/1 << 15, [&](Range range) {
-    if (!HWY_DYNAMIC_DISPATCH(CopyInside)(indices, range, axis, table))
-      inside = false;
-  });
-  if (inside) return table;
+  const auto copy_inside = [&](Range range) {
+    return HWY_DYNAMIC_DISPATCH(CopyInside)(indices, range, axis, table);
+  };
+  if (HoldsForAll(count, copy_inside)) return table;
 
   int64_t bad = 0;
   while (table[bad] >= 0 && table[bad] < axis.size) ++bad;

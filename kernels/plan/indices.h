@@ -26,8 +26,8 @@ struct IndexedAxis {
 absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis);
 
 // Does the same for a tensor of any integer dtype, and names the first bad
-// element. The table is a copy, so the tensor may lie in memory that a client
-// can still write to.
+// element. The table shares the tensor's buffer if it can. It is a copy if the
+// dtype or a value must change, or if a client can still write to that buffer.
 absl::StatusOr<Table> CheckIndices(const Tensor& indices,
                                    const IndexedAxis& axis,
                                    const MemoryPool& pool);

@@ -160,7 +160,8 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
   const int fd = block->fd();
   auto release = [state = state_, block = std::move(block)](
                      std::byte*) mutable { state->Release(std::move(block)); };
-  return Buffer(std::shared_ptr<std::byte>(data, std::move(release)), size, fd);
+  return Buffer(std::shared_ptr<std::byte>(data, std::move(release)), size, fd,
+                sharing == Sharing::kExported);
 }
 
 void MemoryPool::Trim() const { state_->Trim(); }

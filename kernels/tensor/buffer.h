@@ -38,7 +38,7 @@ class Buffer {
 
   // The `size` bytes from `offset` on, which must lie inside.
   Buffer Part(int64_t offset, int64_t size) const {
-    return {{data_, data() + offset}, size, offset == 0 ? fd_ : -1};
+    return {{data_, data() + offset}, size, offset == 0 ? fd_ : -1, exported_};
   }
 
   // Whether a copy of this object keeps the bytes alive.
@@ -47,15 +47,20 @@ class Buffer {
   // The memfd that holds the bytes at offset 0, or -1 if they are private.
   int fd() const { return fd_; }
 
+  // Whether a client can write to the bytes at any time.
+  bool exported() const { return exported_; }
+
  private:
   friend class MemoryPool;
 
-  Buffer(std::shared_ptr<std::byte> data, int64_t size, int fd)
-      : data_(std::move(data)), size_(size), fd_(fd) {}
+  Buffer(std::shared_ptr<std::byte> data, int64_t size, int fd,
+         bool exported = false)
+      : data_(std::move(data)), size_(size), fd_(fd), exported_(exported) {}
 
   std::shared_ptr<std::byte> data_;
   int64_t size_ = 0;
   int fd_ = -1;
+  bool exported_ = false;
 };
 
 enum class Sharing : uint8_t {

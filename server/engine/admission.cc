@@ -19,7 +19,7 @@ Admission::Claim::~Claim() {
   admission_.allocated_ -= allocated_;
 }
 
-bool Admission::Claim::TryAdmit(int64_t bytes) {
+bool Admission::Claim::TryAdmit(int64_t bytes, bool may_wait) {
   const int64_t limit = admission_.pool_.limit_bytes();
   if (bytes < kSmallestClaim || bytes > limit) return true;
   const std::lock_guard lock(admission_.mutex_);
@@ -31,7 +31,7 @@ bool Admission::Claim::TryAdmit(int64_t bytes) {
   const bool fits = taken + ahead + bytes <= limit - limit / 8;
   const bool could_fit =
       passing + ahead > 0 && taken - passing + bytes <= limit;
-  if (!fits && could_fit) {
+  if (!fits && could_fit && may_wait) {
     if (!place_) place_ = waiting.insert(waiting.end(), bytes);
     return false;
   }

@@ -24,8 +24,8 @@ class Admission {
     Claim& operator=(const Claim&) = delete;
     ~Claim();
 
-    // Returns false only if waiting would help.
-    bool TryAdmit(int64_t bytes);
+    // Returns false only if the caller `may_wait`, and that would help.
+    bool TryAdmit(int64_t bytes, bool may_wait = true);
 
     // From now on the pool counts `bytes` more of the share, or all of it.
     void MarkAllocated(int64_t bytes = INT64_MAX);

@@ -14,7 +14,7 @@ static_assert(static_cast<int>(DeviceHealth::kUnavailable) ==
 
 absl::StatusOr<v1::GetTensorResponse> GetTensor(
     Engine& engine, const v1::GetTensorRequest& request) {
-  GATHERD_ASSIGN_OR_RETURN(const TensorKey key, ReadKey(request.ref()));
+  GATHERD_ASSIGN_OR_RETURN(const ResidentKey key, ReadRef(request.ref()));
   GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
                            engine.store.Find({&key, 1}));
   v1::GetTensorResponse response;
@@ -32,7 +32,7 @@ absl::StatusOr<v1::ListTensorsResponse> ListTensors(
 
 absl::StatusOr<v1::DropTensorResponse> DropTensor(
     Engine& engine, const v1::DropTensorRequest& request) {
-  GATHERD_ASSIGN_OR_RETURN(const TensorKey key, ReadKey(request.ref()));
+  GATHERD_ASSIGN_OR_RETURN(const ResidentKey key, ReadRef(request.ref()));
   GATHERD_RETURN_IF_ERROR(engine.store.Drop(key));
   return v1::DropTensorResponse();
 }
@@ -87,9 +87,9 @@ void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened) {
   engine.arenas.Close(opened.arena());
 }
 
-absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref) {
-  if (ref.has_name()) return TensorKey{.named = true, .text = ref.name()};
-  if (ref.has_id()) return TensorKey{.named = false, .text = ref.id()};
+absl::StatusOr<ResidentKey> ReadRef(const v1::TensorRef& ref) {
+  if (ref.has_name()) return ResidentKey{.named = true, .text = ref.name()};
+  if (ref.has_id()) return ResidentKey{.named = false, .text = ref.id()};
   return absl::InvalidArgumentError(
       "the tensor reference is empty, but needs a name or an id");
 }

@@ -28,9 +28,7 @@ void CloseLease(Engine& engine, const v1::OpenLeaseResponse& opened);
 absl::StatusOr<v1::OpenArenaResponse> OpenArena(Engine& engine);
 void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened);
 
-// May take a while.
-
-absl::StatusOr<TensorKey> ReadKey(const v1::TensorRef& ref);
+absl::StatusOr<ResidentKey> ReadRef(const v1::TensorRef& ref);
 v1::ResidentTensor Describe(const Resident& resident);
 
 }  // namespace gatherd

@@ -30,10 +30,10 @@ int64_t SentBytes(const v1::RunRequest& request) {
 
 absl::Status Inputs::Open(const Arena::Block* block) {
   block_ = block;
-  std::vector<TensorKey> keys;
+  std::vector<ResidentKey> keys;
   for (int n = 0; n < request_.inputs_size(); ++n) {
     if (!request_.inputs(n).has_resident()) continue;
-    absl::StatusOr<TensorKey> key = ReadKey(request_.inputs(n).resident());
+    absl::StatusOr<ResidentKey> key = ReadRef(request_.inputs(n).resident());
     if (!key.ok()) return InItem("input", n, key.status());
     keys.push_back(*std::move(key));
   }
@@ -119,13 +119,14 @@ absl::Status Inputs::Receive(std::span<const std::byte> bytes) {
 }
 
 absl::StatusOr<std::vector<Value>> Inputs::Finish(
-    const Cancellation& cancellation) {
+    std::span<const Uses> uses, const Cancellation& cancellation) {
   if (streamed_.remaining() > 0) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the chunks have ", streamed_.size() - streamed_.remaining(),
         " bytes, but the streamed inputs take ", streamed_.size()));
   }
-  if (leave_block()) GATHERD_RETURN_IF_ERROR(CopyOutOfBlock(cancellation));
+  if (block_ != nullptr)
+    GATHERD_RETURN_IF_ERROR(CopyOutOfBlock(uses, cancellation));
   return std::move(values_);
 }
 
@@ -135,9 +136,14 @@ bool Inputs::leave_block() const {
           std::ranges::any_of(request_.outputs(), &v1::Output::has_store));
 }
 
-absl::Status Inputs::CopyOutOfBlock(const Cancellation& cancellation) {
+absl::Status Inputs::CopyOutOfBlock(std::span<const Uses> uses,
+                                    const Cancellation& cancellation) {
+  const bool all = leave_block();
   for (int n = 0; n < request_.inputs_size(); ++n) {
-    if (!request_.inputs(n).has_streamed()) continue;
+    // The planner would make a copy for each of its readers.
+    const bool shared_index =
+        uses[n].boundary == Boundary::kIndex && uses[n].count > 1;
+    if (!request_.inputs(n).has_streamed() || !(all || shared_index)) continue;
     Value& value = values_[n];
     const absl::StatusOr<Tensor> copy =
         Tensor::Allocate(value.plan().type, engine_.pool, device_->sharing());

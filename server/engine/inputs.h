@@ -11,6 +11,7 @@
 #include "gatherd/v1/gatherd.pb.h"
 #include "proto/wire/payload.h"
 #include "server/engine/engine.h"
+#include "server/engine/graph.h"
 #include "server/engine/value.h"
 
 namespace gatherd {
@@ -34,9 +35,10 @@ class Inputs {
   absl::Status Receive(std::span<const std::byte> bytes);
 
   // Returns them all, once they have arrived.
-  absl::StatusOr<std::vector<Value>> Finish(const Cancellation& cancellation);
+  absl::StatusOr<std::vector<Value>> Finish(std::span<const Uses> uses,
+                                            const Cancellation& cancellation);
 
-  // Whether Finish copies the inputs out of the block, to which the client can
+  // Whether Finish copies all inputs out of the block, to which the client can
   // still write. Data that is only moved back to it may stay, and so may
   // indices, which the planner copies as it checks them.
   bool leave_block() const;
@@ -51,7 +53,8 @@ class Inputs {
   void FindDevice(std::span<const ResidentPtr> residents);
   absl::StatusOr<Tensor> OpenInline(const v1::Tensor& message);
   absl::StatusOr<Tensor> OpenStreamed(const v1::TensorType& message);
-  absl::Status CopyOutOfBlock(const Cancellation& cancellation);
+  absl::Status CopyOutOfBlock(std::span<const Uses> uses,
+                              const Cancellation& cancellation);
 
   Engine& engine_;
   const v1::RunRequest& request_;

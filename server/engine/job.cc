@@ -25,10 +25,12 @@ constexpr int64_t kQuickInputBytes = 1 << 20;
 // So little is quick whatever the plan.
 constexpr int64_t kQuickResultBytes = 64 << 10;
 constexpr int64_t kQuickPieces = 48;
+// Read may have to fault its pages in.
+constexpr int64_t kQuickReadBytes = 4 << 20;
 
 }  // namespace
 
-absl::Status Job::Check() const {
+absl::Status Job::Check() {
   GATHERD_RETURN_IF_ERROR(CheckLimits(request_, engine_.limits));
   absl::flat_hash_set<absl::string_view> names;
   for (int n = 0; n < request_.outputs_size(); ++n) {
@@ -40,12 +42,12 @@ absl::Status Job::Check() const {
     }
     GATHERD_RETURN_IF_ERROR(InItem("output", n, status));
   }
-  return CheckScopes(request_);
+  GATHERD_RETURN_IF_ERROR(CheckScopes(request_));
+  return OpenArena();
 }
 
 absl::Status Job::Open() {
   uses_ = CountUses(request_);
-  GATHERD_RETURN_IF_ERROR(OpenArena());
   GATHERD_RETURN_IF_ERROR(inputs_.Open(input_block_.get()));
   // Those in a block are copied out of it later, if at all.
   if (input_block_ == nullptr) claim_.MarkAllocated();
@@ -83,7 +85,7 @@ absl::Status Job::OpenArena() {
 
 absl::Status Job::Prepare() {
   GATHERD_ASSIGN_OR_RETURN(std::vector<Value> inputs,
-                           inputs_.Finish(cancellation_));
+                           inputs_.Finish(uses_, cancellation_));
   claim_.MarkAllocated();
   Explainer explainer(request_);
   GATHERD_ASSIGN_OR_RETURN(
@@ -218,19 +220,24 @@ bool Job::CanPrepareQuickly() const {
                               &Uses::needs_tensor);
 }
 
-bool Job::CanReadQuickly() const {
+bool Job::CanComputeQuickly() const {
   int64_t pieces = 0;
   for (const Value& result : results_) {
     if (!result.device()->is_local()) return false;
     if (unread_bytes_ > kQuickResultBytes && result.plan().size() > 0)
       pieces += cpu::CountPieces(result.plan());
+    if (pieces > kQuickPieces) return false;
   }
-  return pieces <= kQuickPieces;
+  return true;
+}
+
+bool Job::CanReadQuickly() const {
+  return unread_bytes_ <= kQuickReadBytes && CanComputeQuickly();
 }
 
 bool Job::CanShareQuickly() const {
   return !WouldShare() ||
-         (CanReadQuickly() && arena_->CanAcquireQuickly(SharedBytes()));
+         (CanComputeQuickly() && arena_->CanAcquireQuickly(SharedBytes()));
 }
 
 }  // namespace gatherd

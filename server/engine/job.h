@@ -30,8 +30,9 @@ class Job {
       const Cancellation& cancellation)
       : engine_(engine), request_(request), cancellation_(cancellation) {}
 
-  // Checks what the message alone decides. Takes no memory.
-  absl::Status Check() const;
+  // Checks what the message alone decides, and holds on to its input block.
+  // Takes no memory.
+  absl::Status Check();
 
   // Returns false if Open had better wait for other jobs to free their memory.
   bool TryAdmit() { return claim_.TryAdmit(sent_bytes_); }
@@ -77,6 +78,7 @@ class Job {
   bool CanReadQuickly() const;
 
  private:
+  bool CanComputeQuickly() const;
   bool WouldShare() const;
   int64_t SharedBytes() const;
   absl::Status OpenArena();

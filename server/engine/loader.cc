@@ -34,8 +34,7 @@ absl::StatusOr<std::vector<std::string>> ListFiles(
       const fs::path& file = entry->path();
       // Hidden ones are other programs' temporary files and metadata.
       if (file.filename().string().starts_with('.')) continue;
-      if (file.extension() == ".npy" || file.extension() == ".safetensors")
-        files.push_back(file);
+      if (HasTensorSuffix(file.native())) files.push_back(file);
     }
     if (error) return absl::ErrnoToStatus(error.value(), path);
     // More likely a volume that is not mounted than a wish to serve nothing.
@@ -71,7 +70,7 @@ absl::Status MakeRoom(const std::vector<std::string>& files,
                  size + engine.store.totals().bytes,
                  limit - std::min<int64_t>(limit / 8, 256 << 20),
                  "--memory-limit, less a margin for requests"));
-  for (int tries = 0; tries < 500 && !claim.TryAdmit(size); ++tries)
+  for (int tries = 0; !claim.TryAdmit(size, /*may_wait=*/tries < 500); ++tries)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   return absl::OkStatus();
 }
@@ -98,7 +97,7 @@ absl::StatusOr<std::vector<Resident>> ReadFiles(
       if (!residency.ok())
         return WithContext(absl::StrCat(file, ": ", Quote(named.name)),
                            residency.status());
-      const TensorKey key{.text = named.name};
+      const ResidentKey key{.text = named.name};
       residents.push_back({key, named.tensor, &device, *residency});
     }
   }

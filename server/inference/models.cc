@@ -75,7 +75,7 @@ absl::StatusOr<Signature> SignatureOf(const Engine& engine,
   TensorType data = {model.dtype.value_or(DType::kFloat32),
                      {kAnyExtent, kAnyExtent}};
   if (model.tensor) {
-    const TensorKey key = {.text = *model.tensor};
+    const ResidentKey key = {.text = *model.tensor};
     GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
                              engine.store.Find({&key, 1}));
     data = found.front()->tensor.type;

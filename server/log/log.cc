@@ -28,14 +28,19 @@ spdlog::level::level_enum ToSpdlog(LogLevel level) {
                                                 static_cast<int>(level));
 }
 
+void LogForLibrary(bool error, const std::string& text) {
+  Log(error ? LogLevel::kError : LogLevel::kWarn, "a library reports",
+      {{"text", text}});
+}
+
 // Any client can make Protobuf complain, as by sending text that is not UTF-8.
 // Left to itself, it would write on the thread that serves the calls.
 #if GOOGLE_PROTOBUF_VERSION >= 4022000
 void RouteLibraryLines(bool to_us) {
   class Sink : public absl::LogSink {
     void Send(const absl::LogEntry& entry) override {
-      Log(LogLevel::kWarn, "a library reports",
-          {{"text", std::string(entry.text_message())}});
+      LogForLibrary(entry.log_severity() >= absl::LogSeverity::kError,
+                    std::string(entry.text_message()));
     }
   };
   static auto* const kSink = new Sink();
@@ -46,10 +51,11 @@ void RouteLibraryLines(bool to_us) {
 }
 #else
 void RouteLibraryLines(bool to_us) {
-  const auto send = [](google::protobuf::LogLevel /*level*/,
-                       const char* /*file*/, int /*line*/,
-                       const std::string& text) {
-    Log(LogLevel::kWarn, "a library reports", {{"text", text}});
+  const auto send = [](google::protobuf::LogLevel level, const char* /*file*/,
+                       int /*line*/, const std::string& text) {
+    // The process ends before a queued line would be written.
+    if (level == google::protobuf::LOGLEVEL_FATAL) std::cerr << text << '\n';
+    LogForLibrary(level >= google::protobuf::LOGLEVEL_ERROR, text);
   };
   google::protobuf::SetLogHandler(to_us ? +send : nullptr);
 }

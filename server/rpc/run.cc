@@ -186,7 +186,7 @@ class StreamHandler {
     // The client idles until the first chunk, and the server after the last.
     const bool bulk = job.unread_bytes() > 4 * wire::kChunkBytes;
     const int64_t chunk_bytes = wire::kChunkBytes / (bulk ? 1 : 2);
-    const bool quick = !bulk && job.CanReadQuickly();
+    const bool quick = job.CanReadQuickly();
     while (job.unread_bytes() > 0) {
       co_await frontend_.threads.Enter(quick);
       absl::StatusOr<Buffer> computed = job.Read(chunk_bytes);

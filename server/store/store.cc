@@ -12,7 +12,7 @@
 namespace gatherd {
 namespace {
 
-absl::Status NotFound(const TensorKey& key) {
+absl::Status NotFound(const ResidentKey& key) {
   return absl::NotFoundError(
       key.named ? absl::StrCat("there is no tensor named ", Quote(key.text))
                 : "the unnamed tensor is gone: it was dropped, its client "
@@ -33,7 +33,7 @@ void Store::CloseLease(const std::string& lease) {
   const std::lock_guard lock(mutex_);
   const auto closed = leases_.extract(lease);
   if (!closed) return;
-  for (const TensorKey& key : closed.mapped())
+  for (const ResidentKey& key : closed.mapped())
     dropped.push_back(std::move(residents_.extract(key).mapped()));
 }
 
@@ -57,7 +57,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
     return absl::FailedPreconditionError(
         "the lease has ended, so it cannot own an unnamed tensor");
   }
-  absl::flat_hash_set<TensorKey> leaving;
+  absl::flat_hash_set<ResidentKey> leaving;
   for (const auto& weak : outdated) {
     const ResidentPtr& old = replaced.emplace_back(weak.lock());
     const auto entry = old ? residents_.find(old->key) : residents_.end();
@@ -73,7 +73,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
   GATHERD_RETURN_IF_ERROR(CheckLimit("tensors with the new ones", count,
                                      max_tensors_, "--max-tensors"));
 
-  for (const TensorKey& key : leaving) residents_.erase(key);
+  for (const ResidentKey& key : leaving) residents_.erase(key);
   for (Resident& resident : residents) {
     resident.generation = ++generation_;
     if (!resident.key.named) owner->second.insert(resident.key);
@@ -85,11 +85,11 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
 }
 
 absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
-    std::span<const TensorKey> keys) const {
+    std::span<const ResidentKey> keys) const {
   std::vector<ResidentPtr> found;
   found.reserve(keys.size());
   const std::lock_guard lock(mutex_);
-  for (const TensorKey& key : keys) {
+  for (const ResidentKey& key : keys) {
     const auto entry = residents_.find(key);
     if (entry == residents_.end()) return NotFound(key);
     found.push_back(entry->second);
@@ -119,7 +119,7 @@ Store::Totals Store::totals() const {
   return totals;
 }
 
-absl::Status Store::Drop(const TensorKey& key) {
+absl::Status Store::Drop(const ResidentKey& key) {
   ResidentPtr dropped;
   const std::lock_guard lock(mutex_);
   auto entry = residents_.extract(key);

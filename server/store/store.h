@@ -19,20 +19,20 @@
 namespace gatherd {
 
 // A name that a client chose, or the unguessable id of an unnamed tensor.
-struct TensorKey {
+struct ResidentKey {
   bool named = true;
   std::string text;
 
-  bool operator==(const TensorKey&) const = default;
+  bool operator==(const ResidentKey&) const = default;
 
   template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const TensorKey& key) {
+  friend Hash AbslHashValue(Hash hash, const ResidentKey& key) {
     return Hash::combine(std::move(hash), key.named, key.text);
   }
 };
 
 struct Resident {
-  TensorKey key;
+  ResidentKey key;
   Tensor tensor;  // The host copy.
   Device* device = nullptr;
   Residency residency = nullptr;
@@ -64,12 +64,12 @@ class Store {
 
   // NOT_FOUND unless all of them exist.
   absl::StatusOr<std::vector<ResidentPtr>> Find(
-      std::span<const TensorKey> keys) const;
+      std::span<const ResidentKey> keys) const;
 
   // The named tensors, sorted by name.
   std::vector<ResidentPtr> List() const;
 
-  absl::Status Drop(const TensorKey& key);
+  absl::Status Drop(const ResidentKey& key);
 
   struct Totals {
     int64_t tensors = 0;
@@ -80,8 +80,8 @@ class Store {
  private:
   const int64_t max_tensors_;
   mutable std::mutex mutex_;  // Guards all below.
-  absl::flat_hash_map<TensorKey, ResidentPtr> residents_;
-  absl::flat_hash_map<std::string, absl::flat_hash_set<TensorKey>> leases_;
+  absl::flat_hash_map<ResidentKey, ResidentPtr> residents_;
+  absl::flat_hash_map<std::string, absl::flat_hash_set<ResidentKey>> leases_;
   uint64_t generation_ = 0;
 };
 

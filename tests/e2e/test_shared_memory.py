@@ -64,7 +64,10 @@ def test_shared_memory_is_found_unless_it_is_turned_off(server, gd, table):
         assert not is_shared(plain.tensor("t")[::-1])
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs a network namespace")
+@pytest.mark.skipif(
+    subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0,
+    reason="needs a network namespace",
+)
 def test_a_client_that_cannot_reach_the_socket_uses_grpc(tmp_path):
     with Server(listen=f"unix:{tmp_path}/s") as server:
         code = f"import gatherd; gd = gatherd.connect({server.address!r});"
@@ -170,6 +173,16 @@ def test_long_indices_keep_their_values_in_a_block(gd, last):
         return
     with pytest.raises(IndexError, match=rf"key\[0\]\[50000\] is {last}, but"):
         gd.index(x, ids)
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_steps_that_read_one_index_share_its_memory(gd, resident):
+    x, ids = np.arange(5, dtype=np.uint8), np.arange(100_000) % 5
+    data, index = gd.put(x).lazy, gd.put(ids).lazy if resident else gd.lazy(ids)
+    before = gd.devices()[0].bytes_allocated
+    for result in gd.run(*(data[index] for _ in range(40))):
+        assert_same(result, x[ids])
+    assert gd.devices()[0].bytes_allocated - before < 40 * ids.size + 3 * ids.nbytes
 
 
 def test_an_index_that_is_also_data_keeps_its_dtype(gd):

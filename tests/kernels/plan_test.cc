@@ -39,10 +39,12 @@ class PlanTest : public testing::Test {
   const MemoryPool pool_{1 << 30};
 };
 
-TEST_F(PlanTest, APlanIsUntouchedByLaterWritesToItsIndices) {
-  std::vector<int64_t> ids = {3, -4, 3};
-  const Plan rows = Unwrap(Select(Floats({4, 8}), 0, Tensor::View(ids)));
-  std::ranges::fill(ids, 99);
+TEST_F(PlanTest, APlanIsUntouchedByAClientsLaterWritesToItsIndices) {
+  const Tensor ids =
+      Tensor::Allocate({DType::kInt64, {3}}, pool_, Sharing::kExported).value();
+  std::ranges::copy(std::array{3, 0, 3}, ids.values<int64_t>().begin());
+  const Plan rows = Unwrap(Select(Floats({4, 8}), 0, ids));
+  std::ranges::fill(ids.values<int64_t>(), 99);
   ASSERT_THAT(rows.offset.lookups, SizeIs(1));
   const Table& table = rows.offset.lookups[0].table;
   EXPECT_THAT((std::array{table[0], table[1], table[2]}), ElementsAre(3, 0, 3));
@@ -63,6 +65,19 @@ TEST_F(PlanTest, TablesAreNarrowUnlessTheAxisIsTooLong) {
     EXPECT_EQ(table.narrow, size == kLongestNarrow);
     EXPECT_EQ(table[0], size - 1);
   }
+}
+
+TEST_F(PlanTest, IndicesThatCannotChangeAreNotCopied) {
+  const std::vector<int32_t> ids = {3, 0};
+  const Tensor index = Tensor::View(ids);
+  const Plan plan = Unwrap(Select(Floats({4}), 0, index));
+  EXPECT_EQ(plan.offset.lookups[0].table.buffer.data(), index.buffer.data());
+}
+
+TEST_F(PlanTest, ANegativeInt32WrapsOnAnAxisThatItsBitsWouldFit) {
+  const std::vector<int32_t> ids = {-1};
+  const Plan plan = Unwrap(Select(Floats({1L << 40}), 0, Tensor::View(ids)));
+  EXPECT_EQ(plan.offset.lookups[0].table[0], (1L << 40) - 1);
 }
 
 TEST_F(PlanTest, NarrowingHidesNoBadIndex) {

@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "client/cli/element.h"
 #include "client/cli/operands.h"
+#include "files/tensor_file.h"
 
 namespace gatherd::cli {
 namespace {
@@ -103,7 +104,7 @@ absl::StatusOr<IndexSource> NewIndexSource(const LoadOptions& options,
     return DrawFrom(std::uniform_int_distribution<int64_t>(0, rows - 1));
   if (options.indices == "zipf")
     return DrawFrom(Zipf(rows, options.zipf_exponent));
-  if (!IsFile(options.indices)) {
+  if (!HasTensorSuffix(options.indices)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--indices is ", Quote(options.indices),
         ", but must be uniform, zipf or a .npy or .safetensors file"));

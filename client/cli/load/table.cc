@@ -11,6 +11,7 @@
 #include "client/cli/operands.h"
 #include "client/cli/text.h"
 #include "client/cpp/progress.h"
+#include "files/tensor_file.h"
 
 namespace gatherd::cli {
 namespace {
@@ -56,7 +57,7 @@ absl::StatusOr<Expr> Lodge(const Client& client, const Tensor& table,
 absl::StatusOr<Table> Table::Open(const Client& client,
                                   const LoadOptions& options,
                                   int64_t triangle_rows) {
-  if (options.tensor.empty() || IsFile(options.tensor)) {
+  if (options.tensor.empty() || HasTensorSuffix(options.tensor)) {
     GATHERD_ASSIGN_OR_RETURN(
         const Tensor local,
         options.tensor.empty() ? Generate(options) : ReadFile(options.tensor));

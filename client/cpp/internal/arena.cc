@@ -122,11 +122,11 @@ std::optional<Buffer> Arena::View(uint64_t block, Use use) {
 void Arena::ReadNotices() {
   while (auto notice = wire::ReceiveNotice(socket_->get())) {
     mappings_.erase(notice->block);
-    if (notice->block == spare_.id) {
-      spare_ = {};
-      largest_small_ask_ = 0;
+    if (notice->block == spare_.id) spare_ = {};
+    if (notice->kind != Notice::kNew) {
+      largest_small_ask_ = 0;  // That block may have been the spare.
+      continue;
     }
-    if (notice->kind != Notice::kNew) continue;
     const absl::StatusOr<Buffer> memory =
         Buffer::Map(notice->memfd.get(), notice->size, Buffer::Access::kWrite);
     if (memory.ok()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/container/flat_hash_set.h"
 #include "proto/wire/shared_memory.h"
 
 namespace gatherd::internal {
@@ -22,15 +23,21 @@ bool Narrow(const std::byte* __restrict from, int64_t count,
   return spread >> 32 == 0;
 }
 
-bool IsOnlyAnIndex(const v1::RunRequest& request, uint32_t value) {
-  return std::ranges::count(request.steps(), value, &v1::Step::data) == 0 &&
-         std::ranges::count(request.outputs(), value, &v1::Output::value) == 0;
+// Those values whose dtype shows in a result.
+absl::flat_hash_set<uint32_t> DataOf(const v1::RunRequest& request) {
+  absl::flat_hash_set<uint32_t> data;
+  for (const v1::Step& step : request.steps()) data.insert(step.data());
+  for (const v1::Output& output : request.outputs())
+    data.insert(output.value());
+  return data;
 }
 
 }  // namespace
 
-InputBlock::InputBlock(v1::RunRequest& request, const wire::Payload& payload)
+InputBlock::InputBlock(v1::RunRequest& request, const wire::Payload& payload,
+                       bool narrow)
     : request_(request) {
+  const absl::flat_hash_set<uint32_t> data = DataOf(request);
   const Buffer* bytes = payload.buffers().data();
   for (int n = 0; n < request.inputs_size(); ++n) {
     if (!request.inputs(n).has_streamed()) continue;
@@ -38,7 +45,7 @@ InputBlock::InputBlock(v1::RunRequest& request, const wire::Payload& payload)
     if (std::ranges::count(type->shape(), 0) > 0)
       continue;  // It has no buffer.
     const bool narrows =
-        type->dtype() == v1::DATA_TYPE_INT64 && IsOnlyAnIndex(request, n);
+        narrow && type->dtype() == v1::DATA_TYPE_INT64 && !data.contains(n);
     inputs_.push_back({type, bytes, narrows, size_});
     size_ += wire::SpaceInBlock(bytes++->size() / (narrows ? 2 : 1));
   }
@@ -49,18 +56,19 @@ InputBlock::~InputBlock() {
   SetIndexType(v1::DATA_TYPE_INT64);
 }
 
-void InputBlock::Fill(uint64_t id, std::byte* memory) {
+bool InputBlock::Fill(uint64_t id, std::byte* memory) {
   for (const Input& input : inputs_) {
     const Buffer& from = *input.bytes;
     std::byte* const to = memory + input.offset;
     if (!input.narrows) {
       std::ranges::copy(from.bytes(), to);
     } else if (!Narrow(from.data(), from.size() / sizeof(int64_t), to)) {
-      return;
+      return false;
     }
   }
   request_.set_input_block(id);
   SetIndexType(v1::DATA_TYPE_INT32);
+  return true;
 }
 
 void InputBlock::SetIndexType(v1::DataType dtype) const {

@@ -10,12 +10,14 @@
 
 namespace gatherd::internal {
 
-// Lays a request's streamed inputs out in a block of shared memory. Indices go
-// as int32, which halves what the client writes and the server reads.
+// Lays a request's streamed inputs out in a block of shared memory.
 class InputBlock {
  public:
-  // `payload` holds all the streamed inputs. Both must outlive this.
-  InputBlock(v1::RunRequest& request, const wire::Payload& payload);
+  // `payload` holds all the streamed inputs. Both must outlive this. With
+  // `narrow`, int64 indices go as int32, which halves what the client writes
+  // and the server reads.
+  InputBlock(v1::RunRequest& request, const wire::Payload& payload,
+             bool narrow);
   InputBlock(const InputBlock&) = delete;
   InputBlock& operator=(const InputBlock&) = delete;
 
@@ -25,8 +27,9 @@ class InputBlock {
   int64_t size() const { return size_; }
 
   // Copies the inputs to `memory`, and makes the request take them from block
-  // `id`. If an index does not fit in int32, leaves the request alone.
-  void Fill(uint64_t id, std::byte* memory);
+  // `id`. Returns false, and leaves the request alone, if an index does not
+  // fit.
+  bool Fill(uint64_t id, std::byte* memory);
 
  private:
   struct Input {

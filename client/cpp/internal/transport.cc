@@ -60,7 +60,7 @@ absl::StatusOr<Answer> Transport::Run(Request& request, Connection& connection,
     if (auto answer = RunShared(request, arena, connection, patience))
       return *std::move(answer);
   }
-  return Exchange(request, connection, patience);
+  return Send(request, connection, patience);
 }
 
 std::optional<absl::StatusOr<Answer>> Transport::RunShared(
@@ -71,14 +71,16 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
   const absl::Cleanup restore = [&] { program.clear_arena(); };
   std::optional<InputBlock> inputs;
   absl::StatusOr<Arena::Block> block = Arena::Block();
-  if (SharesInputs(request)) {
-    inputs.emplace(program, request.payload);
+  for (const bool narrow : {true, false}) {
+    if (!SharesInputs(request)) break;
+    inputs.emplace(program, request.payload, narrow);
     block = arena->Borrow(inputs->size(), connection, patience);
-    if (block.ok() && block->id != 0)
-      inputs->Fill(block->id, block->memory.data());
+    if (!block.ok() || block->id == 0 ||
+        inputs->Fill(block->id, block->memory.data()))
+      break;
   }
   absl::StatusOr<Answer> answer =
-      block.ok() ? Exchange(request, connection, patience) : block.status();
+      block.ok() ? Send(request, connection, patience) : block.status();
 
   if (!connection.reusable()) {
     // With no answer, we cannot know which blocks the server thinks are ours.
@@ -103,9 +105,9 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
       "the outputs were stored, but this process could not map the results");
 }
 
-absl::StatusOr<Answer> Transport::Exchange(const Request& request,
-                                           Connection& connection,
-                                           Patience& patience) {
+absl::StatusOr<Answer> Transport::Send(const Request& request,
+                                       Connection& connection,
+                                       Patience& patience) {
   RunExchange exchange(request, results_, patience);
   GATHERD_RETURN_IF_ERROR(connection.Run(exchange, patience));
   return exchange.TakeAnswer();

@@ -36,8 +36,8 @@ class Transport {
   std::optional<absl::StatusOr<Answer>> RunShared(
       Request& request, const std::shared_ptr<Arena>& arena,
       Connection& connection, Patience& patience);
-  absl::StatusOr<Answer> Exchange(const Request& request,
-                                  Connection& connection, Patience& patience);
+  absl::StatusOr<Answer> Send(const Request& request, Connection& connection,
+                              Patience& patience);
 
   // Null if there is no shared memory.
   absl::StatusOr<std::shared_ptr<Arena>> CurrentArena(Patience& patience);

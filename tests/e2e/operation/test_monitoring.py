@@ -119,14 +119,14 @@ def test_flags_come_from_the_environment_unless_given(tmp_path):
     with Server("--memory-limit=1.5GiB", env=env) as server, gatherd.connect(server.address) as gd:
         assert gd.devices()[0].memory_limit == 1.5 * 2**30
     assert "GATHERD_MAX_STEPS" in refusal(env=env | {"GATHERD_MAX_STEPS": "many"})
+    public = {"GATHERD_LISTEN": "0.0.0.0:0", "GATHERD_INSECURE": "false"}
+    assert "--insecure" in refusal(env=public)
 
 
 @pytest.mark.parametrize("size", ["1MiB", "4MB", "2GiB", "-8MiB", "8iB", "MiB", "nan", "1e99"])
 def test_a_bad_size_is_told_its_range(size):
     complaint = f'--max-message-size: "{size}" is not a size from 4MiB to 2047MiB'
     assert complaint in refusal(f"--max-message-size={size}")
-    public = {"GATHERD_LISTEN": "0.0.0.0:0", "GATHERD_INSECURE": "false"}
-    assert "--insecure" in refusal(env=public)
 
 
 def test_the_manual_lists_every_flag():
