@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import multiprocessing
+import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -13,7 +15,7 @@ import numpy as np
 from peers import ROWS, SERVICES, expected_rows
 from timing import Targets, print_header, print_row
 
-# A turn of so many calls would measure a faster contender only just after its pause.
+# A turn of so many calls would measure a faster contender only just after it wakes.
 TURN_SECONDS = 0.4
 
 # The op, its size, and the fewest calls to time in a turn.
@@ -72,9 +74,14 @@ def contender(service):
         theirs.close()
 
         def turn(*workload, keep=False):
-            time.sleep(0.25)  # OpenMP's threads spin for 0.2 s after their work.
+            for process in processes:
+                os.kill(process.pid, signal.SIGCONT)
             ours.send((*workload, keep))
-            return ours.recv()
+            times = ours.recv()
+            # An idle TensorPipe keeps two cores spinning, which would slow every other contender.
+            for process in processes:
+                os.kill(process.pid, signal.SIGSTOP)
+            return times
 
         try:
             turn("lookup", 1, 1)
