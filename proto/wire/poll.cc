@@ -20,7 +20,9 @@ bool Poller::Next(void** tag, bool* ok, bool may_spin,
       const auto status =
           queue_.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
       if (status == grpc::CompletionQueue::TIMEOUT) continue;
-      if (waited) next_rest_ = 0;
+      // Only a step, since on a shared core a spin also ends well when it is
+      // preempted.
+      if (waited && next_rest_ > 0) --next_rest_;
       return status == grpc::CompletionQueue::GOT_EVENT;
     }
     rest_ = next_rest_ = std::min(2 * next_rest_ + 1, kLongestRest);
