@@ -11,6 +11,8 @@ from timing import Targets, print_header, print_row, take_turns
 
 import gatherd
 
+COLUMNS = ("MiB", "NumPy", "PyTorch", "Round trip", "Empty call", "Ratio")
+
 
 def measure(case, gd):
     """Returns the MiB of the result and the indices, and each contender's time in ms."""
@@ -26,6 +28,7 @@ def measure(case, gd):
         "numpy": lambda *indices: case.numpy(x, *indices),
         "torch": lambda *indices: case.torch(tensor, *map(torch.from_numpy, indices)),
         "ours": lambda *indices: case.ours(handle, *indices),
+        "floor": lambda *indices: handle[:0],  # A call that moves nothing.
     }
     return mib, take_turns(calls, case.indices, rounds=1, timed=9 if mib < 16 else 3)
 
@@ -37,7 +40,7 @@ def main():
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the cases to run")
     args = parser.parse_args()
 
-    print_header(f"Case of seed {args.seed}", "MiB", "NumPy", "PyTorch", "Round trip", "Ratio")
+    print_header(f"Case of seed {args.seed}", *COLUMNS)
     large = []
     with gatherd.connect() as gd:
         for number in args.only or range(args.cases):
@@ -49,7 +52,7 @@ def main():
             if mib > 1:
                 large.append(row)
 
-    print_header("The worst above 1 MiB", "MiB", "NumPy", "PyTorch", "Round trip", "Ratio")
+    print_header("The worst above 1 MiB", *COLUMNS)
     for row in sorted(large, key=lambda row: row[-1])[:10]:
         print_row(*row)
     ratios = [row[-1] for row in large]

@@ -75,7 +75,7 @@ TEST_F(PlanTest, IndicesThatCannotChangeAreNotCopied) {
 }
 
 TEST_F(PlanTest, ANegativeInt32WrapsOnAnAxisThatItsBitsWouldFit) {
-  const std::vector<int32_t> ids = {-1};
+  const std::vector<int32_t> ids = {-1, 0};
   const Plan plan = Unwrap(Select(Floats({1L << 40}), 0, Tensor::View(ids)));
   EXPECT_EQ(plan.offset.lookups[0].table[0], (1L << 40) - 1);
 }
@@ -94,7 +94,7 @@ TEST_F(PlanTest, RowsColumnsAndTrilComposeWithoutNewTables) {
   plan = Unwrap(PlanTriangle(plan, Triangle::kLower, 0, pool_));
   EXPECT_THAT(plan.offset.lookups, SizeIs(2));
   EXPECT_THAT(plan.guards, SizeIs(1));
-  EXPECT_EQ(pool_.bytes_allocated(), 2 * ids.size() * sizeof(int32_t));
+  EXPECT_EQ(pool_.bytes_allocated(), 0);
 }
 
 TEST_F(PlanTest, AnOuterProductOfATableDoesNotFuse) {

@@ -143,7 +143,7 @@ def test_explain_names_the_kernel_and_the_bytes(gd, device):
     assert str(gd.explain(rows)) == (
         "group 0: steps 0, 1\n"
         "  step 1 (index_select) is an output: float32 (3, 64), not allocated\n"
-        f"    {device} kernel: {kernel}; moves 768 bytes with 12 bytes of indices"
+        f"    {device} kernel: {kernel}; moves 768 bytes with 24 bytes of indices"
     )
 
 
