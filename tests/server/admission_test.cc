@@ -47,6 +47,18 @@ TEST_F(AdmissionTest, AShareThatIsAllocatedInPartsCountsOnce) {
   EXPECT_FALSE(NewClaim()->TryAdmit(32 * kMiB));
 }
 
+TEST_F(AdmissionTest, OneThatWillWaitNoLongerLeavesTheQueue) {
+  auto running = NewClaim();
+  const auto loading = NewClaim();
+  ASSERT_TRUE(running->TryAdmit(30 * kMiB));
+  ASSERT_FALSE(loading->TryAdmit(32 * kMiB));
+  ASSERT_TRUE(loading->TryAdmit(32 * kMiB, /*may_wait=*/false));
+  running.reset();
+  const absl::StatusOr<Buffer> loaded = pool_.Allocate(32 * kMiB);
+  loading->MarkAllocated();
+  EXPECT_TRUE(NewClaim()->TryAdmit(16 * kMiB));
+}
+
 TEST_F(AdmissionTest, LaterRequestsCannotStarveTheOneThatWaits) {
   auto running = NewClaim();
   auto large = NewClaim();
