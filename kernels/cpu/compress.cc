@@ -36,7 +36,7 @@ constexpr auto kKeptLanes = [] {
 template <typename T>
 using Lane = std::conditional_t<sizeof(T) < 4, uint8_t, uint32_t>;
 template <typename T>
-constexpr size_t kLanesOf = sizeof(T) / sizeof(Lane<T>);
+constexpr size_t kLanesOf = sizeof(T) < 4 ? sizeof(T) : sizeof(T) / 4;
 template <typename T>
 using Group = hn::CappedTag<Lane<T>, 8 * kLanesOf<T>>;
 
