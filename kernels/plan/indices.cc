@@ -113,7 +113,7 @@ HWY_EXPORT(ValueAt);
 bool HoldsForAll(int64_t count, absl::FunctionRef<bool(Range)> test) {
   std::atomic<bool> holds = true;
   ParallelFor({0, count}, /*grain=*/1 << 15, [&](Range range) {
-    if (!test(range)) holds = false;
+    if (holds && !test(range)) holds = false;
   });
   return holds;
 }

@@ -6,6 +6,8 @@ namespace gatherd::wire {
 namespace {
 
 constexpr int kLongestRest = 63;
+// On a shared core, a lone spin may end well because it was preempted.
+constexpr int kConvincingHits = 4;
 
 }  // namespace
 
@@ -20,11 +22,11 @@ bool Poller::Next(void** tag, bool* ok, bool may_spin,
       const auto status =
           queue_.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
       if (status == grpc::CompletionQueue::TIMEOUT) continue;
-      // Only a step, since on a shared core a spin also ends well when it is
-      // preempted.
-      if (waited && next_rest_ > 0) --next_rest_;
+      if (waited && next_rest_ > 0 && ++hits_ == kConvincingHits)
+        next_rest_ = 0;
       return status == grpc::CompletionQueue::GOT_EVENT;
     }
+    hits_ = 0;
     rest_ = next_rest_ = std::min(2 * next_rest_ + 1, kLongestRest);
   }
   return queue_.AsyncNext(tag, ok, deadline) ==

@@ -26,6 +26,7 @@ class Poller {
   const std::chrono::microseconds spin_time_;
   int rest_ = 0;  // How many more waits go straight to sleep.
   int next_rest_ = 0;
+  int hits_ = 0;  // Spins that found an event, since the last that did not.
 };
 
 }  // namespace gatherd::wire

@@ -141,8 +141,9 @@ absl::Status Inputs::CopyOutOfBlock(std::span<const Uses> uses,
   const bool all = leave_block();
   for (int n = 0; n < request_.inputs_size(); ++n) {
     // The planner would make a copy for each of its readers.
-    const bool shared_index =
-        uses[n].boundary == Boundary::kIndex && uses[n].count > 1;
+    const bool shared_index = uses[n].boundary == Boundary::kIndex &&
+                              uses[n].count > 1 &&
+                              IsInteger(values_[n].plan().type.dtype);
     if (!request_.inputs(n).has_streamed() || !(all || shared_index)) continue;
     Value& value = values_[n];
     const absl::StatusOr<Tensor> copy =

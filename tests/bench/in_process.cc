@@ -97,8 +97,9 @@ NB_MODULE(gatherd_in_process, module) {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): NB_MODULE decides.
   nanobind::class_<Chain>(module, "Chain")
       .def_static("put", &Chain::Put)
-      .def("__getitem__", &Chain::Index)
-      .def("index_select", &Chain::IndexSelect)
+      .def("__getitem__", &Chain::Index, nanobind::arg().noconvert())
+      .def("index_select", &Chain::IndexSelect, nanobind::arg(),
+           nanobind::arg().noconvert())
       .def("tril", &Chain::Tril)
       .def("settle", &Chain::Settle)
       .def("compute", &Chain::Compute);

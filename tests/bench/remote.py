@@ -58,6 +58,11 @@ def be_client(service, rendezvous, pipe):
         pipe.send(time_turn(client, *pipe.recv()))
 
 
+def lead_group(function, *arguments):
+    os.setpgrp()
+    function(*arguments)
+
+
 @contextlib.contextmanager
 def contender(service):
     """Yields a function that times a turn. A process can join only one torch RPC group."""
@@ -66,29 +71,33 @@ def contender(service):
     with tempfile.TemporaryDirectory() as folder:
         rendezvous = f"{folder}/address"
         processes = [
-            spawn.Process(target=service.serve, args=(rendezvous,), daemon=True),
-            spawn.Process(target=be_client, args=(service, rendezvous, theirs), daemon=True),
+            spawn.Process(target=lead_group, args=(service.serve, rendezvous), daemon=True),
+            spawn.Process(
+                target=lead_group, args=(be_client, service, rendezvous, theirs), daemon=True
+            ),
         ]
         for process in processes:
             process.start()
         theirs.close()
 
-        def turn(*workload, keep=False):
+        def tell(number):
             for process in processes:
-                os.kill(process.pid, signal.SIGCONT)
+                with contextlib.suppress(ProcessLookupError):  # It leads no group yet.
+                    os.killpg(process.pid, number)
+
+        def turn(*workload, keep=False):
+            tell(signal.SIGCONT)
             ours.send((*workload, keep))
             times = ours.recv()
             # An idle TensorPipe keeps two cores spinning, which would slow every other contender.
-            for process in processes:
-                os.kill(process.pid, signal.SIGSTOP)
+            tell(signal.SIGSTOP)
             return times
 
         try:
             turn("lookup", 1, 1)
             yield turn
         finally:
-            for process in processes:
-                process.kill()
+            tell(signal.SIGKILL)
 
 
 def measure(rounds):

@@ -175,6 +175,15 @@ def test_long_indices_keep_their_values_in_a_block(gd, last):
         gd.index(x, ids)
 
 
+def test_an_index_past_int32_still_travels_in_a_block(gd):
+    # Only an index that the server received as a stream takes memory of its own there.
+    ids, empty = np.full(100_000, 2**40), gd.put(np.empty((2**41, 0), np.uint8))
+    empty[ids]
+    before = gd.devices()[0].bytes_allocated
+    assert empty[ids - 2**41].shape == (100_000, 0)
+    assert gd.devices()[0].bytes_allocated - before == ids.nbytes  # Its table.
+
+
 @pytest.mark.parametrize("resident", [False, True])
 def test_steps_that_read_one_index_share_its_memory(gd, resident):
     x, ids = np.arange(5, dtype=np.uint8), np.arange(100_000) % 5
@@ -321,15 +330,16 @@ def test_only_a_revocable_block_gives_way_to_a_put(gd, stub):
     assert big[-1] == 1
 
 
-def test_indices_that_change_under_the_server_are_still_checked(gd, stub):
+@pytest.mark.parametrize("readers", [1, 2])
+def test_indices_that_change_under_the_server_are_still_checked(gd, stub, readers):
     gd.put(np.full(2, 7, np.uint8), name="t")
     arena = RawArena(stub)
     block = arena.lend(8 * 10_000)  # Few enough for the result to come in a chunk.
     ids = np.frombuffer(arena.receive(), np.int64)[:10_000]
     inputs = [{"resident": {"name": "t"}}, {"streamed": stock.type_of(ids)}]
     with ThreadPoolExecutor(1) as pool:
-        step = {"index_select": {"index": 1}}
-        answers = pool.submit(lambda: [arena.run(inputs, step, block=block) for _ in range(500)])
+        steps = [{"index_select": {"index": 1}}] * readers
+        answers = pool.submit(lambda: [arena.run(inputs, *steps, block=block) for _ in range(500)])
         while not answers.done():
             for value in (2**45, 0):
                 ids[-1] = value

@@ -78,6 +78,7 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
     if (!block.ok() || block->id == 0 ||
         inputs->Fill(block->id, block->memory.data()))
       break;
+    arena->KeepSpare(std::exchange(*block, {}));
   }
   absl::StatusOr<Answer> answer =
       block.ok() ? Send(request, connection, patience) : block.status();

@@ -101,6 +101,25 @@ def test_a_request_waits_for_memory_that_another_will_free():
         assert waiting.result() == 1
 
 
+def test_a_request_keeps_its_input_block_while_it_waits_for_memory():
+    with (
+        Server("--memory-limit=64MiB", "--log-level=debug") as server,
+        gatherd.connect(server.address) as gd,
+        ThreadPoolExecutor() as pool,
+    ):
+        with stalled_upload(server.address, np.ones(54 * MIB, np.uint8)):
+            eventually(lambda: memory_used(gd) >= 54 * MIB)
+            waiting = pool.submit(gd.index, np.ones((3, MIB), np.uint8), (0, 0))
+            with pytest.raises(TimeoutError):
+                waiting.result(0.3)
+            # Before it refuses, the server takes back every block that it can.
+            with pytest.raises(MemoryError):
+                gd.put(gd.lazy(arange(1, 1000))[np.zeros(10_000, np.int8)])
+        assert waiting.result() == 1
+        eventually(lambda: '"index"' in server.errors())
+        assert "taken that block back" not in server.errors()
+
+
 def test_stalled_uploads_and_downloads_are_reaped_but_idle_streams_are_not():
     with (
         Server("--stall-timeout=1") as server,
