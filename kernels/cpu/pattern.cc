@@ -132,6 +132,7 @@ void NoteReads(Pattern& pattern) {
     }
   }
   lines.push_back(pattern.reach.end - 1);
+  if (pattern.advance < 0) std::ranges::reverse(lines);
 }
 
 }  // namespace

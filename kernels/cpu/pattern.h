@@ -36,8 +36,10 @@ struct Pattern {
   int64_t size = 0;     // Of a period in the output.
   int64_t advance = 0;  // From one period to the next in the source.
   std::vector<Shuffle> shuffles = {};
-  Range reach = {};                      // Covers every window.
-  std::vector<int64_t> prefetches = {};  // Ascending, about one per cache line.
+  Range reach = {};  // Covers every window.
+  // About one per cache line, in the direction of `advance`, so that the
+  // hardware sees one stream.
+  std::vector<int64_t> prefetches = {};
 };
 
 // Returns nothing if the plan has no pattern, or if `elements` of its output

@@ -55,6 +55,10 @@ def main():
     print_header("The worst above 1 MiB", *COLUMNS)
     for row in sorted(large, key=lambda row: row[-1])[:10]:
         print_row(*row)
+    print_header("MiB", "Cases", "Geometric mean")
+    for low, high in [(1, 8), (8, 32), (32, 1024)]:
+        if band := [row[-1] for row in large if low < row[1] <= high]:
+            print_row(f"{low} to {high}", str(len(band)), statistics.geometric_mean(band))
     ratios = [row[-1] for row in large]
     targets = Targets()
     name = f"{len(large)} cases above 1 MiB"
