@@ -110,10 +110,11 @@ HWY_EXPORT(CopyInside);
 HWY_EXPORT(LiesInside);
 HWY_EXPORT(ValueAt);
 
+// Tests every part even after one has failed, since a test may fill a table.
 bool HoldsForAll(int64_t count, absl::FunctionRef<bool(Range)> test) {
   std::atomic<bool> holds = true;
   ParallelFor({0, count}, /*grain=*/1 << 15, [&](Range range) {
-    if (holds && !test(range)) holds = false;
+    if (!test(range)) holds = false;
   });
   return holds;
 }

@@ -80,6 +80,15 @@ TEST_F(PlanTest, ANegativeInt32WrapsOnAnAxisThatItsBitsWouldFit) {
   EXPECT_EQ(plan.offset.lookups[0].table[0], (1L << 40) - 1);
 }
 
+TEST_F(PlanTest, TheFirstBadIndexIsNamedWhicheverThreadFindsOneFirst) {
+  std::vector<int64_t> ids(1 << 22);
+  std::fill(ids.begin() + 2'000'000, ids.end(), 4);
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    EXPECT_THAT(Select(Floats({4}), 0, Tensor::View(ids)),
+                StatusIs(absl::StatusCode::kOutOfRange, "index[2000000] is 4"));
+  }
+}
+
 TEST_F(PlanTest, NarrowingHidesNoBadIndex) {
   const std::vector<int64_t> ids = {0, (int64_t{1} << 32) + 1};
   EXPECT_THAT(
