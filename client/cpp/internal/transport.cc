@@ -71,14 +71,16 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
   const absl::Cleanup restore = [&] { program.clear_arena(); };
   std::optional<InputBlock> inputs;
   absl::StatusOr<Arena::Block> block = Arena::Block();
-  for (const bool narrow : {true, false}) {
-    if (!SharesInputs(request)) break;
+  // Returns false if it got a block, but an index was too wide for it.
+  const auto share = [&](bool narrow) {
     inputs.emplace(program, request.payload, narrow);
     block = arena->Borrow(inputs->size(), connection, patience);
-    if (!block.ok() || block->id == 0 ||
-        inputs->Fill(block->id, block->memory.data()))
-      break;
+    return !block.ok() || block->id == 0 ||
+           inputs->Fill(block->id, block->memory.data());
+  };
+  if (SharesInputs(request) && !share(/*narrow=*/true)) {
     arena->KeepSpare(std::exchange(*block, {}));
+    share(/*narrow=*/false);
   }
   absl::StatusOr<Answer> answer =
       block.ok() ? Send(request, connection, patience) : block.status();
