@@ -1,3 +1,8 @@
 gatherd_library(base
-  SOURCES process.cc random_id.cc socket.cc status.cc text_file.cc utf8.cc
+  SOURCES descriptor_limit.cc process.cc random_id.cc socket.cc status.cc text_file.cc utf8.cc
   PUBLIC absl::cord absl::status absl::statusor absl::strings)
+
+gatherd_library(certificates
+  SOURCES certificates.cc
+  PUBLIC gatherd::base
+  PRIVATE absl::time OpenSSL::Crypto)

@@ -9,10 +9,14 @@
 #include <cstdint>
 #include <cstring>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+
 namespace gatherd {
 namespace {
 
-constexpr int kBacklog = 16;
 constexpr int kNeverWait = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 // `attach` is bind or connect.
@@ -52,16 +56,32 @@ absl::StatusOr<std::pair<UniqueFd, UniqueFd>> SocketPair() {
   return std::pair(UniqueFd(ends[0]), UniqueFd(ends[1]));
 }
 
+std::string UnixPathOf(absl::string_view address) {
+  const bool is_unix = absl::ConsumePrefix(&address, "unix://") ||
+                       absl::ConsumePrefix(&address, "unix:");
+  return is_unix ? std::string(address) : "";
+}
+
+absl::Status CheckUnixPath(absl::string_view path) {
+  constexpr size_t kMaxBytes = sizeof(sockaddr_un::sun_path) - 1;
+  if (path.size() <= kMaxBytes && !absl::StrContains(path, '\0'))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the path ", Quote(path), " has ", path.size(),
+                   " bytes, but a socket's may have only ", kMaxBytes,
+                   ", and no zero byte"));
+}
+
 absl::StatusOr<UniqueFd> ListenUnix(absl::string_view path) {
   UniqueFd listener = OpenUnix(path, bind);
-  if (listener.valid() && listen(listener.get(), kBacklog) == 0)
+  if (listener.valid() && listen(listener.get(), SOMAXCONN) == 0)
     return listener;
-  return absl::ErrnoToStatus(errno, "cannot listen on a Unix socket");
+  return absl::ErrnoToStatus(errno, "cannot make a Unix socket");
 }
 
 UniqueFd ConnectUnix(absl::string_view path) { return OpenUnix(path, connect); }
 
-UniqueFd AcceptUnix(int listener) {
+UniqueFd Accept(int listener) {
   return UniqueFd(accept4(listener, nullptr, nullptr, kNeverWait));
 }
 

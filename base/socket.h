@@ -17,11 +17,18 @@ namespace gatherd {
 
 absl::StatusOr<std::pair<UniqueFd, UniqueFd>> SocketPair();
 
+// The path in "unix:PATH" or "unix://PATH", taken letter for letter. Empty for
+// any other address.
+std::string UnixPathOf(absl::string_view address);
+
+// Fails if no socket can have this path.
+absl::Status CheckUnixPath(absl::string_view path);
+
 // These three never wait, and neither do the sockets that they make. A path
 // that starts with a zero byte is in the abstract namespace.
 absl::StatusOr<UniqueFd> ListenUnix(absl::string_view path);
 UniqueFd ConnectUnix(absl::string_view path);  // Not valid if nothing listens.
-UniqueFd AcceptUnix(int listener);  // Not valid if nobody is waiting.
+UniqueFd Accept(int listener);  // Not valid if nobody is waiting.
 
 // Returns false if the peer has gone.
 bool SendMessage(int socket, absl::string_view bytes, int attached = -1);

@@ -14,16 +14,24 @@ namespace {
 constexpr absl::string_view kInvalidKeyPayload = "gatherd/invalid-key";
 constexpr absl::string_view kRequestIdPayload = "gatherd/request-id";
 
-}  // namespace
-
-absl::Status WithContext(absl::string_view context,
-                         const absl::Status& status) {
-  absl::Status result(status.code(),
-                      absl::StrCat(context, ": ", status.message()));
+absl::Status WithMessage(const absl::Status& status,
+                         absl::string_view message) {
+  absl::Status result(status.code(), message);
   status.ForEachPayload([&](absl::string_view type, const absl::Cord& payload) {
     result.SetPayload(type, payload);
   });
   return result;
+}
+
+}  // namespace
+
+absl::Status WithContext(absl::string_view context,
+                         const absl::Status& status) {
+  return WithMessage(status, absl::StrCat(context, ": ", status.message()));
+}
+
+absl::Status WithNote(const absl::Status& status, absl::string_view note) {
+  return WithMessage(status, absl::StrCat(status.message(), note));
 }
 
 absl::Status InvalidKeyError(absl::string_view message) {

@@ -16,6 +16,9 @@ namespace gatherd {
 // Returns the error `status` with "`context`: " in front of its message.
 absl::Status WithContext(absl::string_view context, const absl::Status& status);
 
+// Likewise, with `note` after its message.
+absl::Status WithNote(const absl::Status& status, absl::string_view note);
+
 // An INVALID_ARGUMENT that blames a key, an index or a dim. Python raises these
 // as IndexError, as NumPy does.
 absl::Status InvalidKeyError(absl::string_view message);

@@ -30,13 +30,14 @@ gatherd_library(engine
 target_compile_definitions(gatherd_engine PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
 gatherd_library(access
-  SOURCES access/endpoint.cc access/tls.cc access/tokens.cc
+  SOURCES access/credentials.cc access/endpoint.cc access/listener.cc access/peer.cc access/tls.cc
+          access/tokens.cc
   PUBLIC gatherd::base
-  PRIVATE gRPC::grpc++ OpenSSL::Crypto)
+  PRIVATE gatherd::certificates gRPC::grpc++ OpenSSL::Crypto)
 
 gatherd_library(rpc
-  SOURCES rpc/call.cc rpc/health_service.cc rpc/metrics.cc rpc/parse.cc rpc/request_scope.cc
-          rpc/run.cc rpc/server.cc rpc/tensor_service.cc rpc/thread_pool.cc
+  SOURCES rpc/acceptor.cc rpc/call.cc rpc/health_service.cc rpc/metrics.cc rpc/parse.cc
+          rpc/request_scope.cc rpc/run.cc rpc/server.cc rpc/tensor_service.cc rpc/thread_pool.cc
           inference/models.cc inference/service.cc inference/translate.cc
   PUBLIC gatherd::access gatherd::engine
   PRIVATE gatherd::inference_proto gatherd::log absl::cleanup gRPC::grpc++_reflection

@@ -115,7 +115,8 @@ void AddAccess(const Section& section, ServerOptions& server) {
   section.Add("--read-token-file", "FILE", server.read_tokens.file,
               "Tokens that may not store or drop; or set GATHERD_READ_TOKEN");
   section.Flag("--insecure", server.insecure,
-               "Listen beyond loopback without both TLS and authentication");
+               "Serve other users without a token, and other machines without "
+               "both TLS and authentication");
 }
 
 void AddLimits(const Section& section, Flags& flags) {

@@ -20,15 +20,17 @@ int64_t HostMemory(const std::filesystem::path& root) {
     const std::vector<std::string> fields =
         absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
-    const bool unified = fields[1].empty();
-    if (!unified && !absl::StrContains(fields[1], "memory")) continue;
+    if (!fields[1].empty() && !absl::StrContains(fields[1], "memory")) continue;
     const std::filesystem::path mount = root / "sys/fs/cgroup" / fields[1];
     // A container may see only the end of the path, mounted at the top.
     for (auto group = std::filesystem::path(fields[2]).relative_path();;
          group = group.parent_path()) {
-      std::ifstream file(mount / group /
-                         (unified ? "memory.max" : "memory.limit_in_bytes"));
-      if (int64_t limit = 0; file >> limit) lowest = std::min(lowest, limit);
+      // Past memory.high nothing is killed, but everything crawls.
+      for (const char* name :
+           {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+        std::ifstream file(mount / group / name);
+        if (int64_t limit = 0; file >> limit) lowest = std::min(lowest, limit);
+      }
       if (group.empty()) break;
     }
   }

@@ -1,6 +1,5 @@
 #include <malloc.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,9 +18,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
+#include "base/descriptor_limit.h"
 #include "base/process.h"
 #include "base/status.h"
 #include "grpc/grpc.h"
+#include "grpcpp/version_info.h"
 #include "server/engine/engine.h"
 #include "server/engine/loader.h"
 #include "server/flags.h"
@@ -47,10 +48,7 @@ void SetUpProcess() {
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go away.
 
   // Each tensor on a device, and each shared block, holds a descriptor.
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  RaiseDescriptorLimit();
 
   // gRPC mallocs and frees every byte that it receives. Returning that memory
   // to the system each time would mean faulting it in again.
@@ -58,6 +56,10 @@ void SetUpProcess() {
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
   // Debian builds Abseil with this debugging aid on, which slows gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Newer releases would pass each request between threads of their own, which
+  // triples the work of a small call.
+  if constexpr (GRPC_CPP_VERSION_MINOR > 51)
+    setenv("GRPC_EXPERIMENTS", "-event_engine_listener", /*replace=*/0);
   // Never undone: gRPC's final clean-up can wait 10 s for a closing connection.
   grpc_init();
 }

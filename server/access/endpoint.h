@@ -1,10 +1,12 @@
 #ifndef GATHERD_SERVER_ACCESS_ENDPOINT_H_
 #define GATHERD_SERVER_ACCESS_ENDPOINT_H_
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "server/access/ip_address.h"
 
 namespace gatherd {
 
@@ -15,13 +17,14 @@ struct Endpoint {
 
   bool is_unix() const { return !path.empty(); }
 
-  // Lets the members of `group`, a name or a number, open the Unix socket.
-  absl::Status ShareWith(const std::string& group) const;
+  // Whether only this machine can reach it.
+  bool is_local() const;
 
   std::string address;
   std::string path = {};  // Of a Unix socket.
-  std::string host = {};  // Otherwise.
-  bool local = true;      // Whether only this machine can reach it.
+  std::string host = {};  // Otherwise, with the next two.
+  std::vector<IpAddress> ips = {};
+  uint16_t port = 0;
 };
 
 }  // namespace gatherd

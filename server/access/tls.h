@@ -8,10 +8,6 @@
 
 #include "absl/status/status.h"
 
-namespace grpc {
-class ServerCredentials;
-}  // namespace grpc
-
 namespace gatherd {
 
 struct TlsFiles {
@@ -38,9 +34,6 @@ class Tls {
   // Reads and checks the files, at first or again. If it fails, the old ones
   // stay in use. Connections that are open are never affected.
   absl::Status Load();
-
-  // For one listener, after Load. This object must outlive the listener.
-  std::shared_ptr<grpc::ServerCredentials> NewCredentials() const;
 
   std::shared_ptr<const Pem> current() const;
 

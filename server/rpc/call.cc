@@ -1,12 +1,20 @@
 #include "server/rpc/call.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "base/status.h"
+#include "grpc/grpc.h"
 #include "server/log/log.h"
 
 namespace gatherd {
+
+absl::Status StallError() {
+  return absl::DeadlineExceededError(
+      "the server ended the request, because the client neither sent nor read "
+      "for --stall-timeout");
+}
 
 Calls::Calls(Clock::duration stall_timeout)
     : reaper_([this, stall_timeout](const std::stop_token& stop) {
@@ -31,7 +39,7 @@ void Calls::AwaitNone() {
 void Calls::ReapStalled(Clock::duration timeout) {
   const Clock::time_point now = Clock::now();
   for (Entry& entry : entries_) {
-    const Call& call = *entry.call;
+    Call& call = *entry.call;
     const bool waits_for_client =
         call.write.running() || (call.in_request && call.read.running());
     const int64_t progress = call.read.starts() + call.write.starts();
@@ -42,7 +50,12 @@ void Calls::ReapStalled(Clock::duration timeout) {
       Log(LogLevel::kWarn,
           "cancelling a call that stalled past --stall-timeout",
           {{"peer", call.context.peer()}});
-      call.context.TryCancel();
+      call.stalled = true;
+      // TryCancel would not tell the client why.
+      const absl::Status reason = StallError();
+      grpc_call_cancel_with_status(
+          call.context.c_call(), static_cast<grpc_status_code>(reason.code()),
+          std::string(reason.message()).c_str(), nullptr);
       entry.last_progress = now;
     }
   }
@@ -65,9 +78,13 @@ void Call::MarkAccepted(const Tokens& tokens) {
   const auto& headers = context.client_metadata();
   if (const auto found = headers.find("authorization"); found != headers.end())
     token = Tokens::Parse({found->second.data(), found->second.size()});
-  counted_in_ =
-      tokens.Check(token).ok() ? &calls_.trusted_ : &calls_.anonymous_;
-  place_ = ++*counted_in_;
+  CountIn(tokens.Check(token).ok() ? calls_.trusted_ : calls_.anonymous_);
+}
+
+void Call::CountIn(std::atomic<int64_t>& count) {
+  if (counted_in_ != nullptr) --*counted_in_;
+  counted_in_ = &count;
+  place_ = ++count;
 }
 
 absl::Status Call::CheckPlace(int64_t max_streams) const {

@@ -24,6 +24,9 @@ using Queue = grpc::ServerCompletionQueue;
 
 struct Call;
 
+// What ends a call that has stalled.
+absl::Status StallError();
+
 // All calls that exist, accepted or not. Cancels those whose client stops
 // sending or reading in the middle of a request. Thread-safe.
 class Calls {
@@ -82,6 +85,9 @@ struct Call {
   // counted apart, so that they cannot crowd the others out.
   void MarkAccepted(const Tokens& tokens);
 
+  // For a call that anybody may make, and keep open.
+  void CountAsAnonymous() { CountIn(calls_.anonymous_); }
+
   // Fails if more than `max_streams` were open once this call was accepted.
   absl::Status CheckPlace(int64_t max_streams) const;
 
@@ -94,9 +100,12 @@ struct Call {
   Operation write;
   End end;
   std::atomic<bool> in_request = false;
+  std::atomic<bool> stalled = false;
   std::optional<Tokens::Digest> token;
 
  private:
+  void CountIn(std::atomic<int64_t>& count);
+
   Calls& calls_;
   Queue& queue_;
   std::list<Calls::Entry>::iterator entry_;

@@ -39,6 +39,7 @@ Task<absl::Status> Check(Frontend& frontend, Call& call,
 Task<absl::Status> Watch(Frontend& frontend, Call& call, Writer& writer) {
   const absl::StatusOr<HealthRequest> request = ReadRequest(call);
   if (!request.ok()) co_return request.status();
+  call.CountAsAnonymous();
   absl::Status status = call.CheckPlace(frontend.options.max_streams);
   for (HealthResponse sent; status.ok();
        status = call.end.cancellation.Check()) {

@@ -42,6 +42,8 @@ absl::Status RequestScope::CheckMayWrite() const {
 }
 
 absl::Status RequestScope::Finish(absl::Status status) const {
+  // Whichever operation the cancellation cut short, this is the cause.
+  if (!status.ok() && call.stalled) status = StallError();
   const auto time = std::chrono::steady_clock::now() - start_;
   if (frontend.metrics != nullptr)
     frontend.metrics->Count(record, status.code(), time);

@@ -211,6 +211,8 @@ class StreamHandler {
       chunk = {};
       if (!status.ok() || !more_) co_return status;
       if (const bool received = co_await Read(); !received) {
+        // The read also fails if the client has gone, which gRPC reports next.
+        co_await call_.Sleep(milliseconds(10));
         status = call_.end.cancellation.Check();
         status.Update(absl::InvalidArgumentError(
             "the stream ended after a message that set `more`"));

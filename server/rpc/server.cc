@@ -8,21 +8,22 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <optional>
 #include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "base/socket.h"
 #include "base/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/resource_quota.h"
-#include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "grpcpp/version_info.h"
 #include "proto/wire/poll.h"
 #include "server/access/endpoint.h"
 #include "server/inference/service.h"
 #include "server/log/log.h"
+#include "server/rpc/acceptor.h"
 #include "server/rpc/service.h"
 
 namespace gatherd {
@@ -43,15 +44,13 @@ void Configure(grpc::ServerBuilder& builder, const Frontend& frontend) {
   builder.AddChannelArgument(
       GRPC_ARG_KEEPALIVE_TIME_MS,
       static_cast<int>(2 * options.stall_timeout.count()));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                             static_cast<int>(kPeerTimeout.count()));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Clients may do likewise. By default their pings would count as abuse.
   builder.AddChannelArgument(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
-  // A second server on the port would get half of the calls, without the
-  // tensors.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // A small compressed message could unpack to any size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
@@ -85,6 +84,17 @@ void Poll(Queue* queue, const ThreadPool* threads) {
   }
 }
 
+void WarnIfGrpcIsOld() {
+  constexpr int kCurrentMinorVersion = 83;  // As in the image and the wheel.
+  if constexpr (GRPC_CPP_VERSION_MINOR < kCurrentMinorVersion) {
+    Log(LogLevel::kWarn,
+        "listening beyond loopback on an old gRPC, whose published flaws may "
+        "let a peer without a token stop the server; expose the container "
+        "image or the wheel's programs instead",
+        {{"grpc", GRPC_CPP_VERSION_STRING}});
+  }
+}
+
 class GrpcServer final : public Server {
  public:
   GrpcServer(const ServerOptions& options, Engine& engine)
@@ -98,6 +108,7 @@ class GrpcServer final : public Server {
     // A server that failed to start stays on its queues' lists, so Shutdown
     // would complain. They are empty, and their destructors do the same job.
     if (server_ == nullptr) return;
+    acceptor_->Stop();
     server_->Shutdown(std::chrono::system_clock::now());
     frontend_.calls.AwaitNone();
     for (const auto& queue : queues_) queue->Shutdown();
@@ -106,12 +117,11 @@ class GrpcServer final : public Server {
 
   absl::Status Prepare() {
     const ServerOptions& options = frontend_.options;
-    const bool guarded = tls_.enabled() &&
-                         (tls_.checks_clients() || frontend_.tokens.required());
+    const bool guarded = tls_.enabled() && authenticates();
     for (const std::string& address : options.listen) {
       GATHERD_ASSIGN_OR_RETURN(endpoints_.emplace_back(),
                                Endpoint::Parse(address));
-      if (endpoints_.back().local || guarded || options.insecure) continue;
+      if (endpoints_.back().is_local() || guarded || options.insecure) continue;
       return absl::InvalidArgumentError(
           absl::StrCat("other machines can reach ", Quote(address),
                        ", so it needs --tls-cert and --tls-key, with a token "
@@ -131,20 +141,17 @@ class GrpcServer final : public Server {
           frontend_.metrics,
           Metrics::Serve(options.metrics_listen, frontend_.engine));
     }
-    GATHERD_ASSIGN_OR_RETURN(const std::vector<int> ports, Bind());
-    for (const auto& queue : queues_) {
-      for (const auto& service : services_) service->Accept(frontend_, *queue);
-      pollers_.emplace_back(Poll, queue.get(), &frontend_.threads);
-    }
+    std::vector<std::unique_ptr<Listener>> listeners;
     std::vector<std::string> addresses;
     for (const Endpoint& endpoint : endpoints_) {
-      const int port = ports[addresses.size()];
-      addresses.push_back(endpoint.is_unix()
-                              ? endpoint.address
-                              : absl::StrCat(endpoint.host, ":", port));
-      if (endpoint.is_unix() && !options.socket_group.empty())
-        GATHERD_RETURN_IF_ERROR(endpoint.ShareWith(options.socket_group));
+      GATHERD_ASSIGN_OR_RETURN(listeners.emplace_back(),
+                               Listener::Open(endpoint, options.socket_group));
+      addresses.push_back(listeners.back()->address());
     }
+    if (!std::ranges::all_of(endpoints_, &Endpoint::is_local))
+      WarnIfGrpcIsOld();
+    GATHERD_RETURN_IF_ERROR(StartGrpc());
+    GATHERD_RETURN_IF_ERROR(acceptor_->Start(std::move(listeners)));
     return addresses;
   }
 
@@ -171,8 +178,11 @@ class GrpcServer final : public Server {
   }
 
  private:
-  // Returns each endpoint's port.
-  absl::StatusOr<std::vector<int>> Bind() {
+  bool authenticates() const {
+    return tls_.checks_clients() || frontend_.tokens.required();
+  }
+
+  absl::Status StartGrpc() {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder, frontend_);
@@ -182,35 +192,21 @@ class GrpcServer final : public Server {
     queues_.resize(
         std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
-
-    std::vector<int> ports(endpoints_.size());
-    for (int n = 0; const Endpoint& endpoint : endpoints_) {
-      // gRPC replaces whatever socket is at a path, even one that is being
-      // served.
-      if (endpoint.is_unix() && ConnectUnix(endpoint.path).valid())
-        return CannotListen(endpoint);
-      credentials_.push_back(tls_.enabled() && !endpoint.is_unix()
-                                 ? tls_.NewCredentials()
-                                 : grpc::InsecureServerCredentials());
-      builder.AddListeningPort(endpoint.address, credentials_.back(),
-                               &ports[n++]);
-    }
+    acceptor_.emplace(
+        builder, tls_.enabled() ? &tls_ : nullptr,
+        /*owner_only=*/!authenticates() && !frontend_.options.insecure);
     server_ = builder.BuildAndStart();
-    if (server_ != nullptr) return ports;
-    // It stops at the first that fails.
-    const size_t failed = std::ranges::find(ports, 0) - ports.begin();
-    return CannotListen(endpoints_[std::min(failed, ports.size() - 1)]);
-  }
-
-  static absl::Status CannotListen(const Endpoint& endpoint) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", Quote(endpoint.address),
-                     ": it is in use, or is not ours to take"));
+    if (server_ == nullptr) return absl::InternalError("gRPC did not start");
+    for (const auto& queue : queues_) {
+      for (const auto& service : services_) service->Accept(frontend_, *queue);
+      pollers_.emplace_back(Poll, queue.get(), &frontend_.threads);
+    }
+    return absl::OkStatus();
   }
 
   Tls tls_;
   std::vector<Endpoint> endpoints_;
-  std::vector<std::shared_ptr<grpc::ServerCredentials>> credentials_;
+  std::optional<Acceptor> acceptor_;
   std::vector<std::unique_ptr<Service>> services_;
   std::vector<std::unique_ptr<Queue>> queues_;
   std::unique_ptr<grpc::Server> server_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/descriptor_limit.h"
 #include "base/random_id.h"
 #include "base/socket.h"
 #include "base/status.h"
@@ -36,6 +37,8 @@ absl::StatusOr<std::shared_ptr<Arena>> Arena::Create(Quota& quota) {
   // Not the id: any local user can list socket names.
   std::string name = "gatherd-" + RandomId();
   GATHERD_ASSIGN_OR_RETURN(UniqueFd listener, ListenUnix('\0' + name));
+  if (IsReservedDescriptor(listener.get()))
+    return absl::ResourceExhaustedError("the server is out of descriptors");
   return std::make_shared<Arena>(quota, std::move(name), std::move(listener));
 }
 
@@ -68,8 +71,9 @@ Arena::Hold Arena::Acquire(int64_t size) {
 
   lock.lock();
   const uint64_t id = ++last_id_;
-  if (!memory.ok() || !SendNotice(socket_.get(), {Notice::kNew, id, block_size},
-                                  memory->fd())) {
+  if (!memory.ok() || IsReservedDescriptor(memory->fd()) ||
+      !SendNotice(socket_.get(), {Notice::kNew, id, block_size},
+                  memory->fd())) {
     bytes_ -= block_size;
     quota_.used -= block_size;
     return nullptr;
@@ -125,8 +129,8 @@ void Arena::Trim(std::chrono::seconds age) {
 // nothing to wait for. Any other connection is dropped.
 bool Arena::Connected() {
   for (size_t tries = 0; !socket_.valid() && tries < kMaxBlocks; ++tries) {
-    UniqueFd peer = AcceptUnix(listener_.get());
-    if (!peer.valid()) break;
+    UniqueFd peer = Accept(listener_.get());
+    if (!peer.valid() || IsReservedDescriptor(peer.get())) break;
     const std::optional<SocketMessage> greeting =
         ReceiveMessage(peer.get(), id_.size());
     if (!greeting || greeting->bytes != id_) continue;

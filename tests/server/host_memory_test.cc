@@ -31,6 +31,15 @@ TEST_F(HostMemoryTest, TheLowestLimitAboveUsCounts) {
   EXPECT_EQ(HostMemory(root_), 2000);
 }
 
+TEST_F(HostMemoryTest, TheLimitThatThrottlesCountsToo) {
+  Write("proc/self/cgroup", "0::/service\n");
+  Write("sys/fs/cgroup/service/memory.max", "3000\n");
+  Write("sys/fs/cgroup/service/memory.high", "2000\n");
+  EXPECT_EQ(HostMemory(root_), 2000);
+  Write("sys/fs/cgroup/service/memory.high", "max\n");
+  EXPECT_EQ(HostMemory(root_), 3000);
+}
+
 TEST_F(HostMemoryTest, AVersion1ContainerSeesItsGroupAtTheTop) {
   Write("proc/self/cgroup", "5:cpu,cpuacct:/docker/a\n4:memory:/docker/a\n");
   Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n");

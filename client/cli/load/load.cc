@@ -1,6 +1,5 @@
 #include "client/cli/load/load.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -8,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/descriptor_limit.h"
 #include "base/status.h"
 #include "client/cli/load/driver.h"
 #include "client/cli/load/interrupt.h"
@@ -22,14 +22,6 @@ namespace {
 constexpr std::chrono::seconds kDefaultTimeout{30};
 
 constexpr const char* kEraseLine = "\r\033[K";
-
-// Each request in flight has a connection of its own.
-void AllowManyConnections() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 std::vector<Pace> Sweep(const LoadOptions& options) {
   std::vector<Pace> paces;
@@ -76,7 +68,7 @@ Stage Measure(const Client& client, const Workload& workload, const Pace& pace,
 
 absl::Status RunLoad(const std::string& address, ClientOptions client_options,
                      const LoadOptions& options, Printer& printer) {
-  AllowManyConnections();
+  RaiseDescriptorLimit();  // Each request in flight has a connection.
   // This client shows its progress, may take long, and owns what it stores.
   GATHERD_ASSIGN_OR_RETURN(const Client preparer,
                            Client::Connect(address, client_options));

@@ -3,6 +3,9 @@
 import contextlib
 import queue
 import re
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -139,13 +142,43 @@ def test_stalled_uploads_and_downloads_are_reaped_but_idle_streams_are_not():
         next(download)
         gd.drop("big")
         with stalled_upload(server.address, np.zeros(8 * MIB)) as answers:
-            with pytest.raises(grpc.RpcError):
+            with pytest.raises(grpc.RpcError, match="--stall-timeout"):
                 next(answers)
             eventually(lambda: memory_used(gd) == at_rest)
         done.set()
         reaped = "cancelling a call that stalled past --stall-timeout"
         eventually(lambda: len(server.logged(reaped)) >= 2)
         assert_same(unnamed[:], X)
+        eventually(lambda: len(server.logged("request failed")) == 2)
+        for line in server.logged("request failed"):
+            assert line["status"] == "DEADLINE_EXCEEDED"
+            assert "--stall-timeout" in line["error"]
+
+
+def test_our_client_is_told_that_its_put_stalled():
+    code = """if True:
+        import sys, numpy as np, gatherd
+        try:
+            gatherd.connect(sys.argv[1]).put(np.broadcast_to(np.uint8(1), 1 << 30), name="t")
+        except gatherd.UnavailableError as error:
+            print(error)"""
+    with Server("--stall-timeout=0.5") as server, gatherd.connect(server.address) as gd:
+        command = [sys.executable, "-c", code, server.address]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
+            eventually(lambda: memory_used(gd) >= 1 << 30)
+            client.send_signal(signal.SIGSTOP)
+            eventually(lambda: server.logged("request failed"))
+            client.send_signal(signal.SIGCONT)
+            assert "--stall-timeout" in client.stdout.read()
+
+
+def test_an_upload_whose_client_goes_is_logged_as_cancelled():
+    with Server() as server, gatherd.connect(server.address) as gd:
+        with stalled_upload(server.address, np.zeros(MIB)) as answers:
+            eventually(lambda: memory_used(gd) >= MIB)
+            answers.cancel()
+        eventually(lambda: server.logged("request failed"))
+        assert server.logged("request failed")[0]["status"] == "CANCELLED"
 
 
 @pytest.mark.large
