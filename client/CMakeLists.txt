@@ -5,10 +5,11 @@ gatherd_library(client
           cpp/internal/input_block.cc
           cpp/internal/mapping.cc cpp/internal/patience.cc cpp/internal/private_server.cc
           cpp/internal/replicas.cc cpp/internal/request.cc cpp/internal/session.cc
-          cpp/internal/stream.cc cpp/internal/timer_engine.cc cpp/internal/transport.cc
-          cpp/internal/workers.cc
+          cpp/internal/stream.cc cpp/internal/timer_engine.cc cpp/internal/tls.cc
+          cpp/internal/transport.cc cpp/internal/workers.cc
   PUBLIC gatherd::tensor
-  PRIVATE gatherd::health_proto gatherd::wire absl::cleanup absl::flat_hash_map absl::str_format)
+  PRIVATE gatherd::certificates gatherd::health_proto gatherd::wire absl::cleanup
+          absl::flat_hash_map absl::str_format)
 
 add_subdirectory(cli)
 

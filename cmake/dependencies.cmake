@@ -1,5 +1,9 @@
 # Finds the system's libraries, and names all that are missing at once.
 
+# CMake would also search beside each folder on PATH, and so mix the system's libraries with those
+# of whichever conda environment is active. CMAKE_PREFIX_PATH names one that is meant.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
+
 foreach(package absl CLI11 hwy nlohmann_json prometheus-cpp spdlog TBB)
   find_package(${package} CONFIG)
 endforeach()
@@ -10,6 +14,16 @@ find_program(GATHERD_GRPC_PLUGIN grpc_cpp_plugin)
 if(GATHERD_GRPC_PLUGIN)
   find_package(gRPC CONFIG)
 endif()
+
+# Debian's xxHash has no CMake package. Its header has all of the code.
+find_path(GATHERD_XXHASH_FOLDER xxhash.h)
+if(GATHERD_XXHASH_FOLDER)
+  add_library(xxhash INTERFACE IMPORTED)
+  target_include_directories(xxhash INTERFACE ${GATHERD_XXHASH_FOLDER})
+  target_compile_definitions(xxhash INTERFACE XXH_INLINE_ALL)
+endif()
+
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 
 # ./dev reads the names of Debian's packages from the calls of this macro.
 macro(gatherd_require target debian_package)
@@ -30,6 +44,7 @@ gatherd_require(prometheus-cpp::core prometheus-cpp-dev)
 gatherd_require(protobuf::libprotobuf libprotobuf-dev)
 gatherd_require(spdlog::spdlog libspdlog-dev)
 gatherd_require(TBB::tbb libtbb-dev)
+gatherd_require(xxhash libxxhash-dev)
 
 if(GATHERD_PYTHON)
   find_package(Python 3.11 COMPONENTS Interpreter Development.Module)

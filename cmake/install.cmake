@@ -42,7 +42,9 @@ set(package ${CMAKE_INSTALL_LIBDIR}/cmake/gatherd)
 write_basic_package_version_file(gatherd-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT gatherd NAMESPACE gatherd:: FILE gatherd-targets.cmake DESTINATION ${package}
         COMPONENT development)
-install(FILES cmake/gatherd-config.cmake ${PROJECT_BINARY_DIR}/gatherd-config-version.cmake
+configure_file(cmake/gatherd-config.cmake.in gatherd-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/gatherd-config.cmake
+              ${PROJECT_BINARY_DIR}/gatherd-config-version.cmake
         DESTINATION ${package} COMPONENT development)
 
 # Users include a public header as "gatherd/NAME.h". In this tree that forwards to the source; the

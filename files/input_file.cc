@@ -1,15 +1,36 @@
 #include "files/input_file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <csignal>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "xxhash.h"
 
 namespace gatherd {
 namespace {
+
+// A piece is hashed while it is still in the core's cache.
+constexpr size_t kPieceBytes = 256 << 10;
+
+// Returns false if somebody has the file open for writing.
+bool TryToLease(int fd) {
+  // A writer's arrival would send SIGIO, which ends a process. This is ignored.
+  fcntl(fd, F_SETSIG, SIGURG);
+  if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0 || errno != EAGAIN) return true;
+  // These also answer so whenever their server has delegated nothing to them.
+  struct statfs system{};
+  fstatfs(fd, &system);
+  return system.f_type == NFS_SUPER_MAGIC ||
+         system.f_type == CIFS_SUPER_MAGIC || system.f_type == SMB2_SUPER_MAGIC;
+}
 
 absl::Status ChangedError() {
   return absl::AbortedError("it changed while it was being read");
@@ -27,7 +48,8 @@ absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
     return absl::InvalidArgumentError("it is a directory, not a file");
   if (!S_ISREG(opened.st_mode))
     return absl::InvalidArgumentError("it is a pipe or a device, not a file");
-  return InputFile(std::move(fd), opened);
+  const bool has_writer = !TryToLease(fd.get());
+  return InputFile(std::move(fd), opened, has_writer);
 }
 
 absl::Status InputFile::CheckHolds(absl::string_view part, int64_t offset,
@@ -49,14 +71,25 @@ absl::Status InputFile::CheckEndsWithData(int64_t offset, int64_t size) const {
 
 absl::Status InputFile::Read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(
-        pread(fd_.get(), bytes.data(), bytes.size(), offset));
-    if (count < 0) return absl::ErrnoToStatus(errno, "cannot read it");
-    if (count == 0) return ChangedError();
-    bytes = bytes.subspan(count);
-    offset += count;
+    const auto piece = bytes.first(std::min(bytes.size(), kPieceBytes));
+    GATHERD_ASSIGN_OR_RETURN(const uint64_t hash, ReadPiece(offset, piece));
+    fingerprint_.pieces.push_back({offset, std::ssize(piece), hash});
+    bytes = bytes.subspan(piece.size());
+    offset += std::ssize(piece);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> InputFile::ReadPiece(
+    int64_t offset, std::span<std::byte> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pread(fd_.get(), &bytes[done], bytes.size() - done, offset + done));
+    if (count < 0) return absl::ErrnoToStatus(errno, "cannot read it");
+    if (count == 0) return ChangedError();
+    done += count;
+  }
+  return XXH3_64bits(bytes.data(), bytes.size());
 }
 
 absl::StatusOr<std::string> InputFile::ReadHeader(int64_t offset,
@@ -68,11 +101,24 @@ absl::StatusOr<std::string> InputFile::ReadHeader(int64_t offset,
   return text;
 }
 
+absl::StatusOr<bool> InputFile::Matches(const Fingerprint& fingerprint) const {
+  if (fingerprint.file_size != size()) return false;
+  std::vector<std::byte> scratch(std::min<size_t>(size(), kPieceBytes));
+  for (const Fingerprint::Piece& piece : fingerprint.pieces) {
+    GATHERD_ASSIGN_OR_RETURN(
+        const uint64_t hash,
+        ReadPiece(piece.offset, std::span(scratch).first(piece.size)));
+    if (hash != piece.hash) return false;
+  }
+  return true;
+}
+
 absl::Status InputFile::CheckUnchanged() const {
+  GATHERD_ASSIGN_OR_RETURN(const bool same_bytes, Matches(fingerprint_));
   struct stat now{};
   if (fstat(fd_.get(), &now) != 0)
     return absl::ErrnoToStatus(errno, "cannot read it");
-  const bool same = now.st_size == opened_.st_size &&
+  const bool same = same_bytes && now.st_size == opened_.st_size &&
                     now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
                     now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec;
   return same ? absl::OkStatus() : ChangedError();

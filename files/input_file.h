@@ -13,17 +13,24 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "base/unique_fd.h"
+#include "files/fingerprint.h"
 
 namespace gatherd {
 
 // A regular file, read by copying: a mapping would let a later change to the
-// file reach a result, or end the process. Errors do not name the file.
+// file reach a result, or end the process. Errors do not name the file. Not
+// thread-safe.
 class InputFile {
  public:
+  // Takes a read lease, if this process owns the file or may lease any. Until
+  // this object goes, whoever opens the file for writing then waits.
   static absl::StatusOr<InputFile> Open(const std::string& path);
 
   // As it was when the file was opened.
   int64_t size() const { return opened_.st_size; }
+
+  // Whether that lease was refused because the file is open for writing.
+  bool has_writer() const { return has_writer_; }
 
   // Fails unless the file has `size` bytes from `offset` on, for its `part`.
   absl::Status CheckHolds(absl::string_view part, int64_t offset,
@@ -37,15 +44,27 @@ class InputFile {
   // Reads the `size` bytes of a header, once the file is known to hold them.
   absl::StatusOr<std::string> ReadHeader(int64_t offset, int64_t size) const;
 
+  // Of all that has been read so far.
+  const Fingerprint& fingerprint() const { return fingerprint_; }
+
+  // Reads those bytes again, up to the first that differ.
+  absl::StatusOr<bool> Matches(const Fingerprint& fingerprint) const;
+
   // Fails if the file has been written to, so that what was read may be torn.
   absl::Status CheckUnchanged() const;
 
  private:
-  InputFile(UniqueFd fd, const struct stat& opened)
-      : fd_(std::move(fd)), opened_(opened) {}
+  InputFile(UniqueFd fd, const struct stat& opened, bool has_writer)
+      : fd_(std::move(fd)), opened_(opened), has_writer_(has_writer) {}
+
+  // Returns the hash of the bytes.
+  absl::StatusOr<uint64_t> ReadPiece(int64_t offset,
+                                     std::span<std::byte> bytes) const;
 
   UniqueFd fd_;
   struct stat opened_;
+  bool has_writer_;
+  mutable Fingerprint fingerprint_{.file_size = size()};
 };
 
 }  // namespace gatherd

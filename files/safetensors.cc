@@ -27,19 +27,19 @@ absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
   return file.ReadHeader(kHeaderOffset, size);
 }
 
-struct Contents {
-  std::vector<SafetensorsEntry> entries;
+struct Contents : SafetensorsHeader {
   int64_t data_offset = 0;
 };
 
 absl::StatusOr<Contents> ReadContents(const InputFile& file) {
-  GATHERD_ASSIGN_OR_RETURN(const std::string header, ReadHeader(file));
-  GATHERD_ASSIGN_OR_RETURN(std::vector<SafetensorsEntry> entries,
-                           ParseSafetensorsHeader(header));
-  const int64_t data_offset = kHeaderOffset + std::ssize(header);
+  GATHERD_ASSIGN_OR_RETURN(const std::string text, ReadHeader(file));
+  GATHERD_ASSIGN_OR_RETURN(SafetensorsHeader header,
+                           ParseSafetensorsHeader(text));
+  const int64_t data_offset = kHeaderOffset + std::ssize(text);
   GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(
-      data_offset, entries.empty() ? 0 : entries.back().bytes.end));
-  return Contents{std::move(entries), data_offset};
+      data_offset,
+      header.entries.empty() ? 0 : header.entries.back().bytes.end));
+  return Contents{std::move(header), data_offset};
 }
 
 absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
@@ -51,12 +51,14 @@ absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
     absl::StatusOr<Tensor> tensor = allocator.Allocate(type);
     if (!tensor.ok())
       return WithContext(absl::StrCat("tensor ", Quote(name)), tensor.status());
-    tensors.push_back({std::move(name), *std::move(tensor)});
+    tensors.push_back(
+        {std::move(name), *std::move(tensor),
+         contents.from_torch ? Convention::kTorch : Convention::kNumpy});
   }
   int64_t offset = contents.data_offset;
-  for (const auto& [name, tensor] : tensors) {
-    GATHERD_RETURN_IF_ERROR(file.Read(offset, tensor.buffer.bytes()));
-    offset += tensor.buffer.size();
+  for (const NamedTensor& named : tensors) {
+    GATHERD_RETURN_IF_ERROR(file.Read(offset, named.tensor.buffer.bytes()));
+    offset += named.tensor.buffer.size();
   }
   GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
   return tensors;
@@ -85,10 +87,10 @@ absl::StatusOr<Tensor> ReadSoleSafetensor(const InputFile& file,
 
 absl::Status WriteSafetensors(const std::string& path,
                               const NamedTensor& named) {
-  const auto& [name, tensor] = named;
+  const Tensor& tensor = named.tensor;
   GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
   GATHERD_ASSIGN_OR_RETURN(std::string header,
-                           FormatSafetensorsHeader(name, tensor.type));
+                           FormatSafetensorsHeader(named.name, tensor.type));
   while (header.size() % kDataAlignment != 0) header += ' ';
   const int64_t size = std::ssize(header);
   header.insert(0, reinterpret_cast<const char*>(&size), sizeof size);

@@ -76,10 +76,9 @@ absl::StatusOr<SafetensorsEntry> ToEntry(const std::string& name,
 // keys, and take dozens of times the header's size.
 class EntryCollector final : public nlohmann::json_sax<Json> {
  public:
-  absl::StatusOr<std::vector<SafetensorsEntry>> Collect(
-      absl::string_view text) && {
+  absl::StatusOr<SafetensorsHeader> Collect(absl::string_view text) && {
     if (!Json::sax_parse(text.begin(), text.end(), this)) return error_;
-    return std::move(entries_);
+    return std::move(header_);
   }
 
   bool start_object(size_t /*size*/) override {
@@ -92,7 +91,7 @@ class EntryCollector final : public nlohmann::json_sax<Json> {
     absl::StatusOr<SafetensorsEntry> entry =
         ToEntry(name_, std::exchange(fields_, {}));
     if (!entry.ok()) return FailEntry(entry.status());
-    entries_.push_back(*std::move(entry));
+    header_.entries.push_back(*std::move(entry));
     return true;
   }
 
@@ -101,7 +100,7 @@ class EntryCollector final : public nlohmann::json_sax<Json> {
       name_ = key;
       return names_.insert(key).second || FailEntry("the header repeats it");
     }
-    if (depth_ != kInEntry || name_ == kMetadata) return true;
+    if (depth_ != kInEntry) return true;
     field_ = key;
     const bool repeated = (key == "dtype" && fields_.dtype) ||
                           (key == "shape" && fields_.shape) ||
@@ -135,6 +134,8 @@ class EntryCollector final : public nlohmann::json_sax<Json> {
 
   bool string(std::string& text) override {
     if (AtField("dtype")) fields_.dtype = text;
+    if (depth_ == kInEntry && name_ == kMetadata && field_ == "format")
+      header_.from_torch = text == "pt";
     return OtherValue();
   }
 
@@ -193,21 +194,21 @@ class EntryCollector final : public nlohmann::json_sax<Json> {
   Fields fields_;
   Dims* list_ = nullptr;  // The one of `fields_` that is being read.
   std::set<std::string> names_;
-  std::vector<SafetensorsEntry> entries_;
+  SafetensorsHeader header_;
   absl::Status error_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<SafetensorsEntry>> ParseSafetensorsHeader(
+absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
     absl::string_view text) {
-  GATHERD_ASSIGN_OR_RETURN(std::vector<SafetensorsEntry> entries,
+  GATHERD_ASSIGN_OR_RETURN(SafetensorsHeader header,
                            EntryCollector().Collect(text));
-  std::ranges::sort(entries, {}, [](const SafetensorsEntry& entry) {
+  std::ranges::sort(header.entries, {}, [](const SafetensorsEntry& entry) {
     return std::tie(entry.bytes.begin, entry.bytes.end, entry.name);
   });
   int64_t covered = 0;
-  for (const auto& [name, type, bytes] : entries) {
+  for (const auto& [name, type, bytes] : header.entries) {
     if (bytes.begin != covered) {
       return absl::InvalidArgumentError(
           absl::StrCat("tensor ", Quote(name), " starts at byte ", bytes.begin,
@@ -217,7 +218,7 @@ absl::StatusOr<std::vector<SafetensorsEntry>> ParseSafetensorsHeader(
     }
     covered = bytes.end;
   }
-  return entries;
+  return header;
 }
 
 absl::StatusOr<std::string> FormatSafetensorsHeader(const std::string& name,

@@ -18,9 +18,14 @@ struct SafetensorsEntry {
   Range bytes;  // Counted from the header's end.
 };
 
-// Returns the entries in the order of their bytes. Their names differ, each has
-// the size that its type takes, and they cover the data with no gap or overlap.
-absl::StatusOr<std::vector<SafetensorsEntry>> ParseSafetensorsHeader(
+struct SafetensorsHeader {
+  // In the order of their bytes. Their names differ, each has the size that its
+  // type takes, and they cover the data with no gap or overlap.
+  std::vector<SafetensorsEntry> entries;
+  bool from_torch = false;  // As Hugging Face's libraries note in the metadata.
+};
+
+absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
     absl::string_view text);
 
 // The header of a file with one tensor, if the format can hold that.

@@ -14,13 +14,24 @@ namespace gatherd {
 namespace {
 
 absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(
-    const std::string& path, const TensorAllocator& allocator) {
+    const std::string& path, const TensorAllocator& allocator,
+    const ReadOptions& options) {
   GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  if (options.refuse_if_open_for_writing && file.has_writer()) {
+    return absl::AbortedError(
+        "a process has it open for writing, so it may be half written; close "
+        "it first, or write a new file and rename that over it");
+  }
   GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
-  if (format == Format::kSafetensors) return ReadSafetensors(file, allocator);
-  GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, allocator));
-  return std::vector<NamedTensor>{
-      {std::filesystem::path(path).stem(), std::move(tensor)}};
+  std::vector<NamedTensor> tensors;
+  if (format == Format::kSafetensors) {
+    GATHERD_ASSIGN_OR_RETURN(tensors, ReadSafetensors(file, allocator));
+  } else {
+    GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, allocator));
+    tensors.push_back({std::filesystem::path(path).stem(), std::move(tensor)});
+  }
+  if (options.fingerprint != nullptr) *options.fingerprint = file.fingerprint();
+  return tensors;
 }
 
 absl::StatusOr<Tensor> OpenAndReadSole(const std::string& path,
@@ -38,10 +49,16 @@ bool HasTensorSuffix(absl::string_view path) {
 }
 
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
-    const std::string& path, const TensorAllocator& allocator) {
-  auto tensors = OpenAndRead(path, allocator);
+    const std::string& path, const TensorAllocator& allocator,
+    const ReadOptions& options) {
+  auto tensors = OpenAndRead(path, allocator, options);
   if (!tensors.ok()) return WithContext(path, tensors.status());
   return tensors;
+}
+
+bool FileMatches(const std::string& path, const Fingerprint& fingerprint) {
+  const absl::StatusOr<InputFile> file = InputFile::Open(path);
+  return file.ok() && file->Matches(fingerprint).value_or(false);
 }
 
 absl::StatusOr<Tensor> ReadSoleTensor(const std::string& path,

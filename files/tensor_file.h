@@ -10,7 +10,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "files/fingerprint.h"
 #include "files/tensor_allocator.h"
+#include "kernels/tensor/key.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd {
@@ -18,6 +20,15 @@ namespace gatherd {
 struct NamedTensor {
   std::string name;
   Tensor tensor;
+  // PyTorch's if the file says that it came from there.
+  Convention convention = Convention::kNumpy;
+};
+
+struct ReadOptions {
+  // Refuses a file that is known to be open for writing. Reading one twice
+  // cannot tell a writer that has finished from one that pauses half way.
+  bool refuse_if_open_for_writing = false;
+  Fingerprint* fingerprint = nullptr;  // If set, receives the file's.
 };
 
 bool HasTensorSuffix(absl::string_view path);
@@ -25,7 +36,11 @@ bool HasTensorSuffix(absl::string_view path);
 // Tells the format by the content. A .npy's one tensor is named by the file's
 // stem. The tensors are copies, which no later change to the file can reach.
 absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
-    const std::string& path, const TensorAllocator& allocator);
+    const std::string& path, const TensorAllocator& allocator,
+    const ReadOptions& options = {});
+
+// Whether the file has the bytes that it had then. False if it cannot be read.
+bool FileMatches(const std::string& path, const Fingerprint& fingerprint);
 
 // Likewise, for a file that must hold exactly one tensor.
 absl::StatusOr<Tensor> ReadSoleTensor(const std::string& path,

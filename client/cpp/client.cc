@@ -1,6 +1,7 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "absl/strings/cord.h"
 #include "base/status.h"
@@ -28,10 +29,14 @@ constexpr absl::string_view kClosedPayload = "gatherd/closed";
 absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message,
                                         const std::string& address) {
   GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.type()));
-  return RemoteTensor{
-      address,         message.ref().name(), message.ref().id(),
-      std::move(type), message.device(),     message.generation(),
-      nullptr};
+  return RemoteTensor{address,
+                      message.ref().name(),
+                      message.ref().id(),
+                      std::move(type),
+                      message.device(),
+                      message.generation(),
+                      nullptr,
+                      wire::ReadConvention(message.convention())};
 }
 
 absl::StatusOr<Explanation::Group> ReadGroup(const v1::Group& message) {
@@ -78,13 +83,24 @@ Servers ServersNamedBy(const std::string& address) {
   return internal::NamesReplicas(address) ? Servers::kReplicas : Servers::kOne;
 }
 
+// For the first call to a server, which may still be starting.
+CallLimits FirstCallLimits(const ClientOptions& options) {
+  using Seconds = std::chrono::duration<double>;
+  // Anything longer counts as no timeout, and so is hardly retried.
+  constexpr Seconds kLongestWait = std::chrono::years(10);
+  const Seconds usual = options.timeout.value_or(internal::kDefaultRetryPeriod);
+  if (!options.wait || *options.wait <= usual) return {};
+  return {.timeout = std::min(*options.wait, kLongestWait)};
+}
+
 // A plain name may stand for replicas too, as a headless service's does.
 absl::StatusOr<bool> HidesReplicas(Session& session) {
   if (session.uses_replicas() || internal::IsUnixSocket(session.address()))
     return false;
-  GATHERD_ASSIGN_OR_RETURN(const auto server, Ask<v1::DescribeServerResponse>(
-                                                  session, {}, "DescribeServer",
-                                                  v1::DescribeServerRequest()));
+  GATHERD_ASSIGN_OR_RETURN(const auto server,
+                           Ask<v1::DescribeServerResponse>(
+                               session, FirstCallLimits(session.options()),
+                               "DescribeServer", v1::DescribeServerRequest()));
   const internal::NoFork no_fork;  // The resolver has locks.
   return server.replica() ||
          internal::ResolvesToSeveralMachines(session.address());
@@ -140,14 +156,15 @@ absl::StatusOr<bool> Client::IsServing(const std::string& address,
   request.set_service(service);
   GATHERD_ASSIGN_OR_RETURN(
       const auto response,
-      Ask<Response>(session, {}, "/grpc.health.v1.Health/Check", request,
-                    Effect::kOptional));
+      Ask<Response>(session, FirstCallLimits(options),
+                    "/grpc.health.v1.Health/Check", request,
+                    options.wait ? Effect::kNone : Effect::kOptional));
   return response.status() == Response::SERVING;
 }
 
 absl::StatusOr<Client> Client::Greet(std::shared_ptr<Session> session) {
   Request ping;
-  Patience patience = session->Begin({});
+  Patience patience = session->Begin(FirstCallLimits(session->options()));
   GATHERD_RETURN_IF_ERROR(session->Run(ping, Effect::kNone, patience).status());
   return Client(std::move(session));
 }

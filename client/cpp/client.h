@@ -35,6 +35,8 @@ struct PutOptions {
   std::string name = {};
   // If empty, where the value is computed.
   std::string device = {};
+  // That of the library which it comes from, for those who open it by name.
+  Convention convention = Convention::kNumpy;
 };
 
 struct Store {
@@ -86,8 +88,8 @@ class Client {
   static absl::StatusOr<Client> StartPrivate(
       const std::string& program = "gatherd", ClientOptions options = {});
 
-  // Asks grpc.health.v1, once, about the server or the device `service`. This
-  // needs no token.
+  // Asks grpc.health.v1 about the server or the device `service`: once, unless
+  // `options` has a `wait`. This needs no token.
   static absl::StatusOr<bool> IsServing(const std::string& address,
                                         const ClientOptions& options = {},
                                         const std::string& service = "");

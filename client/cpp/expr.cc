@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "client/cpp/internal/node.h"
+#include "proto/wire/convert.h"
 
 namespace gatherd {
 namespace {
@@ -15,9 +16,8 @@ std::shared_ptr<Expr::Node> NewStep(const Expr& data, OpOptions options) {
   v1::Step& step = node->what.emplace<v1::Step>();
   step.set_device(std::move(options.device));
   step.set_scope(std::move(options.scope));
-  step.set_convention(options.convention == Convention::kTorch
-                          ? v1::CONVENTION_TORCH
-                          : v1::CONVENTION_NUMPY);
+  step.set_convention(wire::WriteConvention(options.convention));
+  step.set_conventions_must_agree(options.convention == Convention::kBoth);
   node->operands.push_back(data);
   return node;
 }

@@ -27,6 +27,9 @@ struct RemoteTensor {
 
   // An unnamed tensor is dropped when the last copy of this goes.
   std::shared_ptr<const void> ownership;
+
+  // That of the library which it came from. Ops follow OpOptions, not this.
+  Convention convention = Convention::kNumpy;
 };
 
 struct OpOptions {

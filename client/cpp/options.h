@@ -45,6 +45,10 @@ struct ClientOptions {
   // grows once the size of the results is known. The last report has
   // done == total, also if the call fails.
   std::function<void(int64_t done, int64_t total)> progress = nullptr;
+
+  // How long Connect and IsServing wait for a server that does not listen yet,
+  // where that is longer than they would try anyway.
+  std::optional<std::chrono::duration<double>> wait = std::nullopt;
 };
 
 // For Client::With.

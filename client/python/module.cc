@@ -72,7 +72,8 @@ bool Interrupted() {
 
 void InitOptions(ClientOptions* self, std::optional<double> timeout,
                  bool shared_memory, const nb::bytes& token,
-                 std::optional<TlsOptions> tls, bool progress) {
+                 std::optional<TlsOptions> tls, bool progress,
+                 std::optional<double> wait) {
   // Here, the GIL keeps other threads away from the environment.
   Client::EnableFork();
   new (self) ClientOptions{.shared_memory = shared_memory,
@@ -81,6 +82,7 @@ void InitOptions(ClientOptions* self, std::optional<double> timeout,
                            .tls = std::move(tls),
                            .progress = progress ? TerminalProgress() : nullptr};
   if (timeout) self->timeout.emplace(*timeout);
+  if (wait) self->wait.emplace(*wait);
 }
 
 // Letting go of `owner` makes a call, which must not hold up other threads.
@@ -132,7 +134,7 @@ void BindClient(nb::module_& module) {
 
   nb::class_<ClientOptions>(module, "ClientOptions")
       .def("__init__", InitOptions, nb::arg().none(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg());
+           nb::arg().none(), nb::arg(), nb::arg().none());
 
   nb::class_<Client>(module, "Client")
       .def_static(

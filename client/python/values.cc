@@ -83,6 +83,7 @@ void BindHandle(nb::module_& module) {
       .def_ro("name", &RemoteTensor::name)
       .def_ro("device", &RemoteTensor::device)
       .def_ro("generation", &RemoteTensor::generation)
+      .def_ro("convention", &RemoteTensor::convention)
       .def_prop_ro("dtype",
                    [](const RemoteTensor& self) {
                      return static_cast<int>(self.type.dtype);
@@ -114,11 +115,9 @@ void BindExpr(nb::module_& module) {
   const nb::class_<Buffer> bytes(module, "Bytes", nb::type_slots(slots.data()));
 
   nb::class_<OpOptions>(module, "OpOptions")
-      .def("__init__", [](OpOptions* self, std::string device, bool torch,
-                          std::string scope) {
-        new (self) OpOptions{std::move(device),
-                             torch ? Convention::kTorch : Convention::kNumpy,
-                             std::move(scope)};
+      .def("__init__", [](OpOptions* self, std::string device,
+                          Convention convention, std::string scope) {
+        new (self) OpOptions{std::move(device), convention, std::move(scope)};
       });
 
   nb::class_<Expr>(module, "Expr")
@@ -136,11 +135,11 @@ void BindExpr(nb::module_& module) {
       .def("triu", &Expr::Triu);
 
   nb::class_<Store>(module, "Store")
-      .def("__init__",
-           [](Store* self, Expr value, std::string name, std::string device) {
-             new (self)
-                 Store{std::move(value), {std::move(name), std::move(device)}};
-           });
+      .def("__init__", [](Store* self, Expr value, std::string name,
+                          std::string device, Convention convention) {
+        new (self) Store{std::move(value),
+                         {std::move(name), std::move(device), convention}};
+      });
 }
 
 void BindExplanation(nb::module_& module) {
@@ -189,6 +188,10 @@ nb::tuple ToTuple(const Shape& shape) {
 
 void BindValues(nb::module_& module) {
   module.attr("DTYPES") = DTypes();
+  nb::enum_<Convention>(module, "Convention")
+      .value("NUMPY", Convention::kNumpy)
+      .value("TORCH", Convention::kTorch)
+      .value("BOTH", Convention::kBoth);
   BindHandle(module);
   BindExpr(module);
   BindExplanation(module);

@@ -54,6 +54,28 @@ absl::StatusOr<int> CountUnindexedAxes(const Shape& shape,
   return Rank(shape) - taken;
 }
 
+// Finds where the arrays' axes go. Advanced items put them where they stand if
+// they are all neighbours, and otherwise in front.
+class Placement {
+ public:
+  void AddAdvanced(int walks_so_far) {
+    if (!seen_advanced_) {
+      walks_before_ = walks_so_far;
+    } else if (!after_advanced_) {
+      walks_before_ = 0;
+    }
+    seen_advanced_ = after_advanced_ = true;
+  }
+  void AddSeparator() { after_advanced_ = false; }
+
+  int walks_before() const { return walks_before_; }
+
+ private:
+  int walks_before_ = 0;
+  bool seen_advanced_ = false;
+  bool after_advanced_ = false;
+};
+
 // Consumes a key from left to right.
 class Resolver {
  public:
@@ -73,6 +95,12 @@ class Resolver {
           [this](const auto& item) { return Add(item); }, key[item_]));
     }
     KeepAxes(Rank(shape_) - axis_);
+    const bool differ =
+        !key_.arrays.empty() && numpy_.walks_before() != torch_.walks_before();
+    if (differ && convention_ == Convention::kBoth)
+      return ConventionsDiffer("the order of the axes that this key gives");
+    key_.arrays_at =
+        (convention_ == Convention::kTorch ? torch_ : numpy_).walks_before();
     return std::move(key_);
   }
 
@@ -116,7 +144,7 @@ class Resolver {
 
   absl::Status Add(Ellipsis /*unused*/) {
     // For NumPy it parts advanced items even when it covers no axis.
-    if (convention_ == Convention::kNumpy) after_advanced_ = false;
+    numpy_.AddSeparator();
     KeepAxes(unindexed_axes_);
     return absl::OkStatus();
   }
@@ -159,34 +187,25 @@ class Resolver {
 
   void AddPosition(int64_t position) {
     // PyTorch applies integers first, so they neither join nor part arrays.
-    if (convention_ == Convention::kNumpy) NoteAdvanced();
+    numpy_.AddAdvanced(std::ssize(key_.walks));
     key_.origin[axis_++] = position;
   }
 
   void AddArray(ResolvedKey::Array array, int axes) {
-    NoteAdvanced();
+    numpy_.AddAdvanced(std::ssize(key_.walks));
+    torch_.AddAdvanced(std::ssize(key_.walks));
     key_.arrays.push_back(std::move(array));
     axis_ += axes;
   }
 
   void AddWalk(ResolvedKey::Walk walk) {
-    after_advanced_ = false;
+    numpy_.AddSeparator();
+    torch_.AddSeparator();
     key_.walks.push_back(walk);
   }
 
   void KeepAxes(int count) {
     for (; count > 0; --count, ++axis_) AddWalk({shape_[axis_], axis_, 1});
-  }
-
-  // Advanced items put their axes where they stand if they are all neighbours,
-  // and otherwise in front.
-  void NoteAdvanced() {
-    if (!seen_advanced_) {
-      key_.arrays_at = static_cast<int>(key_.walks.size());
-    } else if (!after_advanced_) {
-      key_.arrays_at = 0;
-    }
-    seen_advanced_ = after_advanced_ = true;
   }
 
   IndexedAxis CurrentAxis() const {
@@ -201,8 +220,8 @@ class Resolver {
   ResolvedKey key_;
   int item_ = 0;
   int axis_ = 0;
-  bool seen_advanced_ = false;
-  bool after_advanced_ = false;
+  Placement numpy_;
+  Placement torch_;
 };
 
 }  // namespace
@@ -216,9 +235,18 @@ absl::StatusOr<ResolvedKey> ResolveKey(const Shape& shape,
   return Resolver(shape, unindexed_axes, convention, pool).Resolve(key);
 }
 
+absl::Status ConventionsDiffer(absl::string_view difference) {
+  return InvalidKeyError(absl::StrCat(
+      "NumPy and PyTorch disagree on ", difference,
+      ", and no library was named; open the tensor with library=\"torch\" or "
+      "library=\"numpy\""));
+}
+
 absl::Status RefuseTorchUint8(const Tensor& index, Convention convention) {
-  if (convention != Convention::kTorch || index.dtype() != DType::kUint8)
+  if (convention == Convention::kNumpy || index.dtype() != DType::kUint8)
     return absl::OkStatus();
+  if (convention == Convention::kBoth)
+    return ConventionsDiffer("whether a uint8 index is positions or a mask");
   return InvalidKeyError(
       "a uint8 index is a deprecated mask in PyTorch but positions in NumPy; "
       "use bool for a mask or int64 for positions");

@@ -47,6 +47,9 @@ absl::StatusOr<ResolvedKey> ResolveKey(const Shape& shape,
                                        Convention convention,
                                        const MemoryPool& pool);
 
+// The refusal of Convention::kBoth. `difference` says what the two dispute.
+absl::Status ConventionsDiffer(absl::string_view difference);
+
 // PyTorch reads a uint8 index as a mask and NumPy as positions. Rather than
 // give PyTorch's users a deprecated answer or a surprising one, refuse.
 absl::Status RefuseTorchUint8(const Tensor& index, Convention convention);

@@ -36,6 +36,19 @@ bool AddGuard(Affine guard, std::vector<Formula>& guards) {
   return true;
 }
 
+// Only NumPy lets an index of index_select count from the end.
+absl::StatusOr<Table> CheckSelected(const Tensor& index, IndexedAxis axis,
+                                    Convention convention,
+                                    const MemoryPool& pool) {
+  axis.wraps = convention == Convention::kNumpy;
+  absl::StatusOr<Table> table = CheckIndices(index, axis, pool);
+  if (convention != Convention::kBoth || !absl::IsOutOfRange(table.status()))
+    return table;
+  GATHERD_RETURN_IF_ERROR(
+      CheckSelected(index, axis, Convention::kNumpy, pool).status());
+  return ConventionsDiffer("whether a negative index counts from the end");
+}
+
 }  // namespace
 
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
@@ -65,9 +78,10 @@ Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
   }
 
   const auto axis = static_cast<int>(dim < 0 ? dim + rank : dim);
-  const IndexedAxis indexed{axis, scalar ? 1 : input.shape()[axis],
-                            convention == Convention::kNumpy};
-  GATHERD_ASSIGN_OR_RETURN(Table table, CheckIndices(index, indexed, pool));
+  GATHERD_ASSIGN_OR_RETURN(
+      Table table,
+      CheckSelected(index, {axis, scalar ? 1 : input.shape()[axis]}, convention,
+                    pool));
   if (scalar) return input;
 
   Selection selection = SelectAll(input.shape());

@@ -10,7 +10,11 @@
 namespace gatherd {
 
 // Whose answer to give where NumPy and PyTorch differ. See docs/semantics.md.
-enum class Convention : uint8_t { kNumpy, kTorch };
+enum class Convention : uint8_t {
+  kNumpy,
+  kTorch,
+  kBoth,  // For a caller who has not chosen: an op fails where the two differ.
+};
 
 // Python's start:stop:step.
 struct Slice {

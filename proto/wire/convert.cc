@@ -6,6 +6,16 @@ namespace gatherd::wire {
 
 static_assert(static_cast<int>(DType::kFloat8E5m2) == v1::DataType_MAX);
 
+Convention ReadConvention(v1::Convention convention) {
+  return convention == v1::CONVENTION_TORCH ? Convention::kTorch
+                                            : Convention::kNumpy;
+}
+
+v1::Convention WriteConvention(Convention convention) {
+  return convention == Convention::kTorch ? v1::CONVENTION_TORCH
+                                          : v1::CONVENTION_NUMPY;
+}
+
 // gRPC and Abseil number their status codes alike.
 
 absl::Status ReadStatus(const v1::Outcome& outcome) {

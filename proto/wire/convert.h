@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "grpcpp/support/status.h"
+#include "kernels/tensor/key.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd::wire {
@@ -40,6 +41,10 @@ void WriteType(const TensorType& type, Message& message) {
 
 // Where a call that fails with a gRPC status carries its request id.
 inline constexpr const char* kRequestIdTrailer = "gatherd-request-id";
+
+// All but PyTorch's count as NumPy's.
+Convention ReadConvention(v1::Convention convention);
+v1::Convention WriteConvention(Convention convention);
 
 absl::Status ReadStatus(const v1::Outcome& outcome);
 void WriteStatus(const absl::Status& status, v1::Outcome& outcome);

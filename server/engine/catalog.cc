@@ -103,6 +103,7 @@ v1::ResidentTensor Describe(const Resident& resident) {
   wire::WriteType(resident.tensor.type, *described.mutable_type());
   described.set_device(resident.device->name());
   described.set_generation(resident.generation);
+  described.set_convention(wire::WriteConvention(resident.convention));
   return described;
 }
 

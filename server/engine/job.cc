@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/cpu/gather.h"
+#include "proto/wire/convert.h"
 #include "proto/wire/shared_memory.h"
 #include "server/engine/catalog.h"
 #include "server/engine/item.h"
@@ -122,6 +123,7 @@ absl::Status Job::PrepareOutput(const v1::Output& output, Value value) {
   GATHERD_RETURN_IF_ERROR(value.Compute(engine_.pool, cancellation_));
   Resident resident{
       {.named = !name.empty(), .text = name}, value.tensor(), device};
+  resident.convention = wire::ReadConvention(output.store().convention());
   GATHERD_ASSIGN_OR_RETURN(
       resident.residency,
       device->Upload(resident.tensor.buffer, cancellation_));
@@ -180,9 +182,9 @@ absl::StatusOr<Buffer> Job::Read(int64_t max_bytes) {
 absl::StatusOr<v1::Outcome> Job::Commit() {
   GATHERD_RETURN_IF_ERROR(cancellation_.Check());
   GATHERD_ASSIGN_OR_RETURN(
-      const std::vector<ResidentPtr> residents,
+      const Store::Committed committed,
       engine_.store.Commit(std::move(to_store_), request_.lease()));
-  for (const ResidentPtr& resident : residents)
+  for (const ResidentPtr& resident : committed.stored)
     *outcome_.add_stored() = Describe(*resident);
   if (result_block_ != nullptr) {
     arena_->Lend(result_block_);

@@ -75,35 +75,6 @@ absl::Status MakeRoom(const std::vector<std::string>& files,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Resident>> ReadFiles(
-    const std::vector<std::string>& files, const Engine& engine, Device& device,
-    Admission::Claim& claim) {
-  const TensorAllocator allocator(
-      engine.pool, device.sharing(),
-      [&](int64_t bytes) { claim.MarkAllocated(bytes); });
-  std::vector<Resident> residents;
-  std::map<std::string, std::string> file_of;
-  for (const std::string& file : files) {
-    GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
-                             ReadTensorFile(file, allocator));
-    for (const NamedTensor& named : tensors) {
-      absl::Status status = CheckTensor(named, engine.limits);
-      if (const auto [first, fresh] = file_of.emplace(named.name, file); !fresh)
-        status.Update(absl::InvalidArgumentError(
-            first->second + " has a tensor of that name too"));
-      const absl::StatusOr<Residency> residency =
-          status.ok() ? device.Upload(named.tensor.buffer, Cancellation())
-                      : status;
-      if (!residency.ok())
-        return WithContext(absl::StrCat(file, ": ", Quote(named.name)),
-                           residency.status());
-      const ResidentKey key{.text = named.name};
-      residents.push_back({key, named.tensor, &device, *residency});
-    }
-  }
-  return residents;
-}
-
 }  // namespace
 
 absl::Status Loader::Load() {
@@ -111,19 +82,76 @@ absl::Status Loader::Load() {
       Device* const device,
       engine_.devices.Find(device_, &engine_.devices.cpu()));
   if (paths_.empty()) return absl::OkStatus();
-  GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> files,
-                           ListFiles(paths_));
+  GATHERD_ASSIGN_OR_RETURN(std::vector<std::string> paths, ListFiles(paths_));
+  Files files;
+  std::vector<std::string> outdated;
+  for (const auto& [path, file] : loaded_) {
+    if (std::ranges::binary_search(paths, path) &&
+        FileMatches(path, file.fingerprint)) {
+      files.emplace(path, file);
+    } else {
+      std::ranges::copy(file.names, std::back_inserter(outdated));
+    }
+  }
+  const int64_t unchanged = std::erase_if(
+      paths, [&](const std::string& path) { return files.contains(path); });
+
   Admission::Claim claim(engine_.admission);
-  GATHERD_RETURN_IF_ERROR(MakeRoom(files, engine_, claim));
+  if (!paths.empty()) GATHERD_RETURN_IF_ERROR(MakeRoom(paths, engine_, claim));
   GATHERD_ASSIGN_OR_RETURN(std::vector<Resident> residents,
-                           ReadFiles(files, engine_, *device, claim));
+                           Read(paths, *device, claim, files));
   GATHERD_ASSIGN_OR_RETURN(
-      const std::vector<ResidentPtr> loaded,
-      engine_.store.Commit(std::move(residents), /*lease=*/"", loaded_));
-  loaded_.assign(loaded.begin(), loaded.end());
+      const Store::Committed committed,
+      engine_.store.Commit(std::move(residents), /*lease=*/"", outdated));
+  loaded_ = std::move(files);
+  for (const ResidentPtr& removed : committed.removed) {
+    if (removed->from_file) continue;
+    Log(LogLevel::kWarn, "a changed file replaced a client's put",
+        {{"tensor", removed->key.text}});
+  }
   Log(LogLevel::kInfo, "loaded",
-      {{"files", std::ssize(files)}, {"tensors", std::ssize(loaded)}});
+      {{"files", std::ssize(paths)},
+       {"tensors", std::ssize(committed.stored)},
+       {"unchanged_files", unchanged}});
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Resident>> Loader::Read(
+    const std::vector<std::string>& paths, Device& device,
+    Admission::Claim& claim, Files& files) const {
+  const TensorAllocator allocator(
+      engine_.pool, device.sharing(),
+      [&](int64_t bytes) { claim.MarkAllocated(bytes); });
+  std::map<std::string, std::string> path_of;
+  for (const auto& [path, file] : files) {
+    for (const std::string& name : file.names) path_of[name] = path;
+  }
+  std::vector<Resident> residents;
+  for (const std::string& path : paths) {
+    File& file = files[path];
+    // At start-up there is no older version to go on serving instead.
+    const ReadOptions options{.refuse_if_open_for_writing = !loaded_.empty(),
+                              .fingerprint = &file.fingerprint};
+    GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
+                             ReadTensorFile(path, allocator, options));
+    for (const NamedTensor& named : tensors) {
+      absl::Status status = CheckTensor(named, engine_.limits);
+      if (const auto [first, fresh] = path_of.emplace(named.name, path); !fresh)
+        status.Update(absl::InvalidArgumentError(
+            first->second + " has a tensor of that name too"));
+      const absl::StatusOr<Residency> residency =
+          status.ok() ? device.Upload(named.tensor.buffer, Cancellation())
+                      : status;
+      if (!residency.ok())
+        return WithContext(absl::StrCat(path, ": ", Quote(named.name)),
+                           residency.status());
+      const ResidentKey key{.text = named.name};
+      residents.push_back({key, named.tensor, &device, *residency,
+                           named.convention, /*from_file=*/true});
+      file.names.push_back(named.name);
+    }
+  }
+  return residents;
 }
 
 }  // namespace gatherd

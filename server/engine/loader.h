@@ -1,12 +1,13 @@
 #ifndef GATHERD_SERVER_ENGINE_LOADER_H_
 #define GATHERD_SERVER_ENGINE_LOADER_H_
 
-#include <memory>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "files/fingerprint.h"
 #include "server/engine/engine.h"
 
 namespace gatherd {
@@ -18,15 +19,27 @@ class Loader {
   Loader(Engine& engine, std::vector<std::string> paths, std::string device)
       : engine_(engine), paths_(std::move(paths)), device_(std::move(device)) {}
 
-  // Reads all files, and in one step replaces their tensors and drops those
-  // that the files no longer have. If it fails, nothing has changed.
+  // Reads the files that are new or whose content has changed. In one step, it
+  // then stores their tensors and drops those that the files no longer have. If
+  // it fails, nothing has changed.
   absl::Status Load();
 
  private:
+  struct File {
+    Fingerprint fingerprint;
+    std::vector<std::string> names;
+  };
+  using Files = std::map<std::string, File>;  // By path.
+
+  // Returns the tensors at `paths`, and adds those files to `files`.
+  absl::StatusOr<std::vector<Resident>> Read(
+      const std::vector<std::string>& paths, Device& device,
+      Admission::Claim& claim, Files& files) const;
+
   Engine& engine_;
   const std::vector<std::string> paths_;
   const std::string device_;
-  std::vector<std::weak_ptr<const Resident>> loaded_;
+  Files loaded_;
 };
 
 }  // namespace gatherd

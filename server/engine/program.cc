@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -100,6 +101,17 @@ class Planner {
   std::vector<Value> values_;
 };
 
+// Names the resident tensor that a step's data comes from, if there is one.
+// Clients number the steps, so a number alone tells their users little.
+std::string TableUnder(const v1::RunRequest& request, int step) {
+  const uint32_t inputs = request.inputs_size();
+  uint32_t value = request.steps(step).data();
+  if (value >= inputs + step) return "";  // That is the step's fault.
+  while (value >= inputs) value = request.steps(value - inputs).data();
+  const std::string& name = request.inputs(value).resident().name();
+  return name.empty() ? "" : " (in tensor " + Quote(name) + ")";
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Value>> PlanProgram(
@@ -112,7 +124,8 @@ absl::StatusOr<std::vector<Value>> PlanProgram(
     const v1::Step& step = request.steps(n);
     if (const absl::Status status = planner.AddStep(step); !status.ok()) {
       const absl::Status named = WithContext(OpName(step), status);
-      return request.steps_size() == 1 ? named : InItem("step", n, named);
+      if (request.steps_size() == 1) return named;
+      return InItem("step", n, WithNote(named, TableUnder(request, n)));
     }
   }
   std::vector<Value> outputs;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/plan/ops.h"
+#include "proto/wire/convert.h"
 
 namespace gatherd {
 namespace {
@@ -74,9 +75,9 @@ Fused PlanStep(const v1::Step& step, std::span<const Value> values,
         absl::StrCat("convention is ", int{step.convention()},
                      ", but must be NumPy's (1) or PyTorch's (2)"));
   }
-  const Convention convention = step.convention() == v1::CONVENTION_TORCH
-                                    ? Convention::kTorch
-                                    : Convention::kNumpy;
+  const Convention convention = step.conventions_must_agree()
+                                    ? Convention::kBoth
+                                    : wire::ReadConvention(step.convention());
   const Plan& input = values[step.data()].plan();
   switch (step.op_case()) {
     case v1::Step::kIndex: {

@@ -69,6 +69,14 @@ Task<Answer> ListModels(RequestScope& scope,
                                    scope.frontend.options.max_message_size));
 }
 
+// Clients of Triton's streams wait until an answer says that it is the last.
+ModelInferResponse FinalResponse() {
+  ModelInferResponse response;
+  (*response.mutable_parameters())["triton_final_response"].set_bool_param(
+      true);
+  return response;
+}
+
 // A ModelInferResponse that refers to the result's bytes.
 absl::StatusOr<wire::MessageWriter> WriteResponse(
     const ModelInferRequest& request, const Tensor& result) {
@@ -110,6 +118,7 @@ grpc::ByteBuffer EncodeFailure(const absl::Status& status,
   response.set_error_message(
       absl::StrCat(absl::StatusCodeToString(status.code()), ": ",
                    status.message(), " (request ", RequestIdOf(status), ")"));
+  *response.mutable_infer_response() = FinalResponse();
   response.mutable_infer_response()->set_id(id);
   return wire::Encode(response);
 }
@@ -120,9 +129,10 @@ Task<absl::Status> InferStream(Frontend& frontend, Call& call,
   const auto infer = [&id](RequestScope& scope,
                            ModelInferRequest& request) -> Task<Answer> {
     id = request.id();
-    const absl::StatusOr<wire::MessageWriter> response =
+    absl::StatusOr<wire::MessageWriter> response =
         co_await Infer(scope, request);
     if (!response.ok()) co_return response.status();
+    response->AddFields(FinalResponse().SerializeAsString());
     wire::MessageWriter writer;
     writer.AddMessage(ModelStreamInferResponse::kInferResponseFieldNumber,
                       *response);

@@ -37,10 +37,10 @@ void Store::CloseLease(const std::string& lease) {
     dropped.push_back(std::move(residents_.extract(key).mapped()));
 }
 
-absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
+absl::StatusOr<Store::Committed> Store::Commit(
     std::vector<Resident> residents, const std::string& lease,
-    std::span<const std::weak_ptr<const Resident>> outdated) {
-  std::vector<ResidentPtr> committed;
+    std::span<const std::string> outdated) {
+  Committed committed;
   if (residents.empty() && outdated.empty()) return committed;
   bool needs_lease = false;
   for (Resident& resident : residents) {
@@ -50,7 +50,6 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
     needs_lease = true;
   }
 
-  std::vector<ResidentPtr> replaced;
   const std::lock_guard lock(mutex_);
   const auto owner = leases_.find(lease);
   if (needs_lease && owner == leases_.end()) {
@@ -58,11 +57,10 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
         "the lease has ended, so it cannot own an unnamed tensor");
   }
   absl::flat_hash_set<ResidentKey> leaving;
-  for (const auto& weak : outdated) {
-    const ResidentPtr& old = replaced.emplace_back(weak.lock());
-    const auto entry = old ? residents_.find(old->key) : residents_.end();
-    if (entry != residents_.end() && entry->second == old)
-      leaving.insert(old->key);
+  for (const std::string& name : outdated) {
+    const auto entry = residents_.find(ResidentKey{.text = name});
+    if (entry != residents_.end() && entry->second->from_file)
+      leaving.insert(entry->first);
   }
   int64_t count = std::ssize(residents_) - std::ssize(leaving);
   for (const Resident& resident : residents)
@@ -73,13 +71,15 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Commit(
   GATHERD_RETURN_IF_ERROR(CheckLimit("tensors with the new ones", count,
                                      max_tensors_, "--max-tensors"));
 
-  for (const ResidentKey& key : leaving) residents_.erase(key);
+  for (const ResidentKey& key : leaving)
+    committed.removed.push_back(residents_.extract(key).mapped());
   for (Resident& resident : residents) {
     resident.generation = ++generation_;
     if (!resident.key.named) owner->second.insert(resident.key);
-    const ResidentPtr& stored =
-        committed.emplace_back(std::make_shared<Resident>(std::move(resident)));
-    replaced.push_back(std::exchange(residents_[stored->key], stored));
+    const ResidentPtr& stored = committed.stored.emplace_back(
+        std::make_shared<Resident>(std::move(resident)));
+    if (ResidentPtr old = std::exchange(residents_[stored->key], stored))
+      committed.removed.push_back(std::move(old));
   }
   return committed;
 }

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "kernels/tensor/key.h"
 #include "kernels/tensor/tensor.h"
 #include "server/devices/device.h"
 
@@ -36,6 +37,8 @@ struct Resident {
   Tensor tensor;  // The host copy.
   Device* device = nullptr;
   Residency residency = nullptr;
+  Convention convention = Convention::kNumpy;  // Of the library that made it.
+  bool from_file = false;                      // Or else a client stored it.
   uint64_t generation = 0;
   std::string lease = {};  // Owns it, if it is unnamed.
 };
@@ -54,13 +57,18 @@ class Store {
   // Drops the lease's tensors.
   void CloseLease(const std::string& lease);
 
+  struct Committed {
+    std::vector<ResidentPtr> stored;
+    std::vector<ResidentPtr> removed;  // Replaced or dropped.
+  };
+
   // Stores all of `residents`, or none if they are too many or `lease` is
   // needed and gone. Fills in their generations, and the ids of the unnamed
   // ones.
-  // Drops those of the named tensors `outdated` that are still stored.
-  absl::StatusOr<std::vector<ResidentPtr>> Commit(
-      std::vector<Resident> residents, const std::string& lease,
-      std::span<const std::weak_ptr<const Resident>> outdated = {});
+  // Drops those of the named tensors `outdated` that are from files.
+  absl::StatusOr<Committed> Commit(std::vector<Resident> residents,
+                                   const std::string& lease,
+                                   std::span<const std::string> outdated = {});
 
   // NOT_FOUND unless all of them exist.
   absl::StatusOr<std::vector<ResidentPtr>> Find(

@@ -1,11 +1,13 @@
 """Inputs as people have them, `out=`, and the options of a connection."""
 
+import collections
 import contextlib
 import os
 import pty
 import subprocess
 import sys
 import tracemalloc
+from array import array as typed_array
 
 import ml_dtypes
 import numpy as np
@@ -20,7 +22,13 @@ X = arange(4, 5)
 
 class DLPackOnly:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 def test_an_object_with_only_dlpack_is_data_or_an_index(gd):
@@ -29,6 +37,51 @@ def test_an_object_with_only_dlpack_is_data_or_an_index(gd):
     assert_same(gd.index_select(X, 1, ids), X[:, [3, 0]])
     with pytest.raises(gatherd.InvalidTypeError, match="through DLPack"):
         gd.tril(DLPackOnly(X.astype(ml_dtypes.bfloat16)))
+
+
+class Foreign:
+    """Like an array of JAX or xarray, which has __index__ whatever its dtype."""
+
+    def __init__(self, value):
+        self._array = np.asarray(value)
+        self.ndim = self._array.ndim
+
+    def __array__(self, dtype=None, copy=None):
+        return self._array
+
+    def __index__(self):
+        return self._array.__index__()
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        collections.deque(),
+        collections.deque([1, 1]),
+        typed_array("d"),
+        range(0),
+        [[], []],
+        *map(Foreign, [True, False, 2, [2], np.empty(0, object), np.empty((0, 2), bool)]),
+    ],
+)
+def test_what_numpy_takes_as_a_key_works(gd, item):
+    for key in item, (slice(None), item):
+        assert_same(gd.index(X, key), X[key].copy())
+
+
+def test_empty_columns_of_pandas_and_arrow_select_nothing(gd):
+    pandas, arrow = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    for key in pandas.Series([]), pandas.Index([]), arrow.array([]), arrow.chunked_array([[]]):
+        assert_same(gd.index(X, key), X[key])
+        assert_same(gd.index_select(X, 0, key), X[key])
+
+
+@pytest.mark.parametrize("key", [np.empty(0), Foreign(1.0), collections.deque([1.0]), "a", {}])
+def test_what_numpy_refuses_as_a_key_is_refused(gd, key):
+    with pytest.raises(IndexError):
+        X[key]
+    with pytest.raises(gatherd.InvalidKeyError):
+        gd.index(X, key)
 
 
 @pytest.fixture(scope="module")

@@ -108,6 +108,9 @@ def test_every_op(client, mode, resident):
             client.async_stream_infer(**call, enable_empty_final_response=True)
     results = [answers.get(timeout=60) for _ in CALLS]
     client.stop_stream()
+    if mode == "stream":
+        for result in results:
+            assert result.get_response().parameters["triton_final_response"].bool_param
     by_id = {result.get_response().id: output_of(result) for result in results}
     for n, (*_, expected) in enumerate(CALLS):
         assert_same(by_id[str(n)], expected)
@@ -249,6 +252,15 @@ def test_a_stream_goes_on_after_an_error(server, client):
     assert_same(output_of(result), WIDE[IDS])
     request_id = re.fullmatch(r"OUT_OF_RANGE: .* is 8.* \(request (\w+)\)", error.message())[1]
     eventually(lambda: request_id in server.errors())
+
+
+def test_an_error_on_a_stream_is_marked_as_the_last_answer_too(server):
+    with grpc.insecure_channel(server.address) as channel:
+        stub = triton.service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        requests = iter([triton.service_pb2.ModelInferRequest(model_name="none")])
+        [answer] = stub.ModelStreamInfer(requests, metadata=TOKEN.items())
+    assert answer.error_message
+    assert answer.infer_response.parameters["triton_final_response"].bool_param
 
 
 def test_only_the_probes_need_no_token(client):

@@ -1,6 +1,10 @@
 """Clients and handles in other processes: pickled, and inherited through a fork."""
 
+import base64
 import copy
+import multiprocessing
+import operator
+import os
 import pickle
 import socket
 import subprocess
@@ -79,13 +83,53 @@ def test_unpickling_makes_no_call():
     assert pickle.loads(saved).shape == (1,)
 
 
-def test_only_a_token_that_was_passed_is_pickled(server, monkeypatch):
-    monkeypatch.setenv("GATHERD_TOKEN", "from-the-environment")
-    with gatherd.connect(server.address) as gd:
-        assert b"from-the-environment" not in pickle.dumps(gd)
-    with gatherd.connect(server.address, token="passed") as gd:
-        assert b"passed" in pickle.dumps(gd)
-        assert "passed" not in repr(gd) + repr(vars(gd))
+@pytest.fixture(scope="module")
+def guarded_table():
+    with (
+        Server(env=os.environ | {"GATHERD_TOKEN": "secret"}) as server,
+        gatherd.connect(server.address, token="secret") as gd,
+    ):
+        yield gd.put([5, 6], name="t")
+
+
+def test_a_pickle_takes_its_token_from_the_environment(guarded_table, monkeypatch):
+    gd = guarded_table._client
+    for value in guarded_table, gd, gatherd.aio.connect(gd.address, token="secret"):
+        assert b"secret" not in pickle.dumps(value)
+        assert "secret" not in repr(value) + repr(vars(value))
+    with pytest.raises(PermissionError):
+        pickle.loads(pickle.dumps(guarded_table))[0]
+    assert copy.deepcopy(gd).tensor("t")[0] == copy.copy(gd).tensor("t")[0] == 5
+    monkeypatch.setenv("GATHERD_TOKEN", "secret")
+    assert pickle.loads(pickle.dumps(guarded_table))[0] == 5
+
+
+def test_processes_that_multiprocessing_starts_or_feeds_get_the_token(guarded_table):
+    context = multiprocessing.get_context("spawn")
+    started = context.Process(target=operator.getitem, args=(guarded_table, 0))
+    started.start()
+    started.join()
+    assert started.exitcode == 0
+    with context.Pool(1) as pool:
+        assert pool.apply(operator.getitem, (guarded_table, 1)) == 6
+
+
+# The handle "t" of a client that has the token "old-token" for "unix:ADDRESS".
+PICKLE_OF_FIRST_RELEASE = """
+    gAJjZ2F0aGVyZC5fcmVtb3RlClJlbW90ZVRlbnNvcgpxAGNnYXRoZXJkLl9jbGllbnQKQ2xpZW50CnEBY2dhdGhlcmQu
+    X3NldHRpbmdzClNldHRpbmdzCnECKYFxA31xBChYBwAAAGFkZHJlc3NxBVgMAAAAdW5peDpBRERSRVNTcQZYBwAAAHRp
+    bWVvdXRxB0dAFAAAAAAAAFgNAAAAc2hhcmVkX21lbW9yeXEIiFgFAAAAdG9rZW5xCVgJAAAAb2xkLXRva2VucQpYAwAA
+    AHRsc3ELTlgIAAAAcHJvZ3Jlc3NxDIh1YoVxDVJxDmNnYXRoZXJkLl9jb3JlCkhhbmRsZQpxDyhYDAAAAHVuaXg6QURE
+    UkVTU3EQWAEAAAB0cRFYAAAAAHESSwVLA4VxE1gDAAAAY3B1cRRLAXRxFVJxFmNnYXRoZXJkLl9saWJyYXJpZXMKTlVN
+    UFkKcReHcRhScRku
+"""
+
+
+def test_a_pickle_of_the_first_release_still_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Server(listen="unix:ADDRESS", env=os.environ | {"GATHERD_TOKEN": "old-token"}) as server:
+        gatherd.connect(server.address, token="old-token").put([5, 6, 7], name="t")
+        assert pickle.loads(base64.b64decode(PICKLE_OF_FIRST_RELEASE))[2] == 7
 
 
 def test_errors_pickle_with_their_request_id(gd):

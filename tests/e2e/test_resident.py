@@ -162,3 +162,11 @@ def test_what_is_not_an_array_is_named(gd):
             gd.put(value)
     with pytest.raises(TypeError, match="lose its mask"):
         gd.put(np.ma.masked_array([1], [True]))
+
+
+def test_an_error_in_a_program_names_its_table(gd):
+    tables = [gd.put(arange(10 - n, 2), name=f"table {n}") for n in range(3)]
+    with pytest.raises(gatherd.OutOfRangeError, match=r'^step \d.*size 8 \(in tensor "table 2"\)'):
+        gd.run(*(table.lazy[:, ::-1][[8]] for table in tables))
+    for table in tables:
+        gd.drop(table)

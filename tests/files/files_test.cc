@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -315,6 +316,35 @@ TEST_F(FilesTest, RefusesAFileThatChangesWhileItIsRead) {
   EXPECT_THAT(ReadNpy(file, pool), StatusIs(StatusCode::kAborted, "changed"));
   fs::resize_file(path, file.size() - 1);
   EXPECT_THAT(ReadNpy(file, pool), StatusIs(StatusCode::kAborted, "changed"));
+}
+
+TEST_F(FilesTest, SeesAWriterThatLeavesTheTimeStampsAlone) {
+  const std::string path = Put(std::string(1 << 20, 'a'));
+  const UniqueFd writer(open(path.c_str(), O_RDWR));
+  auto* const mapped = static_cast<char*>(mmap(
+      nullptr, 1 << 20, PROT_READ | PROT_WRITE, MAP_SHARED, writer.get(), 0));
+  mapped[900'000] = 'b';  // Only the first write to a page changes them.
+
+  const InputFile file = InputFile::Open(path).value();
+  EXPECT_TRUE(file.has_writer());
+  ASSERT_TRUE(file.ReadHeader(0, file.size()).ok());
+  EXPECT_TRUE(file.CheckUnchanged().ok());
+  mapped[900'000] = 'c';
+  EXPECT_THAT(file.CheckUnchanged(), StatusIs(StatusCode::kAborted, "changed"));
+  munmap(mapped, 1 << 20);
+}
+
+TEST_F(FilesTest, KeepsWritersOutWhileItReads) {
+  const std::string path = Put("text");
+  const auto can_write = [&] {
+    return UniqueFd(open(path.c_str(), O_WRONLY | O_NONBLOCK)).valid();
+  };
+  {
+    const InputFile file = InputFile::Open(path).value();
+    EXPECT_FALSE(file.has_writer());
+    EXPECT_FALSE(can_write());
+  }
+  EXPECT_TRUE(can_write());
 }
 
 TEST_F(FilesTest, ReportsEachTensorOnceItIsAllocated) {

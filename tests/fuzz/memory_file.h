@@ -38,7 +38,7 @@ class MemoryFile {
       Require(pool.bytes_allocated() == 0);
       return tensors;
     }
-    for (const auto& [name, tensor] : *tensors)
+    for (const auto& [name, tensor, convention] : *tensors)
       Require(CheckPayloadSize(tensor.type, tensor.buffer.size()).ok());
     return tensors;
   }

@@ -23,9 +23,10 @@ void CheckRoundTrip(const NamedTensor& named) {
 }
 
 void CheckHeader(const std::string& text) {
-  const auto entries = ParseSafetensorsHeader(text);
-  if (!entries.ok()) return;
-  const int64_t size = entries->empty() ? 0 : entries->back().bytes.end;
+  const auto header = ParseSafetensorsHeader(text);
+  if (!header.ok()) return;
+  const auto& entries = header->entries;
+  const int64_t size = entries.empty() ? 0 : entries.back().bytes.end;
   if (size > kMaxDataBytes) return;
 
   const std::string data = Pattern(size);
@@ -34,7 +35,7 @@ void CheckHeader(const std::string& text) {
   nlohmann::json tree = nlohmann::json::parse(text);
   tree.erase("__metadata__");
   Require(tensors.size() == tree.size());
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, tensor, convention] : tensors) {
     const nlohmann::json& entry = tree.at(name);
     const auto [begin, end] =
         entry.at("data_offsets").get<std::pair<size_t, size_t>>();

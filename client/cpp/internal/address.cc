@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/socket.h"
 #include "base/status.h"
 
 namespace gatherd::internal {
@@ -71,14 +72,10 @@ std::set<Socket> ResolveAll(const std::string& address) {
   return sockets;
 }
 
-std::string PathOf(const std::string& address) {
-  return address.substr(address.find(':') + 1);
-}
-
 }  // namespace
 
 absl::Status CheckAddress(const std::string& address) {
-  if (!IsList(address)) return absl::OkStatus();
+  if (!IsList(address)) return CheckUnixPath(UnixPathOf(address));
   for (const std::string& entry : Entries(address)) {
     const size_t colon = entry.find_last_not_of("0123456789");
     if (colon == std::string::npos || colon == 0 || entry[colon] != ':' ||
@@ -110,9 +107,9 @@ bool ResolvesToSeveralMachines(const std::string& address) {
 bool ShareAServer(const std::string& first, const std::string& second) {
   if (IsUnixSocket(first) || IsUnixSocket(second)) {
     std::error_code missing;
-    const auto path = std::filesystem::canonical(PathOf(first), missing);
+    const auto path = std::filesystem::canonical(UnixPathOf(first), missing);
     return !missing &&
-           path == std::filesystem::canonical(PathOf(second), missing);
+           path == std::filesystem::canonical(UnixPathOf(second), missing);
   }
   const std::set<Socket> sockets = ResolveAll(first);
   return std::ranges::any_of(ResolveAll(second), [&](const Socket& socket) {
@@ -122,6 +119,20 @@ bool ShareAServer(const std::string& first, const std::string& second) {
 
 std::string AuthorityOf(const std::string& address) {
   return Entries(address).front();
+}
+
+std::string GrpcTargetOf(const std::string& address) {
+  const std::string path = UnixPathOf(address);
+  if (path.empty()) return address;
+  std::string target = "unix:";
+  for (const unsigned char byte : path) {
+    if (absl::ascii_isalnum(byte)) {
+      target += byte;
+    } else {
+      absl::StrAppend(&target, "%", absl::Hex(byte, absl::kZeroPad2));
+    }
+  }
+  return target;
 }
 
 std::string GrpcTargetOfReplicas(const std::string& address) {

@@ -27,6 +27,9 @@ bool ShareAServer(const std::string& first, const std::string& second);
 // The first "host:port".
 std::string AuthorityOf(const std::string& address);
 
+// What to call one server before gRPC, which reads an address as a URL.
+std::string GrpcTargetOf(const std::string& address);
+
 // What to call the replicas before gRPC, whose lists hold only IP addresses.
 std::string GrpcTargetOfReplicas(const std::string& address);
 

@@ -85,8 +85,10 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
   if (!exchange.answered()) {
     absl::Status status = stream.status();
     status.Update(absl::UnavailableError("the server ended the call"));
-    // gRPC uses these two as well for a call that a dying server cuts off.
-    if ((absl::IsCancelled(status) || absl::IsUnknown(status)) &&
+    // gRPC uses the first two for a call that a dying server cuts off, and the
+    // server the third for one that has stalled. Another try may succeed.
+    if ((absl::IsCancelled(status) || absl::IsUnknown(status) ||
+         absl::IsDeadlineExceeded(status)) &&
         RequestIdOf(status).empty())
       status = absl::UnavailableError(status.message());
     return absl::IsUnavailable(status) ? endpoint_.NoAnswer(status) : status;

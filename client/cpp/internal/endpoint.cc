@@ -1,5 +1,7 @@
 #include "client/cpp/internal/endpoint.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
@@ -7,10 +9,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/socket.h"
 #include "base/status.h"
-#include "base/text_file.h"
+#include "base/unique_fd.h"
 #include "client/cpp/internal/address.h"
 #include "client/cpp/internal/fork.h"
+#include "client/cpp/internal/tls.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/channel_arguments.h"
@@ -31,40 +35,6 @@ absl::StatusOr<std::string> AuthorizationFor(absl::string_view token) {
                      " printable ASCII characters"));
   }
   return token.empty() ? "" : absl::StrCat("Bearer ", token);
-}
-
-// `label` ends the line that begins what the file should hold.
-absl::StatusOr<std::string> ReadPem(const std::string& path,
-                                    absl::string_view label) {
-  if (path.empty()) return "";
-  absl::StatusOr<std::string> text = ReadTextFile(path);
-  if (!text.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read the TLS file ", text.status().message()));
-  }
-  if (!absl::StrContains(*text, absl::StrCat(label, "-----"))) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the TLS file ", Quote(path), " holds no ",
-                     absl::AsciiStrToLower(label), " in PEM format"));
-  }
-  return text;
-}
-
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(
-    const std::optional<TlsOptions>& tls) {
-  if (!tls) return grpc::InsecureChannelCredentials();
-  if (tls->cert_file.empty() != tls->key_file.empty()) {
-    return absl::InvalidArgumentError(
-        "a TLS client certificate and its key must be given together");
-  }
-  grpc::SslCredentialsOptions pem;
-  GATHERD_ASSIGN_OR_RETURN(pem.pem_root_certs,
-                           ReadPem(tls->ca_file, "CERTIFICATE"));
-  GATHERD_ASSIGN_OR_RETURN(pem.pem_cert_chain,
-                           ReadPem(tls->cert_file, "CERTIFICATE"));
-  GATHERD_ASSIGN_OR_RETURN(pem.pem_private_key,
-                           ReadPem(tls->key_file, "PRIVATE KEY"));
-  return grpc::SslCredentials(pem);
 }
 
 grpc::ChannelArguments CommonArguments(const std::string& authority) {
@@ -105,15 +75,19 @@ absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
   const NoFork no_fork;
   GATHERD_RETURN_IF_ERROR(CheckGrpcUsable());
   GATHERD_RETURN_IF_ERROR(CheckAddress(address));
-  const auto tls = IsUnixSocket(address) ? std::nullopt : options.tls;
   Endpoint endpoint;
   endpoint.address_ = std::move(address);
   GATHERD_ASSIGN_OR_RETURN(endpoint.authorization_,
                            AuthorizationFor(options.token));
-  endpoint.uses_tls_ = tls.has_value();
-  if (tls) endpoint.server_name_ = tls->server_name;
-  GATHERD_ASSIGN_OR_RETURN(auto credentials, CredentialsFor(tls));
-  endpoint.credentials_ = SparedByChildren(std::move(credentials));
+  if (!options.tls || IsUnixSocket(endpoint.address_)) {
+    endpoint.credentials_ =
+        SparedByChildren(grpc::InsecureChannelCredentials());
+    return endpoint;
+  }
+  GATHERD_ASSIGN_OR_RETURN(const auto files, ReadTlsFiles(*options.tls));
+  endpoint.tls_files_ = std::make_shared<grpc::SslCredentialsOptions>(files);
+  endpoint.server_name_ = options.tls->server_name;
+  endpoint.credentials_ = SparedByChildren(grpc::SslCredentials(files));
   return endpoint;
 }
 
@@ -123,7 +97,18 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Slowly, because losing a connection can lose unnamed tensors.
   if (!IsUnixSocket(address_)) KeepAlive(std::chrono::seconds(60), arguments);
-  return grpc::CreateCustomChannel(address_, credentials_, arguments);
+  const std::string path = UnixPathOf(address_);
+  if (!absl::StrContains(path, ','))
+    return grpc::CreateCustomChannel(GrpcTargetOf(address_), credentials_,
+                                     arguments);
+  // gRPC splits a path at its commas, even at escaped ones, so this socket
+  // needs another name for as long as the channel lasts.
+  const auto file =
+      std::make_shared<UniqueFd>(open(path.c_str(), O_PATH | O_CLOEXEC));
+  const std::shared_ptr<grpc::Channel> channel = grpc::CreateCustomChannel(
+      absl::StrCat("unix:/proc/self/fd/", file->get()), credentials_,
+      arguments);
+  return {channel.get(), [file, channel](grpc::Channel* /*unused*/) {}};
 }
 
 std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
@@ -143,6 +128,13 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
 }
 
 absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
+  // A server that rejects a client's certificate may just hang up.
+  if (tls_files_ && (IsTlsFailure(status) || HungUpAtOnce(status))) {
+    if (const absl::Status dates = CheckDates(status); !dates.ok()) {
+      return absl::UnavailableError(absl::StrCat(
+          address_, ": the TLS handshake failed: ", dates.message()));
+    }
+  }
   if (IsTlsFailure(status)) {
     return WithContext(
         absl::StrCat("the TLS handshake with ", address_,
@@ -150,21 +142,24 @@ absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
                      "server's name"),
         status);
   }
-  if (!uses_tls_ && !IsUnixSocket(address_) && HungUpAtOnce(status)) {
-    return WithContext(
-        absl::StrCat("no answer from ", address_,
-                     ", which may serve TLS while this client uses none"),
-        status);
+  std::string context =
+      absl::StrCat("no answer from ", address_, tls_files_ ? " over TLS" : "");
+  if (HungUpAtOnce(status)) {
+    context += ", which may ";
+    if (!IsUnixSocket(address_)) {
+      context += tls_files_ ? "want a client certificate, or "
+                            : "serve TLS while this client uses none, or ";
+    }
+    context += "be out of descriptors";
   }
-  return WithContext(
-      absl::StrCat("no answer from ", address_, uses_tls_ ? " over TLS" : ""),
-      status);
+  return WithContext(context, status);
 }
 
-// gRPC tells these apart from other failures to connect only in words.
-bool IsTlsFailure(const absl::Status& status) {
-  return absl::StrContains(status.message(), " handshake failed") ||
-         absl::StrContains(status.message(), "is not in peer certificate");
+absl::Status Endpoint::CheckDates(const absl::Status& failure) const {
+  GATHERD_RETURN_IF_ERROR(CheckOwnDates(*tls_files_));
+  if (!IsTlsFailure(failure)) return absl::OkStatus();
+  return CheckServerDates(*tls_files_, AuthorityOf(address_),
+                          CommonArguments(server_name_));
 }
 
 }  // namespace gatherd::internal

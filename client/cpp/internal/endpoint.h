@@ -10,6 +10,7 @@
 namespace grpc {
 class Channel;
 class ChannelCredentials;
+struct SslCredentialsOptions;
 }  // namespace grpc
 
 namespace gatherd::internal {
@@ -40,15 +41,15 @@ class Endpoint {
  private:
   Endpoint() = default;
 
+  // Fails if a certificate that is out of date explains `failure`.
+  absl::Status CheckDates(const absl::Status& failure) const;
+
   std::string address_;
   std::string authorization_;
-  bool uses_tls_ = false;
+  std::shared_ptr<const grpc::SslCredentialsOptions> tls_files_;  // Or no TLS.
   std::string server_name_;
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
 };
-
-// Whether an UNAVAILABLE comes from a TLS handshake, which will fail again.
-bool IsTlsFailure(const absl::Status& status);
 
 }  // namespace gatherd::internal
 

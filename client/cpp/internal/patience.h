@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "client/cpp/options.h"
@@ -13,6 +14,9 @@ using Clock = std::chrono::steady_clock;
 
 // The longest that anything waits in gRPC before it looks up.
 inline constexpr std::chrono::milliseconds kPollInterval{100};
+
+// How long a read is retried if it has no timeout.
+inline constexpr std::chrono::seconds kDefaultRetryPeriod{2};
 
 // Decides when one call should stop waiting: at its deadline, when the user
 // interrupts it, or when its client closes. Meanwhile it reports progress.
@@ -32,6 +36,12 @@ class Patience {
 
   // Once it is an error, it stays that error.
   absl::Status Check();
+
+  // Nothing if the call has no timeout.
+  std::optional<Clock::time_point> deadline() const {
+    if (deadline_ == Clock::time_point::max()) return std::nullopt;
+    return deadline_;
+  }
 
   // When to check again, on the clock that gRPC takes.
   std::chrono::system_clock::time_point NextCheck() const;

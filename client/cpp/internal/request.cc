@@ -118,6 +118,7 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
     v1::Output::Store& message = *program.mutable_outputs(n++)->mutable_store();
     message.set_name(store.options.name);
     message.set_device(store.options.device);
+    message.set_convention(wire::WriteConvention(store.options.convention));
   }
   return request;
 }

@@ -8,14 +8,15 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "client/cpp/internal/address.h"
+#include "client/cpp/internal/tls.h"
 
 namespace gatherd::internal {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kRetryPeriod{2000};
 constexpr milliseconds kLongestPause{100};
+constexpr milliseconds kTimeToBeRefused{20};
 constexpr milliseconds kReleaseTimeout{1000};
 
 // No server restarts this fast, so a connection heard from since needs no ping.
@@ -131,10 +132,15 @@ absl::Status Session::Perform(Effect effect, Patience& patience,
 absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
                             Attempt attempt) {
   absl::Status status = attempt(*connection);
-  const Clock::time_point give_up = Clock::now() + kRetryPeriod;
-  for (milliseconds pause{0}; absl::IsUnavailable(status) &&
-                              !IsTlsFailure(status) &&
-                              Clock::now() < give_up;) {
+  const Clock::time_point give_up =
+      patience.deadline().value_or(Clock::now() + kDefaultRetryPeriod);
+  for (milliseconds pause{0};
+       absl::IsUnavailable(status) && !IsTlsFailure(status);) {
+    // An attempt that the deadline cut short would no longer say what is wrong.
+    if (Clock::now() + pause + std::min(pause, kTimeToBeRefused) >= give_up) {
+      std::this_thread::sleep_until(give_up);
+      break;
+    }
     std::this_thread::sleep_until(std::min(
         std::chrono::system_clock::now() + pause, patience.NextCheck()));
     pause = std::min(2 * pause + milliseconds(1), kLongestPause);

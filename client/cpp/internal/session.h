@@ -82,7 +82,8 @@ class Session {
   // Makes `attempt` on a connection from the pool, as often as `effect` allows.
   absl::Status Perform(Effect effect, Patience& patience, Attempt attempt);
 
-  // Repeats `attempt` while the server is unavailable, for a bounded time.
+  // Repeats `attempt` while the server is unavailable, until the call's timeout
+  // or for kDefaultRetryPeriod.
   absl::Status Retry(Connection::Ptr& connection, Patience& patience,
                      Attempt attempt);
 

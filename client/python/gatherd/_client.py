@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 from . import _core, _out
 from ._errors import ClosedError
 from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
-from ._libraries import NUMPY, Array, library_named
+from ._libraries import Array, Unnamed, library_named
 from ._remote import Handle, RemoteTensor
-from ._settings import Settings, Tls, checked_timeout, joined
+from ._settings import Settings, Tls, checked_seconds, joined
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,16 @@ def connect(
     token: str | None = None,
     tls: Tls | bool | None = None,
     progress: bool = True,
+    wait: float | None = None,
 ) -> "Client":
     """Connects to "host:port" or "unix:path", or to replicas: a list, or "dns:///name:port".
 
     Without an address, starts a private server that ends with the client. `timeout` bounds each
     call, in seconds. `shared_memory=False` sends everything through gRPC even on one host.
     `token` defaults to $GATHERD_TOKEN. `progress` draws a bar during a long transfer, if stderr
-    is a terminal.
+    is a terminal. `wait` is how many seconds to wait for a server that is still starting.
     """
-    client = Client(Settings(joined(address), timeout, shared_memory, token, tls, progress))
+    client = Client(Settings(joined(address), timeout, shared_memory, token, tls, progress, wait))
     client._dialled()
     return client
 
@@ -56,7 +57,8 @@ class Client:
     or a Lazy. The result has the type, and follows the rules, of the data's library; given `out`,
     it is copied there. A call's own `timeout` takes the place of the client's.
 
-    A pickled copy connects on first use, and owns nothing of the original's.
+    A pickled copy connects on first use, and owns nothing of the original's. It has the token only
+    if multiprocessing pickled it.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -173,17 +175,22 @@ class Client:
         self,
         name: str,
         *,
-        library: Literal["numpy", "torch"] = "numpy",
+        library: Literal["numpy", "torch"] | None = None,
         timeout: float | None = None,
     ) -> RemoteTensor:
-        """Opens a named tensor."""
-        return RemoteTensor(
-            self, self._dialled(timeout).open(checked_text("name", name)), library_named(library)
-        )
+        """Opens a named tensor, whose results then have the type and the rules of `library`.
+
+        Without one they are NumPy's. But if the tensor or the key came from PyTorch, an op on
+        which the two disagree is refused.
+        """
+        handle = self._dialled(timeout).open(checked_text("name", name))
+        chosen = Unnamed(handle.convention) if library is None else library_named(library)
+        return RemoteTensor(self, handle, chosen)
 
     def tensors(self, *, timeout: float | None = None) -> list[RemoteTensor]:
         """Lists the named tensors, sorted by name."""
-        return [RemoteTensor(self, handle, NUMPY) for handle in self._dialled(timeout).tensors()]
+        handles = self._dialled(timeout).tensors()
+        return [RemoteTensor(self, handle, Unnamed(handle.convention)) for handle in handles]
 
     def drop(self, tensor: str | Handle[Any], *, timeout: float | None = None) -> None:
         """Removes a tensor from the server."""
@@ -232,7 +239,7 @@ class Client:
                 weakref.finalize(self, core.close)
             else:
                 core.close()
-        return self._core if timeout is None else self._core.with_timeout(checked_timeout(timeout))
+        return self._core if timeout is None else self._core.with_timeout(checked_seconds(timeout))
 
     def _compute(self, lazy: Lazy, out: Array | None, timeout: float | None) -> Array:
         library = lazy._library if out is None else _out.library_for(out)

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from enum import Enum
 from types import EllipsisType
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,13 +14,19 @@ KeyItem: TypeAlias = int | slice | EllipsisType | Expr | None
 class Bytes:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+class Convention(Enum):
+    NUMPY = 0
+    TORCH = 1
+    BOTH = 2
+
 class OpOptions:
-    def __init__(self, device: str, torch: bool, scope: str, /) -> None: ...
+    def __init__(self, device: str, convention: Convention, scope: str, /) -> None: ...
 
 class Handle:
     name: str
     device: str
     generation: int
+    convention: Convention
     dtype: int
     shape: tuple[int, ...]
 
@@ -35,7 +42,7 @@ class Expr:
     def triu(self, diagonal: int, options: OpOptions, /) -> Expr: ...
 
 class Store:
-    def __init__(self, value: Expr, name: str, device: str, /) -> None: ...
+    def __init__(self, value: Expr, name: str, device: str, origin: Convention, /) -> None: ...
 
 class Pass:
     step: int
@@ -73,6 +80,7 @@ class ClientOptions:
         token: bytes,
         tls: TlsOptions | None,
         progress: bool,
+        wait: float | None,
         /,
     ) -> None: ...
 

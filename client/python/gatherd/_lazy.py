@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _core
 from ._errors import InvalidArgumentError, InvalidKeyError, InvalidTypeError, OutOfRangeError
-from ._libraries import Library, as_ndarray, encode, encode_ndarray, is_torch_tensor
+from ._libraries import Library, Unnamed, as_ndarray, encode, encode_ndarray, is_torch_tensor
 
 _INT64_MIN = -(2**63)
 _INT64_MAX = 2**63 - 1
@@ -40,36 +40,35 @@ class Lazy:
         self._library = library
 
     def index(self, key: object, *, device: str | None = None) -> "Lazy":
-        items = list(map(_key_item, key)) if isinstance(key, tuple) else [_key_item(key)]
-        return Lazy(
-            self._expr.index(items, _options(device, self._library, _scope.get())), self._library
-        )
+        parts = key if isinstance(key, tuple) else (key,)
+        expr = self._expr.index(list(map(_key_item, parts)), self._options(device, parts))
+        return Lazy(expr, self._library)
 
     __getitem__ = index
 
     def index_select(self, dim: int, index: object, *, device: str | None = None) -> "Lazy":
-        expr = self._expr.index_select(
-            _strict_int("dim", dim), _index(index), _options(device, self._library, _scope.get())
-        )
+        options = self._options(device, (index,))
+        expr = self._expr.index_select(_strict_int("dim", dim), _index(index), options)
         return Lazy(expr, self._library)
 
     def tril(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
-        expr = self._expr.tril(
-            _strict_int("diagonal", diagonal), _options(device, self._library, _scope.get())
-        )
+        expr = self._expr.tril(_strict_int("diagonal", diagonal), self._options(device))
         return Lazy(expr, self._library)
 
     def triu(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
-        expr = self._expr.triu(
-            _strict_int("diagonal", diagonal), _options(device, self._library, _scope.get())
-        )
+        expr = self._expr.triu(_strict_int("diagonal", diagonal), self._options(device))
         return Lazy(expr, self._library)
 
     def store(self, name: str | None = None, *, device: str | None = None) -> "Stored":
         """Asks Client.run to keep the result on the server, as Client.put would."""
         if name is not None and not checked_text("name", name):
             raise InvalidArgumentError("name is empty; pass None for an unnamed tensor")
-        return Stored(_core.Store(self._expr, name or "", device_name(device)), self._library)
+        store = _core.Store(self._expr, name or "", device_name(device), self._library.origin)
+        return Stored(store, self._library)
+
+    def _options(self, device: str | None, key: tuple[object, ...] = ()) -> _core.OpOptions:
+        torch_key = type(self._library) is Unnamed and any(map(_is_from_torch, key))
+        return _options(device, self._library, torch_key, _scope.get())
 
     def __repr__(self) -> str:
         return "<gatherd.Lazy: not computed; pass it to Client.run>"
@@ -129,8 +128,17 @@ def checked_text(name: str, value: object) -> str:
 
 
 @functools.lru_cache
-def _options(device: str | None, library: Library, scope: str) -> _core.OpOptions:
-    return _core.OpOptions(device_name(device), library.is_torch, scope)
+def _options(device: str | None, library: Library, torch_key: bool, scope: str) -> _core.OpOptions:
+    return _core.OpOptions(device_name(device), library.convention(torch_key), scope)
+
+
+def _is_from_torch(item: object) -> bool:
+    if type(item) is np.ndarray:
+        return False
+    lazy = getattr(item, "lazy", item)
+    if isinstance(lazy, Lazy):
+        return lazy._library.origin is _core.Convention.TORCH
+    return is_torch_tensor(item)
 
 
 def _key_item(item: Any) -> "_core.KeyItem":
@@ -148,21 +156,34 @@ def _key_item(item: Any) -> "_core.KeyItem":
         )
     if not hasattr(item, "__index__") or getattr(item, "ndim", 0) > 0:
         return _index(item)
-    position = operator.index(item)
+    try:
+        position = operator.index(item)
+    except (TypeError, ValueError):  # As from another library's 0-d bool.
+        return _index(item)
     if not _INT64_MIN <= position <= _INT64_MAX:
         raise OutOfRangeError(f"index: an integer in the key is {position}, but must fit in int64")
     return position
 
 
-def _index(value: object) -> _core.Expr:
-    if isinstance(value, (list, tuple, range)):
-        array = as_ndarray(value)
-        # NumPy gives an empty list a float dtype.
-        value = array if array.size else array.astype(np.int64)
+def _index(value: Any) -> _core.Expr:
     try:
-        return encode_ndarray(value) if type(value) is np.ndarray else as_lazy(value)._expr
+        if type(value) is np.ndarray:
+            return encode_ndarray(value)
+        if _is_container(value):
+            # An empty one may report any dtype, and NumPy overlooks that.
+            array = as_ndarray(value)
+            value = array if array.size else np.empty(array.shape, np.int64)
+        elif is_torch_tensor(value) and value.is_floating_point() and value.numel() == 0:
+            value = np.empty(value.shape, np.int64)
+        return as_lazy(value)._expr
     except InvalidTypeError as error:
         raise InvalidKeyError(f"an index must hold 64-bit integers or bools: {error}") from None
+
+
+def _is_container(value: object) -> bool:
+    """Whether it is neither an array of NumPy or PyTorch, nor something that as_lazy knows."""
+    is_ours = isinstance(getattr(value, "lazy", value), Lazy)
+    return not (is_ours or isinstance(value, np.ndarray | str) or is_torch_tensor(value))
 
 
 def _clamped_int(name: str, value: Any) -> int:

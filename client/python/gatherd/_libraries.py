@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._core import Convention
 from ._errors import InvalidArgumentError, InvalidTypeError
 
 Array: TypeAlias = Any
@@ -19,12 +20,19 @@ _DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
 # From this size on, an array in another layout is converted as it is sent, and never held whole.
 _LARGE_BYTES = 64 << 20
 
+# A torch tensor that shares its memory with us can never grow. Up to this size, a copy is cheap.
+_SMALL_TENSOR_BYTES = 64 << 10
+
 
 class Library(Protocol):
     """Decides the type of a result, and whose rules it follows."""
 
     @property
-    def is_torch(self) -> bool: ...
+    def origin(self) -> Convention:
+        """The library that the data came from."""
+
+    def convention(self, torch_key: bool) -> Convention:
+        """The rules for an op, given whether its key or index came from PyTorch."""
 
     def __hash__(self) -> int: ...
 
@@ -34,7 +42,10 @@ class Library(Protocol):
 
 
 class _Numpy:
-    is_torch = False
+    origin = Convention.NUMPY
+
+    def convention(self, torch_key: bool) -> Convention:
+        return Convention.NUMPY
 
     def dtype(self, number: int) -> Any:
         return _numpy_dtype(number)
@@ -48,9 +59,26 @@ class _Numpy:
 
 
 @dataclass(frozen=True)
+class Unnamed(_Numpy):
+    """For a tensor that was opened with no library. With PyTorch about, NumPy is only a guess."""
+
+    origin: Convention
+
+    def convention(self, torch_key: bool) -> Convention:
+        involves_torch = torch_key or self.origin is Convention.TORCH
+        return Convention.BOTH if involves_torch else Convention.NUMPY
+
+    def __reduce__(self) -> Any:
+        return Unnamed, (self.origin,)
+
+
+@dataclass(frozen=True)
 class _Torch:
     device: Any = "cpu"
-    is_torch = True
+    origin = Convention.TORCH
+
+    def convention(self, torch_key: bool) -> Convention:
+        return Convention.TORCH
 
     def dtype(self, number: int) -> Any:
         import torch
@@ -62,7 +90,9 @@ class _Torch:
 
         if 0 in shape:
             return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
-        return torch.frombuffer(data, dtype=self.dtype(dtype)).view(shape).to(self.device)
+        # Unlike view, this leaves a tensor that autograd takes for a fresh one.
+        tensor = torch.frombuffer(data, dtype=self.dtype(dtype)).resize_(shape)
+        return tensor.to(self.device, copy=tensor.nbytes <= _SMALL_TENSOR_BYTES)
 
 
 NUMPY = _Numpy()
@@ -88,7 +118,7 @@ def as_ndarray(value: object) -> NDArray[Any]:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         try:
             return _from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
             # NumPy's DLPack lacks some dtypes, such as bfloat16, that __array__ can give.
             if not hasattr(value, "__array__"):
                 raise InvalidTypeError(f"cannot read the array through DLPack: {error}") from None
@@ -96,6 +126,8 @@ def as_ndarray(value: object) -> NDArray[Any]:
         return np.asarray(value)
     except ValueError as error:
         raise InvalidArgumentError(f"cannot make an array: {error}") from None
+    except (RuntimeError, TypeError) as error:  # As from a list of tensors that need gradients.
+        raise InvalidTypeError(f"cannot make an array: {error}") from None
 
 
 def _from_dlpack(value: Any) -> NDArray[Any]:
@@ -127,12 +159,29 @@ def _encode_torch(tensor: Any) -> _core.Expr:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         raise InvalidTypeError("a sparse, nested or meta tensor cannot be sent; pass a dense one")
     number = _dtype_number(tensor.dtype)
+    try:
+        data = _bytes_of(tensor)
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        # Subclasses, and the tensors inside tracers and transforms, each fail in their own way.
+        raise InvalidTypeError(
+            f"cannot read the elements of this {type(tensor).__name__}: {error}"
+        ) from None
+    return _core.Expr.from_bytes(data, number, tuple(tensor.shape))
+
+
+def _bytes_of(tensor: Any) -> NDArray[Any]:
+    import torch
+
+    # PyTorch would crash on a tensor whose storage was freed, as FSDP does between uses.
+    if tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0:
+        raise ValueError("its storage is empty")
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    if dense.nbytes <= 1 << 16:
-        dense = dense.clone()  # Once NumPy has viewed a tensor, it can never be resized.
+    if dense.nbytes <= _SMALL_TENSOR_BYTES:
+        dense = dense.clone()
     # Unlike reshape, this gives stride 1 even to a single element, as view() demands.
     flat = dense.as_strided((dense.numel(),), (1,))
-    return _core.Expr.from_bytes(flat.view(torch.uint8).numpy(), number, tuple(tensor.shape))
+    data: NDArray[Any] = flat.view(torch.uint8).numpy()
+    return data
 
 
 @functools.cache
@@ -151,6 +200,6 @@ def _dtype_number(dtype: Any) -> int:
 @functools.cache
 def _numpy_dtype(number: int) -> np.dtype[Any]:
     name = _DTYPE_NAMES[number]
-    if not hasattr(np, name):
+    if name not in np.sctypeDict:
         import ml_dtypes  # noqa: F401  (Teaches NumPy the name; slow to import.)
     return np.dtype(name)

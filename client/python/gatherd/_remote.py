@@ -1,15 +1,16 @@
 """Handles to tensors that live on a server."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _core
+from . import _core, _numpy_functions
 from ._errors import InvalidArgumentError, InvalidTypeError
 from ._lazy import Lazy
-from ._libraries import NUMPY, Array, Library
+from ._libraries import Array, Library
 
 if TYPE_CHECKING:
     from ._client import Client  # noqa: F401  (Named in a string below.)
@@ -33,6 +34,19 @@ class Handle(Generic[ClientT]):
     @property
     def shape(self) -> tuple[int, ...]:
         return self._handle.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * int(self.dtype.itemsize)
 
     @property
     def dtype(self) -> Any:
@@ -128,4 +142,20 @@ class RemoteTensor(Handle["Client"]):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise InvalidArgumentError("a remote tensor cannot be read without a copy")
-        return np.asarray(self._client.run(Lazy(self.lazy._expr, NUMPY)), dtype)
+        return np.asarray(self._client.run(_numpy_functions.as_numpy(self)), dtype)
+
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        types: Collection[type],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        if not all(issubclass(kind, np.ndarray | RemoteTensor) for kind in types):
+            return NotImplemented
+        on_server = _numpy_functions.ON_SERVER.get(function)
+        result = NotImplemented if on_server is None else on_server(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        # NumPy's own code, which downloads the tensor if it needs the elements.
+        return np.empty(0).__array_function__(function, (), args, kwargs)

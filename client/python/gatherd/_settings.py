@@ -2,7 +2,9 @@
 
 import math
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self
 
 from . import _core
 from ._errors import InvalidArgumentError, InvalidTypeError
@@ -31,18 +33,27 @@ class Settings:
     token: str | None = field(repr=False)
     tls: Tls | bool | None
     progress: bool
+    wait: float | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle may end up in a checkpoint. An empty token says to send none, and is no secret.
+        return _reduce_with_token(replace(self, token="" if self.token == "" else None))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def dial(self, timeout: float | None = None) -> _core.Client:
         """`timeout` is that of the call which needs the connection."""
         if timeout is not None:
-            own = math.inf if self.timeout is None else checked_timeout(self.timeout)
-            return replace(self, timeout=timeout).dial().with_timeout(own)
+            own = math.inf if self.timeout is None else checked_seconds(self.timeout)
+            return replace(self, timeout=timeout, wait=None).dial().with_timeout(own)
         options = _core.ClientOptions(
-            None if self.timeout is None else checked_timeout(self.timeout),
+            None if self.timeout is None else checked_seconds(self.timeout),
             bool(self.shared_memory),
             self._token_bytes(),
             self._tls_options(),
             bool(self.progress),
+            None if self.wait is None else checked_seconds(self.wait, "wait"),
         )
         if self.address is None:
             return _core.Client.start_private(str(SERVER), options)
@@ -65,6 +76,14 @@ class Settings:
         return _core.TlsOptions(ca, cert, key, checked_text("server_name", tls.server_name or ""))
 
 
+def _reduce_with_token(settings: Settings) -> tuple[Any, ...]:
+    return Settings, tuple(getattr(settings, each.name) for each in fields(settings))
+
+
+# What multiprocessing pickles goes straight to another process, such as a DataLoader's worker.
+ForkingPickler.register(Settings, _reduce_with_token)
+
+
 def joined(address: str | list[str] | tuple[str, ...] | None) -> str | None:
     """Spells a list of replicas as the core does."""
     if not isinstance(address, list | tuple):
@@ -74,9 +93,9 @@ def joined(address: str | list[str] | tuple[str, ...] | None) -> str | None:
     return ",".join(checked_text("an address", entry) for entry in address)
 
 
-def checked_timeout(timeout: float) -> float:
-    if not hasattr(timeout, "__float__"):
-        raise InvalidTypeError(f"timeout is {timeout!r}, but must be a number of seconds or None")
-    if not timeout >= 0:
-        raise InvalidArgumentError(f"timeout is {timeout}, but must be at least 0 or None")
-    return float(timeout)
+def checked_seconds(seconds: float, name: str = "timeout") -> float:
+    if not hasattr(seconds, "__float__"):
+        raise InvalidTypeError(f"{name} is {seconds!r}, but must be a number of seconds or None")
+    if not seconds >= 0:
+        raise InvalidArgumentError(f"{name} is {seconds}, but must be at least 0 or None")
+    return float(seconds)

@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, NoReturn, Self, TypeVar
 
 from . import _client, _core, _remote
-from ._errors import DeadlineExceededError, InvalidTypeError
+from ._errors import DeadlineExceededError, InvalidTypeError, UnavailableError
 from ._lazy import Lazy
 from ._libraries import Array
-from ._settings import Settings, Tls, checked_timeout, joined
+from ._settings import Settings, Tls, checked_seconds, joined
 
 __all__ = ["Client", "RemoteTensor", "connect"]
 
@@ -29,9 +29,12 @@ def connect(
     shared_memory: bool = True,
     token: str | None = None,
     tls: Tls | bool | None = None,
+    wait: float | None = None,
 ) -> "Client":
     """As gatherd.connect. Await the result, or use it in an `async with` block."""
-    settings = Settings(joined(address), timeout, shared_memory, token, tls, progress=False)
+    settings = Settings(
+        joined(address), timeout, shared_memory, token, tls, progress=False, wait=wait
+    )
     return Client(_client.Client(settings))
 
 
@@ -130,7 +133,7 @@ class Client:
         self,
         name: str,
         *,
-        library: Literal["numpy", "torch"] = "numpy",
+        library: Literal["numpy", "torch"] | None = None,
         timeout: float | None = None,
     ) -> "RemoteTensor":
         return self._adopt(await self._call(self._blocking.tensor, timeout, name, library=library))
@@ -152,7 +155,8 @@ class Client:
         self._pools.clear()
 
     async def __aenter__(self) -> Self:
-        await self._call(self._blocking._dialled, None)
+        # Connecting has its own limits, and `wait` may be longer than the timeout.
+        await self._run(self._blocking._dialled, None)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -178,8 +182,10 @@ class Client:
     async def _call(
         self, verb: Callable[..., _T], timeout: float | None, /, *args: object, **kwargs: object
     ) -> _T:
-        patience = self._blocking._settings.timeout if timeout is None else checked_timeout(timeout)
-        call = functools.partial(verb, *args, timeout=timeout, **kwargs)
+        patience = self._blocking._settings.timeout if timeout is None else checked_seconds(timeout)
+        return await self._run(functools.partial(verb, *args, timeout=timeout, **kwargs), patience)
+
+    async def _run(self, call: Callable[[], _T], patience: float | None) -> _T:
         cancellation = _core.Cancellation()
         job = self._pool().submit(contextvars.copy_context().run, cancellation.run, call)
         try:
@@ -189,7 +195,8 @@ class Client:
                 cancellation.cancel()
                 job.cancel()
                 await _wait_for(job, None)
-        if late and (job.cancelled() or job.exception() is not None):
+        # A server that stayed out of reach is the cause, as for the blocking client.
+        if late and (job.cancelled() or not isinstance(job.exception(), UnavailableError | None)):
             raise DeadlineExceededError("the call took longer than its timeout")
         return job.result()
 

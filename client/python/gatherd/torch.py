@@ -59,7 +59,8 @@ class RemoteEmbedding(nn.Module):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         rows = self.table.index_select(0, input.reshape(-1))
-        return rows.view(*input.shape, rows.shape[1]).to(self._like)
+        # Detached, so that autograd takes it for a fresh tensor and not for a view.
+        return rows.view(*input.shape, rows.shape[1]).detach().to(self._like)
 
     @property
     def weight(self) -> nn.Parameter:

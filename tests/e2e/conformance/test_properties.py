@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gatherd
-from gatherd import _lazy, _libraries
+from gatherd import _core, _lazy, _libraries
 from support import keys
 from support.arrays import arange, assert_same
 
@@ -33,7 +33,8 @@ def test_index_follows_numpy(gd, device, data, shape, dtype):
 class NumpyWithTorchRules(type(_libraries.NUMPY)):
     """Asks for PyTorch's convention where PyTorch is not installed."""
 
-    is_torch = True
+    def convention(self, torch_key):
+        return _core.Convention.TORCH
 
 
 @settings(keys.SEEDED, max_examples=3000)

@@ -81,7 +81,13 @@ def test_the_library_of_the_data_decides(torch, gd, device):
     assert handle.dtype == torch.float32
     assert_same(torch, handle[key], torch.arange(9.0).view(3, 3))
     assert_same(torch, gd.tensor("library", library="torch")[key], handle[key])
-    np.testing.assert_array_equal(gd.tensor("library")[key], x[key], strict=True)
+    by_numpy = gd.tensor("library", library="numpy")[key]
+    np.testing.assert_array_equal(by_numpy, x[key], strict=True)
+    torch_key = (0, slice(None), torch.arange(3))
+    for table, disputed in (torch.from_numpy(x), key), (x, torch_key):
+        gd.put(table, name="library", device=device)
+        with pytest.raises(gatherd.InvalidKeyError, match='library="torch"'):
+            gd.tensor("library")[disputed]
     gd.drop("library")
 
 
@@ -104,3 +110,41 @@ def test_tensors_as_people_have_them(torch, gd, device):
         assert_same(torch, gd.tril(x, device=device), expected)
     with pytest.raises(TypeError, match="sparse"):
         gd.tril(torch.eye(2).to_sparse())
+
+
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_a_result_is_a_fresh_tensor_and_not_a_view(torch, gd, device, rows):
+    table, ids = gd.put(torch.ones(4, 3), device=device), torch.zeros(rows, dtype=int)
+    bias = torch.nn.Parameter(torch.zeros(3))
+    with torch.no_grad():
+        result = table[ids]
+    result += bias
+    result.sum().backward()
+    assert bias.grad.tolist() == [rows] * 3
+    assert table[ids].detach_().requires_grad_().is_leaf
+    assert table[0].resize_(100)[:3].tolist() == [1, 1, 1]
+
+
+def test_keys_of_torch_work_on_an_ndarray(torch, gd, device):
+    x = arange(4, 3)
+    assert gd.index(x, torch.tensor([]), device=device).shape == x[torch.tensor([])].shape
+    assert gd.index(x, torch.tensor(True), device=device).shape == (1, 4, 3)
+
+
+def test_a_tensor_that_cannot_be_read_gets_our_error(torch, gd, device):
+    from torch._subclasses import FakeTensorMode
+
+    def send(tensor):
+        with pytest.raises(gatherd.InvalidTypeError, match="cannot"):
+            gd.tril(tensor, device=device)
+        return tensor
+
+    freed = torch.ones(2, 2)
+    freed.untyped_storage().resize_(0)
+    send(freed)
+    send(FakeTensorMode().from_tensor(torch.ones(2, 2)))
+    send(torch.nn.UninitializedParameter())
+    send([torch.ones(2, requires_grad=True)] * 2)
+    send([torch.ones(2, dtype=torch.bfloat16)] * 2)
+    torch.vmap(send)(torch.ones(2, 2, 2))
+    torch.func.grad(lambda x: send(x).sum())(torch.ones(2, 2))

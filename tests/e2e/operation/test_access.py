@@ -4,6 +4,8 @@ import os
 import queue
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -163,6 +165,61 @@ def test_sighup_replaces_the_certificate_unless_it_is_bad(tmp_path, authority):
             shutil.copy(key, flags[3])
             server.reload()
             works(server.address, tls=new)
+
+
+EXPIRED, NOT_YET = (-2, -1), (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("days", "cause"), [(EXPIRED, "expired on"), (NOT_YET, "is not valid before")]
+)
+def test_a_certificate_that_is_out_of_date_is_never_taken(authority, days, cause):
+    cert, key = authority.issue("stale", days)
+    message = f'the certificate "/CN=stale" {cause} 2'
+    assert f"{cert}: {message}" in refusal(
+        "--listen=127.0.0.1:0", "--tls-cert", cert, "--tls-key", key
+    )
+    flags = tls_flags(authority)
+    with Server(*flags) as server:
+        shutil.copy(cert, flags[1])
+        shutil.copy(key, flags[3])
+        server.reload()
+        assert message in server.logged("keeping the old certificates")[0]["error"]
+        works(server.address, tls=gatherd.Tls(ca_file=authority.cert))
+
+
+def test_a_whole_chain_must_be_in_date_but_one_client_authority_is_enough(tmp_path, authority):
+    old = Path(Authority(tmp_path, "old", EXPIRED).cert)
+    flags = ["--listen=127.0.0.1:0", *tls_flags(authority)]
+    assert '"/CN=old" expired' in refusal(*flags, "--tls-client-ca", old)
+    (tmp_path / "both").write_text(old.read_text() + Path(authority.cert).read_text())
+    with Server(*flags, "--tls-client-ca", tmp_path / "both") as server:
+        cert, key = authority.issue("client")
+        works(server.address, tls=gatherd.Tls(ca_file=authority.cert, cert_file=cert, key_file=key))
+    with Path(flags[2]).open("a") as chain:
+        chain.write(old.read_text())
+    assert '"/CN=old" expired' in refusal(*flags)
+
+
+def test_a_client_says_whose_certificate_has_expired(tmp_path, authority):
+    def fails(address, whose, **files):
+        with pytest.raises(gatherd.UnavailableError, match=f"expired on .* UTC \\({whose}"):
+            works(address, tls=gatherd.Tls(**files))
+
+    # gatherd would not start with this one, but its own may expire while it runs.
+    cert, key = (Path(path).read_bytes() for path in authority.issue("stale", EXPIRED))
+    stale = grpc.server(ThreadPoolExecutor(1))
+    port = stale.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(key, cert)]))
+    stale.start()
+    fails(f"127.0.0.1:{port}", "the server's", ca_file=authority.cert)
+    stale.stop(None)
+
+    old = Authority(tmp_path, "old", EXPIRED)
+    with Server(*tls_flags(old)) as server:
+        fails(server.address, "in the CA file", ca_file=old.cert)
+    with Server(*tls_flags(authority), "--tls-client-ca", authority.cert) as server:
+        cert, key = authority.issue("client", EXPIRED)
+        fails(server.address, "this client's", ca_file=authority.cert, cert_file=cert, key_file=key)
 
 
 def test_bad_credentials_stop_start_up(tmp_path, authority):

@@ -1,5 +1,7 @@
 """--load, with files that NumPy and safetensors wrote."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -107,6 +109,64 @@ def test_a_reload_that_would_leave_requests_no_memory_is_refused(tmp_path):
         Server("--load", tmp_path, "--memory-limit=64MiB") as server,
         gatherd.connect(server.address) as gd,
     ):
+        server.reload()
+        assert not server.logged("keeping the old tensors")  # The same content needs no room.
+        np.save(tmp_path / "x.npy", np.zeros(31 * 2**20, np.uint8))
         with repeating(lambda: gd.tensor("x")[[1, 2, 3]]):
             server.reload()
         assert "--memory-limit" in server.logged("keeping the old tensors")[0]["error"]
+
+
+def test_sighup_replaces_only_what_a_changed_file_holds(tmp_path):
+    names = ["dropped", "put", "same"]
+    for name in names:
+        np.save(tmp_path / f"{name}.npy", np.asfortranarray(X))
+    with Server("--load", tmp_path) as server, gatherd.connect(server.address) as gd:
+        gd.drop("dropped")
+        gd.put(X + 1, name="put")
+        generations = [tensor.generation for tensor in gd.tensors()]
+        for name in names:  # New files, with the old content.
+            np.save(tmp_path / ".new.npy", np.asfortranarray(X))
+            (tmp_path / ".new.npy").rename(tmp_path / f"{name}.npy")
+        server.reload()
+        assert [tensor.generation for tensor in gd.tensors()] == generations
+        assert not server.logged("a changed file replaced a client's put")
+
+        changed = X.copy(order="F")
+        changed[-1, -1, -1] = -1
+        for name in names:  # The old files, sizes and times, with new content.
+            before = (tmp_path / f"{name}.npy").stat()
+            np.save(tmp_path / f"{name}.npy", changed)
+            os.utime(tmp_path / f"{name}.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+        server.reload()
+        for name in names:
+            assert_same(gd.tensor(name)[:], changed.copy(order="C"))
+        [line] = server.logged("a changed file replaced a client's put")
+        assert line["tensor"] == "put"
+
+
+def test_a_new_file_may_not_take_a_name_from_an_unchanged_one(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    with Server("--load", tmp_path) as server, gatherd.connect(server.address) as gd:
+        save_file({"x": X + 1}, tmp_path / "a.safetensors")
+        (tmp_path / "a.safetensors").chmod(0o644)
+        server.reload()
+        assert "of that name too" in server.logged("keeping the old tensors")[0]["error"]
+        (tmp_path / "x.npy").unlink()
+        server.reload()
+        assert_same(gd.tensor("x")[:], X + 1)
+
+
+def test_a_reload_refuses_a_file_whose_writer_has_paused_half_way(tmp_path):
+    mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.int32, (100_000,))
+    with Server("--load", tmp_path) as server, gatherd.connect(server.address) as gd:
+        server.reload()
+        assert not server.logged("keeping the old tensors")
+        mapped[:50_000] = 1
+        server.reload()
+        assert "open for writing" in server.logged("keeping the old tensors")[0]["error"]
+        assert not gd.tensor("x")[:].any()
+        mapped[50_000:] = 1
+        del mapped
+        server.reload()
+        assert gd.tensor("x")[:].all()

@@ -128,3 +128,13 @@ def test_distilgpt2_gives_identical_logits_and_text(gd):
     model.lm_head.weight.data.zero_()
     model.tie_weights()
     assert_same(answers(), expected)
+
+
+def test_the_rows_can_be_changed_in_place_as_fresh_ones_can(gd, local):
+    remote, bias = RemoteEmbedding.from_embedding(gd, local), nn.Parameter(torch.zeros(4))
+    with torch.no_grad():
+        rows = remote(IDS)
+    rows += bias
+    rows.sum().backward()
+    assert bias.grad.tolist() == [4] * 4
+    assert_same(remote(IDS).detach_(), local(IDS))
