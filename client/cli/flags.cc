@@ -73,6 +73,11 @@ void AddConnectionOptions(CLI::App& app, Flags& flags, TlsOptions& tls) {
          "load, else no limit)")
       ->check(Within(1e-6, 1e9))
       ->type_name("SECONDS");
+  app.add_option_function<double>(
+         "--wait", [&](double seconds) { flags.client.wait.emplace(seconds); },
+         "Wait this long for a server that is still starting")
+      ->check(Within(0, 1e9))
+      ->type_name("SECONDS");
   app.add_flag_callback(
       "--no-shared-memory", [&] { flags.client.shared_memory = false; },
       "Use gRPC alone, even on the server's host");
@@ -179,7 +184,7 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
   AddNumbers(load, "--rows", options.rows, 1, 1e7,
              "Rows per request; each takes one of these (default: 16)");
   AddText(load, "--indices", options.indices, "KIND",
-          "uniform, zipf, or a .npy or .safetensors file to replay");
+          "uniform, zipf, or a file of row numbers to replay");
   AddNumber(load, "--zipf-exponent", options.zipf_exponent, 0.01, 10,
             "How much zipf favours the first rows");
   AddNumber(load, "--invalid", options.invalid_share, 0, 1,

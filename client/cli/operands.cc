@@ -1,5 +1,7 @@
 #include "client/cli/operands.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <limits>
@@ -13,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "client/cli/id_list.h"
 #include "files/tensor_file.h"
 
 namespace gatherd::cli {
@@ -20,6 +23,10 @@ namespace {
 
 MemoryPool UnlimitedPool() {
   return MemoryPool(std::numeric_limits<int64_t>::max());
+}
+
+bool HasFileSuffix(absl::string_view text) {
+  return HasTensorSuffix(text) || HasIdListSuffix(text);
 }
 
 // Numbers or bools in nested lists.
@@ -85,7 +92,7 @@ class Parser {
   // Whether a file or a name comes next, where nothing else does.
   bool AtOperand() const {
     const absl::string_view word = Word();
-    return HasTensorSuffix(word) ||
+    return HasFileSuffix(word) ||
            (!word.empty() && (absl::ascii_isalpha(word[0]) || word[0] == '_'));
   }
 
@@ -206,7 +213,12 @@ absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
 }  // namespace
 
 absl::StatusOr<Tensor> ReadFile(const std::string& path) {
-  return ReadSoleTensor(path, UnlimitedPool());
+  if (!HasIdListSuffix(path)) return ReadSoleTensor(path, UnlimitedPool());
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<int64_t> ids, ReadIdList(path));
+  GATHERD_ASSIGN_OR_RETURN(Tensor tensor,
+                           NewTensor({DType::kInt64, {std::ssize(ids)}}));
+  std::ranges::copy(ids, tensor.values<int64_t>().begin());
+  return tensor;
 }
 
 absl::StatusOr<Tensor> NewTensor(TensorType type) {
@@ -216,7 +228,13 @@ absl::StatusOr<Tensor> NewTensor(TensorType type) {
 absl::StatusOr<Expr> OpenOperand(const Client& client,
                                  const std::string& operand) {
   if (HasTensorSuffix(operand)) return ReadFile(operand);
-  return client.Open(operand);
+  absl::StatusOr<RemoteTensor> resident = client.Open(operand);
+  if (!absl::IsNotFound(resident.status())) return resident;
+  if (HasIdListSuffix(operand)) return ReadFile(operand);
+  if (access(operand.c_str(), F_OK) != 0) return resident;
+  return WithNote(resident.status(),
+                  ", and to be read as a file its name must end in .npy, "
+                  ".safetensors, .txt or .csv");
 }
 
 absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text) {
@@ -224,7 +242,7 @@ absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text) {
 }
 
 absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text) {
-  if (HasTensorSuffix(text) || Parser(client, text).AtOperand())
+  if (HasFileSuffix(text) || Parser(client, text).AtOperand())
     return OpenOperand(client, std::string(text));
   const bool lacks_brackets =
       absl::StrContains(text, ',') &&

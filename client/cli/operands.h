@@ -15,6 +15,7 @@ namespace gatherd::cli {
 absl::StatusOr<Tensor> ReadFile(const std::string& path);
 absl::StatusOr<Tensor> NewTensor(TensorType type);
 
+// A tensor file, or else a resident tensor, or else a list of ids in a file.
 absl::StatusOr<Expr> OpenOperand(const Client& client,
                                  const std::string& operand);
 

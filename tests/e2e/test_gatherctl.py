@@ -300,3 +300,49 @@ def test_output_may_be_a_pipe(ctl):
     piped = subprocess.check_output(ctl.command("get", "x", "-o", "/dev/stdout"))
     assert piped.startswith(b"\x93NUMPY")
     assert piped.endswith(X.tobytes())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "11\n0\n-3\n",
+        "11 0 -3",
+        "[11, 0, -3]\n",
+        '\ufeff"user id"\r\n"11"\r\n\r\n"0"\r\n"-3"',
+        "# by savetxt\n1.100000000000000000e+01\n0.000000000000000000e+00\n-3.000000000000000000e+00\n",
+        "id\n11.0\n0.0\n-3.0\n",
+    ],
+)
+def test_a_list_of_ids_in_a_text_file(ctl, text):
+    for name in "ids.txt", "2027 ids.CSV":
+        (ctl.folder / name).write_bytes(text.encode())
+        assert_computes(ctl, ["index-select", "x", 0, name], X[IDS])
+    assert_computes(ctl, ["index", "x", "./ids.txt, 1"], X[IDS, 1])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"1\n2.5\n", 'line 2: "2.5" is not'),
+        (b"1\n1.000\n", 'line 2: "1.000" is not'),
+        (b"1.23457E+11\n", "line 1"),
+        (b"nan\n1\n", "line 1"),
+        (b"99999999999999999999\n", "64-bit"),
+        (b"row,id\n0,7\n", "line 2: the ids must be one to a line"),
+        (b"0,7\n1,8\n", "line 2: the ids must be one to a line"),
+        ("1\n2\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_doubtful_list_of_ids_is_refused(ctl, content, cause):
+    (ctl.folder / "ids.txt").write_bytes(content)
+    assert cause in ctl.run("index-select", "x", 0, "ids.txt", code=2).stderr
+
+
+def test_a_name_that_could_be_a_file(ctl):
+    assert "No such file" in ctl.run("index-select", "x", 0, "ids.txt", code=3).stderr
+    (ctl.folder / "ids.dat").write_text("1")
+    assert ".txt or .csv" in ctl.run("index-select", "x", 0, "ids.dat", code=3).stderr
+    (ctl.folder / "kept.txt").write_text("1")
+    ctl.run("put", "kept.txt", "ids.npy")
+    assert_computes(ctl, ["index-select", "x", 0, "kept.txt"], X[IDS])
+    ctl.run("drop", "kept.txt")

@@ -160,11 +160,21 @@ def test_replicas_take_a_loaded_or_a_sent_table(tmp_path):
 
 
 def test_a_sweep_sends_or_counts_every_request_that_is_due(ctl):
-    stages = load(ctl, "--send", "--concurrency", "1,3", "--rate", "50,10000000")["stages"]
+    results = load(ctl, "--send", "--concurrency", "1,3", "--rate", "50,10000000", code=1)
+    stages, failures = results["stages"], results["failures"]
+    assert sum("10,000,000/s: the rate was not carried" in failure for failure in failures) == 2
     assert [(s["concurrency"], s["rate"]) for s in stages] == list(product([1, 3], [50, 1e7]))
     assert [s["correct"] + s["unsent"] for s in stages] == [10, 2_000_000] * 2
     # Half of these were due 0.1 s before the end or earlier, and almost none can have been sent.
     assert stages[1]["latency_ms"]["p50"] > 90
+
+
+def test_a_rate_fails_only_if_it_is_not_carried(proxy):
+    flags = ["--send", "--no-shared-memory", "--concurrency", 1, "--rate", 20]
+    assert load(proxy.ctl, *flags, seconds=2)["passed"]
+    proxy.tamper = lambda _: time.sleep(0.07)
+    [failure] = load(proxy.ctl, *flags, seconds=2, code=1)["failures"]
+    assert "of 40 requests were never sent" in failure
 
 
 def test_latency_counts_from_when_a_request_was_due(proxy):

@@ -1,11 +1,14 @@
 """Starting, losing and stopping servers, and giving up on calls."""
 
+import asyncio
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ import pytest
 
 import gatherd
 from support.arrays import arange, assert_same
+from support.gatherctl import Gatherctl
 from support.servers import SERVER, Server, eventually, memory_used
 
 
@@ -49,6 +53,44 @@ def test_a_private_server_outlives_its_thread_but_not_its_process():
 def test_connecting_to_nothing_names_the_address(tmp_path):
     with pytest.raises(ConnectionError, match="no answer from unix:"):
         gatherd.connect(f"unix:{tmp_path}/none")
+
+
+def test_reads_and_waits_outlast_a_long_restart(tmp_path):
+    async def connect_and_list(**options):
+        async with gatherd.aio.connect(address, **options) as gd:
+            return await gd.tensors()
+
+    address = f"unix:{tmp_path}/s"
+    with Server(listen=address):
+        patient, hasty = gatherd.connect(address, timeout=60), gatherd.connect(address)
+    ctl = Gatherctl(address, tmp_path)
+    with ThreadPoolExecutor(8) as pool:
+        calls = [
+            pool.submit(patient.tensors),
+            pool.submit(hasty.tensors, timeout=60),
+            pool.submit(lambda: gatherd.connect(address, wait=60, timeout=1.5).tensors()),
+            pool.submit(lambda: gatherd.connect(address, wait=float("inf")).tensors()),
+            pool.submit(asyncio.run, connect_and_list(wait=60, timeout=1.5)),
+            pool.submit(lambda: ctl.run("health", "--wait", 60).stderr),
+        ]
+        with pytest.raises(gatherd.UnavailableError):
+            hasty.tensors()
+        time.sleep(1)
+        assert not any(call.done() for call in calls)
+        with Server(listen=address):
+            assert not any(call.result() for call in calls)
+
+
+@pytest.mark.parametrize("options", [{"timeout": 0.5}, {"timeout": 0.2, "wait": 0.5}])
+def test_a_server_that_never_comes_is_named_once_the_time_is_up(tmp_path, options):
+    async def connect(address, **options):
+        await gatherd.aio.connect(address, **options)
+
+    for way in gatherd.connect, lambda address, **more: asyncio.run(connect(address, **more)):
+        start = time.monotonic()
+        with pytest.raises(gatherd.UnavailableError, match="no answer from unix:"):
+            way(f"unix:{tmp_path}/none", **options)
+        assert time.monotonic() - start >= 0.5
 
 
 def test_proxy_variables_do_not_divert_the_client(server, monkeypatch):

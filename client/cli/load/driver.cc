@@ -107,6 +107,7 @@ class Driver {
   void CountUnsent(double rate) {
     const auto due = static_cast<int64_t>(
         std::ceil(Seconds(end_.load() - start_).count() * rate - 1e-6));
+    tally_.due = due;
     tally_.unsent = std::max<int64_t>(due - finished_, 0);
     const int64_t batch = tally_.unsent / 10'000 + 1;
     const Clock::time_point now = Clock::now();

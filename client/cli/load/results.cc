@@ -1,5 +1,8 @@
 #include "client/cli/load/results.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -11,6 +14,15 @@ std::string Pace::ToString() const {
   return absl::StrCat(
       "concurrency ", concurrency,
       rate ? absl::StrCat(", rate ", FormatNumber(*rate), "/s") : "");
+}
+
+bool Stage::FellBehind() const {
+  if (!pace.rate) return false;
+  // A hiccup just before the end leaves a few behind at any rate.
+  constexpr double kHiccupSeconds = 0.1;
+  const auto due = static_cast<double>(tally.due);
+  return static_cast<double>(tally.unsent) >
+         std::ceil(std::clamp(kHiccupSeconds * *pace.rate, due / 100, due / 4));
 }
 
 std::vector<std::string> LoadResults::Failures() const {
@@ -30,6 +42,11 @@ std::vector<std::string> LoadResults::Failures() const {
     };
     fail_on(tally.wrong, "wrong result");
     fail_on(tally.errors, "unexpected error");
+    // An interrupt leaves the requests in flight unsent too.
+    if (stage.FellBehind() && !(interrupted && &stage == &stages.back())) {
+      fail("the rate was not carried: ", FormatCount(tally.unsent), " of ",
+           FormatCount(tally.due), " requests were never sent");
+    }
     if (!options.max_p99_ms) continue;
     const double p99 = tally.latency.Milliseconds(0.99);
     if (tally.latency.count() == 0 && !interrupted) {

@@ -1,0 +1,92 @@
+#include "client/cli/id_list.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text_file.h"
+
+namespace gatherd::cli {
+namespace {
+
+constexpr size_t kMaxMebibytes = 1024;
+
+std::optional<int64_t> ParseId(absl::string_view word) {
+  if (int64_t id = 0; absl::SimpleAtoi(word, &id)) return id;
+  // numpy.savetxt writes 7.000000000000000000e+00, and pandas 7.0. But 7.000
+  // may be seven thousand, and a spreadsheet's 1.23457E+11 has lost digits.
+  const size_t point = word.find('.');
+  const size_t exponent = word.find_first_of("eE");
+  const bool exact = exponent == absl::string_view::npos
+                         ? absl::EndsWith(word, ".0")
+                         : point < exponent && exponent - point > 16;
+  double number = 0;
+  if (exact && absl::SimpleAtod(word, &number) && std::abs(number) < 0x1p53 &&
+      number == std::trunc(number))
+    return static_cast<int64_t>(number);
+  return std::nullopt;
+}
+
+bool IsHeading(absl::string_view word) {
+  // "nan" and "True" are values, though not ids.
+  double number = 0;
+  bool flag = false;
+  return absl::ascii_isalpha(word[0]) && !absl::SimpleAtod(word, &number) &&
+         !absl::SimpleAtob(word, &flag);
+}
+
+absl::StatusOr<std::vector<int64_t>> ParseIdList(absl::string_view text) {
+  if (absl::StrContains(text, '\0'))
+    return absl::InvalidArgumentError("it is not UTF-8 text; save it as that");
+  std::vector<int64_t> ids;
+  int64_t lines_of_ids = 0;
+  bool has_heading = false;
+  for (int64_t number = 1;
+       const absl::string_view line : absl::StrSplit(text, '\n')) {
+    const auto error = [number = number++](const auto&... words) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("line ", number, ": ", words...));
+    };
+    const std::vector<absl::string_view> words =
+        absl::StrSplit(line.substr(0, line.find('#')),
+                       absl::ByAnyChar(" \t\r,;\"[]"), absl::SkipEmpty());
+    if (words.empty()) continue;
+    if (ids.empty() && !has_heading && std::ranges::all_of(words, IsHeading)) {
+      has_heading = true;
+      continue;
+    }
+    for (const absl::string_view word : words) {
+      const std::optional<int64_t> id = ParseId(word);
+      if (!id) return error(Quote(word), " is not a 64-bit integer");
+      ids.push_back(*id);
+    }
+    // Of a table's several columns, most likely only one has the ids.
+    if (++lines_of_ids + (has_heading ? 1 : 0) > 1 &&
+        std::ssize(ids) > lines_of_ids)
+      return error("the ids must be one to a line, or all on one line");
+  }
+  return ids;
+}
+
+}  // namespace
+
+bool HasIdListSuffix(absl::string_view path) {
+  return absl::EndsWithIgnoreCase(path, ".txt") ||
+         absl::EndsWithIgnoreCase(path, ".csv");
+}
+
+absl::StatusOr<std::vector<int64_t>> ReadIdList(const std::string& path) {
+  GATHERD_ASSIGN_OR_RETURN(const std::string text,
+                           ReadTextFile(path, kMaxMebibytes));
+  absl::StatusOr<std::vector<int64_t>> ids = ParseIdList(text);
+  return ids.ok() ? std::move(ids) : WithContext(path, ids.status());
+}
+
+}  // namespace gatherd::cli
