@@ -19,20 +19,24 @@ RUN --mount=type=cache,target=/var/cache/conda,sharing=locked \
     platform=linux-$(uname -m | sed s/x86_//) && \
     micromamba create --yes --quiet --override-channels --channel conda-forge --prefix /opt/gatherd \
       ccache cli11 cmake cuda-nvcc cuda-version=13.0 "gxx_$platform=14" libgrpc=1.83 libhwy ninja \
-      nlohmann_json prometheus-cpp spdlog "sysroot_$platform=2.34" tbb-devel && \
+      nlohmann_json prometheus-cpp spdlog "sysroot_$platform=2.34" tbb-devel xxhash && \
     cd /var/cache/conda && mkdir /licenses && \
     find . -path '*/info/licenses' -exec sh -c 'cp -r "$1" "/licenses/$(basename "${1%/*/*}")"' - {} \;
 
 WORKDIR /src
 COPY . .
 ARG CMAKE_BUILD_PARALLEL_LEVEL
+# /run/gatherd is for the socket, whichever user the container runs as.
 RUN --mount=type=cache,target=/var/cache/ccache \
     micromamba run --prefix /opt/gatherd bash -ec '\
       export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache; \
-      cmake -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=/opt/gatherd; \
+      cmake -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_INSTALL_PREFIX=/opt/gatherd -DCMAKE_PREFIX_PATH=/opt/gatherd; \
       cmake --build /build --target gatherd gatherd-cuda-worker gatherctl; \
       cmake --install /build --component programs; \
-      deploy/collect /opt/gatherd /image'
+      deploy/collect /opt/gatherd/bin /opt/gatherd /licenses /image/opt/gatherd; \
+      install --mode 644 -Dt /image/opt/gatherd/ssl /opt/gatherd/ssl/cacert.pem; \
+      install --mode 1777 -d /image/run/gatherd'
 
 
 FROM ${CANN_IMAGE} AS ascend
@@ -42,7 +46,6 @@ ENV PATH=/opt/gatherd/bin:$PATH \
     GATHERD_LISTEN=0.0.0.0:50051,unix:/run/gatherd/gatherd.sock \
     GATHERD_ADDRESS=unix:/run/gatherd/gatherd.sock \
     GRPC_DEFAULT_SSL_ROOTS_FILE_PATH=/opt/gatherd/ssl/cacert.pem \
-    GRPC_EXPERIMENTS=-event_engine_listener \
     HOME=/run/gatherd
 USER 65532:65532
 VOLUME /run/gatherd
@@ -56,13 +59,11 @@ FROM ${BASE_IMAGE} AS gatherd
 COPY --from=build /image /
 # The server refuses this address unless it has TLS and authentication, or --insecure. The socket
 # serves the health check, which therefore needs no certificates.
-# gRPC's EventEngine listener would pass each request between threads, which slows small calls.
 # NVIDIA_VISIBLE_DEVICES is left to whoever grants the GPUs; some mount the driver in /usr/local/nvidia.
 ENV PATH=/opt/gatherd/bin:$PATH \
     GATHERD_LISTEN=0.0.0.0:50051,unix:/run/gatherd/gatherd.sock \
     GATHERD_ADDRESS=unix:/run/gatherd/gatherd.sock \
     GRPC_DEFAULT_SSL_ROOTS_FILE_PATH=/opt/gatherd/ssl/cacert.pem \
-    GRPC_EXPERIMENTS=-event_engine_listener \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65532:65532

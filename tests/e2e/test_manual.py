@@ -92,6 +92,9 @@ def test_a_project_outside_the_tree_finds_the_installed_package(server, tmp_path
             lists += f"add_library({page.stem}_page OBJECT {page.stem}.cc)\n"
             lists += f"target_link_libraries({page.stem}_page gatherd::client)\n"
     (project / "CMakeLists.txt").write_text(lists)
-    subprocess.check_call(["cmake", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", "."], cwd=project)
+    # As when a conda environment is active, whose own gRPC the project must not find.
+    env = os.environ | {"PATH": f"{ROOT}/build/neighbours/bin:{os.environ['PATH']}"}
+    configure = ["cmake", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", "."]
+    subprocess.check_call(configure, cwd=project, env=env)
     subprocess.check_call(["cmake", "--build", project])
     assert subprocess.check_output([project / "app", server.address], text=True) == "1 0 3 4 \n"

@@ -15,6 +15,7 @@ from support.servers import BIN, BUILD, ROOT, Server
 pytestmark = [pytest.mark.extras, pytest.mark.timeout(1800)]
 
 CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+NEIGHBOURS = ROOT / "build/neighbours"  # Has conda-forge's gRPC, grpcio and pyarrow.
 
 
 def output_of(*command, env=CLEAN, **options):
@@ -54,6 +55,7 @@ def from_git(scratch, git_url):
         "CMAKE_CUDA_COMPILER_LAUNCHER": "ccache",
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
         "CXX": os.environ.get("CXX", "c++"),
+        "PATH": f"{NEIGHBOURS}/bin:{CLEAN['PATH']}",
         "SKBUILD_BUILD_DIR": "build/default",
         "TMPDIR": str(scratch),
     }
@@ -65,9 +67,10 @@ def from_wheel(scratch, from_git):
     # pip keeps the wheel that it built from a commit.
     [built] = (scratch / "cache").rglob("gatherd-*.whl")
     env = CLEAN | {"PATH": f"{Path(sys.executable).parent}:{CLEAN['PATH']}"}
-    output_of("auditwheel", "repair", "--wheel-dir", scratch / "dist", built, env=env)
-    [repaired] = (scratch / "dist").glob("gatherd-*manylinux*.whl")
-    return install(scratch / "from_wheel", repaired)
+    finish = [ROOT / "deploy/finish_wheel", built, ROOT / "build/current-grpc", scratch / "dist"]
+    output_of(*finish, env=env)
+    [finished] = (scratch / "dist").glob("gatherd-*manylinux_2_35_*.whl")
+    return install(scratch / "from_wheel", finished, "numpy==1.26.*")
 
 
 def package_in(venv):
@@ -99,21 +102,32 @@ def test_the_wheel_needs_only_the_libraries_that_every_linux_has(from_wheel):
         found = re.findall(r"(\S+?)\.so\S* => (.+)", output_of("ldd", program))
         outside = {name for name, path in found if not path.startswith(str(from_wheel))}
         assert "libc" in outside
-        assert outside <= {"libc", "libgcc_s", "libm", "libstdc++", "libz"}, program
+        system = {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
+        if program.suffix == ".so":
+            system |= {"libgcc_s", "libstdc++", "libz"}
+        assert outside <= system, program
+
+
+def test_the_wheels_programs_have_the_current_grpc_and_run_on_glibc_2_35(from_wheel):
+    package = package_in(from_wheel)
+    for program in "gatherd", "gatherctl":
+        assert "libgrpc++.so.1.83" in output_of("ldd", package / "bin" / program)
+    symbols = output_of("objdump", "-T", *package.glob("bin/*"), *package.glob("lib/*"))
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols))) <= 35
+    assert list(package.glob("licenses/libgrpc-*/*"))
 
 
 @pytest.mark.parametrize("order", ["first", "last"])
-@pytest.mark.parametrize("source", ["build", "wheel"])
-def test_it_works_beside_other_copies_of_grpc(source, order, request, server, tmp_path):
-    package = BUILD / "python/gatherd"
-    if source == "wheel":
-        package = package_in(request.getfixturevalue("from_wheel"))
-    (tmp_path / "gatherd").symlink_to(package)
-    others = ["torch", "grpc", "pyarrow.flight", "tritonclient.grpc"]
+@pytest.mark.parametrize("source", ["from_git", "from_wheel"])
+@pytest.mark.parametrize("registry", ["pypi", "conda-forge"])
+def test_it_works_beside_other_copies_of_grpc(registry, source, order, request, server, tmp_path):
+    (tmp_path / "gatherd").symlink_to(package_in(request.getfixturevalue(source)))
+    python, others = NEIGHBOURS / "bin/python", ["grpc", "pyarrow.flight"]
+    if registry == "pypi":
+        python, others = sys.executable, ["torch", *others, "tritonclient.grpc"]
     modules = ["gatherd", *others] if order == "first" else [*others, "gatherd"]
     script = f"""
 import sys, {", ".join(modules)}
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 class Echo(pyarrow.flight.FlightServerBase):
     def do_action(self, context, action):
@@ -121,15 +135,17 @@ class Echo(pyarrow.flight.FlightServerBase):
 
 address = sys.argv[1]
 with gatherd.connect(address) as gd, grpc.insecure_channel(address) as channel:
-    print(gd.tril(torch.ones(2, 2, dtype=int) * 3).tolist())
-    print(health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status)
+    print(gd.tril([[3, 3], [3, 3]]).tolist())
+    print(channel.unary_unary("/grpc.health.v1.Health/Check")(b"").hex())
     with Echo("grpc://127.0.0.1:0") as echo, pyarrow.flight.connect(("127.0.0.1", echo.port)) as to:
         print([result.body.to_pybytes() for result in to.do_action(("echo", b"hi"))])
-    print(tritonclient.grpc.InferInput("x", [1], "INT64").shape())
-    print(gd.index([5, 6], 1))
+    if "torch" in sys.modules:
+        assert gd.index(torch.arange(3), 2) == 2
+        assert tritonclient.grpc.InferenceServerClient(address).is_server_live()
+    print(gd.index([5, 6], 1), gatherd.connect().index([7], 0))
 """
-    lines = output_of(sys.executable, "-c", script, server.address, cwd=tmp_path).splitlines()
-    assert lines == ["[[3, 0], [3, 3]]", "1", "[b'hi']", "[1]", "6"]
+    lines = output_of(python, "-c", script, server.address, cwd=tmp_path).splitlines()
+    assert lines == ["[[3, 0], [3, 3]]", "0801", "[b'hi']", "6 7"]
 
 
 def test_pytorch_is_not_imported_unasked():
