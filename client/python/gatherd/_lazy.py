@@ -41,14 +41,15 @@ class Lazy:
 
     def index(self, key: object, *, device: str | None = None) -> "Lazy":
         parts = key if isinstance(key, tuple) else (key,)
-        expr = self._expr.index(list(map(_key_item, parts)), self._options(device, parts))
-        return Lazy(expr, self._library)
+        items = [_key_item(part, self._library) for part in parts]
+        return Lazy(self._expr.index(items, self._options(device, parts)), self._library)
 
     __getitem__ = index
 
     def index_select(self, dim: int, index: object, *, device: str | None = None) -> "Lazy":
-        options = self._options(device, (index,))
-        expr = self._expr.index_select(_strict_int("dim", dim), _index(index), options)
+        expr = self._expr.index_select(
+            _strict_int("dim", dim), _index(index, self._library), self._options(device, (index,))
+        )
         return Lazy(expr, self._library)
 
     def tril(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
@@ -141,10 +142,10 @@ def _is_from_torch(item: object) -> bool:
     return is_torch_tensor(item)
 
 
-def _key_item(item: Any) -> "_core.KeyItem":
+def _key_item(item: Any, library: Library) -> "_core.KeyItem":
     # Arrays have __index__ too, but keep their dtype and rank for the server to judge.
     if isinstance(item, np.ndarray) or is_torch_tensor(item):
-        return _index(item)
+        return _index(item, library)
     if item is None or item is Ellipsis:
         return item
     if isinstance(item, bool | np.bool_):
@@ -155,26 +156,27 @@ def _key_item(item: Any) -> "_core.KeyItem":
             *(None if part is None else _clamped_int("a slice's part", part) for part in parts)
         )
     if not hasattr(item, "__index__") or getattr(item, "ndim", 0) > 0:
-        return _index(item)
+        return _index(item, library)
     try:
         position = operator.index(item)
     except (TypeError, ValueError):  # As from another library's 0-d bool.
-        return _index(item)
+        return _index(item, library)
     if not _INT64_MIN <= position <= _INT64_MAX:
         raise OutOfRangeError(f"index: an integer in the key is {position}, but must fit in int64")
     return position
 
 
-def _index(value: Any) -> _core.Expr:
+def _index(value: Any, library: Library) -> _core.Expr:
+    """NumPy overlooks the dtype of an empty index, unless that is one of its own arrays."""
     try:
         if type(value) is np.ndarray:
             return encode_ndarray(value)
         if _is_container(value):
-            # An empty one may report any dtype, and NumPy overlooks that.
             array = as_ndarray(value)
             value = array if array.size else np.empty(array.shape, np.int64)
-        elif is_torch_tensor(value) and value.is_floating_point() and value.numel() == 0:
-            value = np.empty(value.shape, np.int64)
+        elif is_torch_tensor(value) and value.is_floating_point() and 0 in value.shape:
+            by_torch = library.convention(torch_key=False) is _core.Convention.TORCH
+            value = value if by_torch else np.empty(value.shape, np.int64)
         return as_lazy(value)._expr
     except InvalidTypeError as error:
         raise InvalidKeyError(f"an index must hold 64-bit integers or bools: {error}") from None
