@@ -1,17 +1,23 @@
 #include "base/random_id.h"
 
-#include <random>
+#include <sys/random.h>
+#include <unistd.h>
 
-#include "absl/strings/str_cat.h"
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+
+#include "absl/strings/escaping.h"
 
 namespace gatherd {
 
 std::string RandomId() {
-  std::random_device random("/dev/urandom");
-  std::string id;
-  while (id.size() < 32)
-    absl::StrAppend(&id, absl::Hex(random(), absl::kZeroPad8));
-  return id;
+  // Unlike /dev/urandom, this needs no descriptor. An id that could be guessed
+  // would be worse than none.
+  std::array<char, 16> bytes{};
+  if (TEMP_FAILURE_RETRY(getrandom(bytes.data(), bytes.size(), 0)) < 0)
+    std::abort();
+  return absl::BytesToHexString({bytes.data(), bytes.size()});
 }
 
 }  // namespace gatherd

@@ -67,22 +67,14 @@ absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
 }  // namespace
 
 absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator) {
+    const InputFile& file, const TensorAllocator& allocator, bool exactly_one) {
   GATHERD_ASSIGN_OR_RETURN(Contents contents, ReadContents(file));
-  return ReadTensors(file, std::move(contents), allocator);
-}
-
-absl::StatusOr<Tensor> ReadSoleSafetensor(const InputFile& file,
-                                          const TensorAllocator& allocator) {
-  GATHERD_ASSIGN_OR_RETURN(Contents contents, ReadContents(file));
-  if (contents.entries.size() != 1) {
+  if (exactly_one && contents.entries.size() != 1) {
     return absl::InvalidArgumentError(
         absl::StrCat("it holds ", contents.entries.size(),
                      " tensors, but must hold exactly one"));
   }
-  GATHERD_ASSIGN_OR_RETURN(std::vector<NamedTensor> tensors,
-                           ReadTensors(file, std::move(contents), allocator));
-  return std::move(tensors.front().tensor);
+  return ReadTensors(file, std::move(contents), allocator);
 }
 
 absl::Status WriteSafetensors(const std::string& path,

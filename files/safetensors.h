@@ -15,11 +15,7 @@ namespace gatherd {
 
 // Returns the tensors in the order of their bytes, each in its own buffer.
 absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator);
-
-// Refuses a file of several tensors, or of none, before it reads any.
-absl::StatusOr<Tensor> ReadSoleSafetensor(const InputFile& file,
-                                          const TensorAllocator& allocator);
+    const InputFile& file, const TensorAllocator& allocator, bool exactly_one);
 
 absl::Status WriteSafetensors(const std::string& path,
                               const NamedTensor& named);

@@ -25,21 +25,14 @@ absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(
   GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
   std::vector<NamedTensor> tensors;
   if (format == Format::kSafetensors) {
-    GATHERD_ASSIGN_OR_RETURN(tensors, ReadSafetensors(file, allocator));
+    GATHERD_ASSIGN_OR_RETURN(
+        tensors, ReadSafetensors(file, allocator, options.exactly_one));
   } else {
     GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, allocator));
     tensors.push_back({std::filesystem::path(path).stem(), std::move(tensor)});
   }
   if (options.fingerprint != nullptr) *options.fingerprint = file.fingerprint();
   return tensors;
-}
-
-absl::StatusOr<Tensor> OpenAndReadSole(const std::string& path,
-                                       const TensorAllocator& allocator) {
-  GATHERD_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
-  return format == Format::kNpy ? ReadNpy(file, allocator)
-                                : ReadSoleSafetensor(file, allocator);
 }
 
 }  // namespace
@@ -61,11 +54,12 @@ bool FileMatches(const std::string& path, const Fingerprint& fingerprint) {
   return file.ok() && file->Matches(fingerprint).value_or(false);
 }
 
-absl::StatusOr<Tensor> ReadSoleTensor(const std::string& path,
-                                      const TensorAllocator& allocator) {
-  auto tensor = OpenAndReadSole(path, allocator);
-  if (!tensor.ok()) return WithContext(path, tensor.status());
-  return tensor;
+absl::StatusOr<NamedTensor> ReadSoleTensor(const std::string& path,
+                                           const TensorAllocator& allocator) {
+  GATHERD_ASSIGN_OR_RETURN(
+      std::vector<NamedTensor> tensors,
+      ReadTensorFile(path, allocator, {.exactly_one = true}));
+  return std::move(tensors.front());
 }
 
 absl::Status WriteTensorFile(const std::string& path,

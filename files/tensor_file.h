@@ -25,6 +25,8 @@ struct NamedTensor {
 };
 
 struct ReadOptions {
+  // Refuses a file of several tensors, or of none, before it reads any.
+  bool exactly_one = false;
   // Refuses a file that is known to be open for writing. Reading one twice
   // cannot tell a writer that has finished from one that pauses half way.
   bool refuse_if_open_for_writing = false;
@@ -43,8 +45,8 @@ absl::StatusOr<std::vector<NamedTensor>> ReadTensorFile(
 bool FileMatches(const std::string& path, const Fingerprint& fingerprint);
 
 // Likewise, for a file that must hold exactly one tensor.
-absl::StatusOr<Tensor> ReadSoleTensor(const std::string& path,
-                                      const TensorAllocator& allocator);
+absl::StatusOr<NamedTensor> ReadSoleTensor(const std::string& path,
+                                           const TensorAllocator& allocator);
 
 // Writes .safetensors if `path` ends so, and otherwise .npy, which keeps no
 // name. Refuses a dtype that the format lacks. Never leaves a half-written

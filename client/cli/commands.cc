@@ -99,9 +99,11 @@ absl::Status Put(const Client& client, const Flags& flags, Printer& printer) {
                      ", which would be taken for a file; the "
                      "order is put NAME DATA"));
   }
-  GATHERD_ASSIGN_OR_RETURN(const Expr data, OpenOperand(client, flags.data));
+  PutOptions options{flags.name, flags.device};
+  GATHERD_ASSIGN_OR_RETURN(
+      const Expr data, OpenOperand(client, flags.data, &options.convention));
   GATHERD_ASSIGN_OR_RETURN(const RemoteTensor stored,
-                           client.Put(data, {flags.name, flags.device}));
+                           client.Put(data, options));
   printer.Stored(stored);
   return absl::OkStatus();
 }

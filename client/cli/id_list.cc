@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text_file.h"
 
@@ -34,45 +35,59 @@ std::optional<int64_t> ParseId(absl::string_view word) {
   return std::nullopt;
 }
 
-bool IsHeading(absl::string_view word) {
+bool IsHeading(absl::string_view field) {
   // "nan" and "True" are values, though not ids.
   double number = 0;
   bool flag = false;
-  return absl::ascii_isalpha(word[0]) && !absl::SimpleAtod(word, &number) &&
-         !absl::SimpleAtob(word, &flag);
+  return !field.empty() && absl::ascii_isalpha(field[0]) &&
+         !absl::SimpleAtod(field, &number) && !absl::SimpleAtob(field, &flag);
+}
+
+// Keeps empty fields, so that a missing id is noticed and shifts no others.
+std::vector<absl::string_view> FieldsOf(absl::string_view line) {
+  const auto trim = [](absl::string_view text, const char* around) {
+    text.remove_prefix(std::min(text.find_first_not_of(around), text.size()));
+    return text.substr(0, text.find_last_not_of(around) + 1);
+  };
+  // A spreadsheet's errors, such as #N/A, start with that sign too.
+  if (absl::StartsWith(line, "# ")) return {};
+  line = absl::StripSuffix(trim(line, " \r[]"), ",");
+  if (line.empty()) return {};
+  std::vector<absl::string_view> fields =
+      absl::StrSplit(line, absl::ByAnyChar(",;\t"));
+  for (absl::string_view& field : fields) field = trim(field, " \"");
+  if (fields.size() > 1 || IsHeading(fields[0]) || fields[0].empty())
+    return fields;
+  return absl::StrSplit(fields[0], ' ', absl::SkipEmpty());
 }
 
 absl::StatusOr<std::vector<int64_t>> ParseIdList(absl::string_view text) {
   if (absl::StrContains(text, '\0'))
     return absl::InvalidArgumentError("it is not UTF-8 text; save it as that");
   std::vector<int64_t> ids;
-  int64_t lines_of_ids = 0;
-  bool has_heading = false;
+  int64_t rows = 0;
+  bool several_columns = false;
   for (int64_t number = 1;
        const absl::string_view line : absl::StrSplit(text, '\n')) {
     const auto error = [number = number++](const auto&... words) {
       return absl::InvalidArgumentError(
           absl::StrCat("line ", number, ": ", words...));
     };
-    const std::vector<absl::string_view> words =
-        absl::StrSplit(line.substr(0, line.find('#')),
-                       absl::ByAnyChar(" \t\r,;\"[]"), absl::SkipEmpty());
-    if (words.empty()) continue;
-    if (ids.empty() && !has_heading && std::ranges::all_of(words, IsHeading)) {
-      has_heading = true;
-      continue;
-    }
-    for (const absl::string_view word : words) {
-      const std::optional<int64_t> id = ParseId(word);
-      if (!id) return error(Quote(word), " is not a 64-bit integer");
+    const std::vector<absl::string_view> fields = FieldsOf(line);
+    if (fields.empty()) continue;
+    // Of a table's several columns, most likely only one has the ids.
+    several_columns |= fields.size() > 1;
+    if (++rows > 1 && several_columns)
+      return error("the ids must be one to a line, or all on one line");
+    if (rows == 1 && std::ranges::all_of(fields, IsHeading)) continue;
+    for (const absl::string_view field : fields) {
+      const std::optional<int64_t> id = ParseId(field);
+      if (!id) return error(Quote(field), " is not a 64-bit integer");
       ids.push_back(*id);
     }
-    // Of a table's several columns, most likely only one has the ids.
-    if (++lines_of_ids + (has_heading ? 1 : 0) > 1 &&
-        std::ssize(ids) > lines_of_ids)
-      return error("the ids must be one to a line, or all on one line");
   }
-  return ids;
+  if (rows == 0 || !ids.empty()) return ids;
+  return absl::InvalidArgumentError("it has words, but no ids");
 }
 
 }  // namespace

@@ -212,8 +212,13 @@ absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadFile(const std::string& path) {
-  if (!HasIdListSuffix(path)) return ReadSoleTensor(path, UnlimitedPool());
+absl::StatusOr<Tensor> ReadFile(const std::string& path, Convention* origin) {
+  if (!HasIdListSuffix(path)) {
+    GATHERD_ASSIGN_OR_RETURN(NamedTensor named,
+                             ReadSoleTensor(path, UnlimitedPool()));
+    if (origin != nullptr) *origin = named.convention;
+    return std::move(named.tensor);
+  }
   GATHERD_ASSIGN_OR_RETURN(const std::vector<int64_t> ids, ReadIdList(path));
   GATHERD_ASSIGN_OR_RETURN(Tensor tensor,
                            NewTensor({DType::kInt64, {std::ssize(ids)}}));
@@ -226,9 +231,11 @@ absl::StatusOr<Tensor> NewTensor(TensorType type) {
 }
 
 absl::StatusOr<Expr> OpenOperand(const Client& client,
-                                 const std::string& operand) {
-  if (HasTensorSuffix(operand)) return ReadFile(operand);
+                                 const std::string& operand,
+                                 Convention* origin) {
+  if (HasTensorSuffix(operand)) return ReadFile(operand, origin);
   absl::StatusOr<RemoteTensor> resident = client.Open(operand);
+  if (resident.ok() && origin != nullptr) *origin = resident->convention;
   if (!absl::IsNotFound(resident.status())) return resident;
   if (HasIdListSuffix(operand)) return ReadFile(operand);
   if (access(operand.c_str(), F_OK) != 0) return resident;

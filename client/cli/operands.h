@@ -12,12 +12,15 @@
 namespace gatherd::cli {
 
 // These two allocate without a budget.
-absl::StatusOr<Tensor> ReadFile(const std::string& path);
+absl::StatusOr<Tensor> ReadFile(const std::string& path,
+                                Convention* origin = nullptr);
 absl::StatusOr<Tensor> NewTensor(TensorType type);
 
 // A tensor file, or else a resident tensor, or else a list of ids in a file.
+// If it says which library it came from, that goes into `origin`.
 absl::StatusOr<Expr> OpenOperand(const Client& client,
-                                 const std::string& operand);
+                                 const std::string& operand,
+                                 Convention* origin = nullptr);
 
 // Parses a NumPy key, such as "[1, ::2, ..., None, [0, 2], mask.npy]". Brackets
 // around all of it are those of the subscript, and may be left out.

@@ -88,7 +88,9 @@ CallLimits FirstCallLimits(const ClientOptions& options) {
   using Seconds = std::chrono::duration<double>;
   // Anything longer counts as no timeout, and so is hardly retried.
   constexpr Seconds kLongestWait = std::chrono::years(10);
-  const Seconds usual = options.timeout.value_or(internal::kDefaultRetryPeriod);
+  const Seconds usual = options.timeout && *options.timeout < kLongestWait
+                            ? *options.timeout
+                            : internal::kDefaultRetryPeriod;
   if (!options.wait || *options.wait <= usual) return {};
   return {.timeout = std::min(*options.wait, kLongestWait)};
 }

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "base/descriptor_limit.h"
 
 namespace gatherd {
 namespace {
@@ -100,6 +101,10 @@ void* Block::MapPrivate() const {
 
 void* Block::MapShared() {
   fd_ = memfd_create("gatherd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (IsReservedDescriptor(fd_)) {
+    errno = EMFILE;
+    return nullptr;
+  }
   if (fd_ < 0 || ftruncate(fd_, capacity_) != 0 ||
       fcntl(fd_, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return nullptr;

@@ -71,9 +71,8 @@ Arena::Hold Arena::Acquire(int64_t size) {
 
   lock.lock();
   const uint64_t id = ++last_id_;
-  if (!memory.ok() || IsReservedDescriptor(memory->fd()) ||
-      !SendNotice(socket_.get(), {Notice::kNew, id, block_size},
-                  memory->fd())) {
+  if (!memory.ok() || !SendNotice(socket_.get(), {Notice::kNew, id, block_size},
+                                  memory->fd())) {
     bytes_ -= block_size;
     quota_.used -= block_size;
     return nullptr;

@@ -9,6 +9,7 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import gatherd
 from support.certificates import Authority
@@ -309,7 +310,7 @@ def test_output_may_be_a_pipe(ctl):
         "11 0 -3",
         "[11, 0, -3]\n",
         '\ufeff"user id"\r\n"11"\r\n\r\n"0"\r\n"-3"',
-        "# by savetxt\n1.100000000000000000e+01\n0.000000000000000000e+00\n-3.000000000000000000e+00\n",
+        "# by savetxt\n" + "".join(f"{value:.18e}\n" for value in IDS),
         "id\n11.0\n0.0\n-3.0\n",
     ],
 )
@@ -327,6 +328,11 @@ def test_a_list_of_ids_in_a_text_file(ctl, text):
         (b"1\n1.000\n", 'line 2: "1.000" is not'),
         (b"1.23457E+11\n", "line 1"),
         (b"nan\n1\n", "line 1"),
+        (b'id\n1.0\n""\n3.0\n', 'line 3: "" is not'),
+        (b"id\n1\n#N/A\n3\n", 'line 3: "#N/A" is not'),
+        (b"1,,3", 'line 1: "" is not'),
+        (b"a,b\n1,\n,2\n", "line 2: the ids must be one to a line"),
+        (b"alice bob\n", "no ids"),
         (b"99999999999999999999\n", "64-bit"),
         (b"row,id\n0,7\n", "line 2: the ids must be one to a line"),
         (b"0,7\n1,8\n", "line 2: the ids must be one to a line"),
@@ -346,3 +352,14 @@ def test_a_name_that_could_be_a_file(ctl):
     ctl.run("put", "kept.txt", "ids.npy")
     assert_computes(ctl, ["index-select", "x", 0, "kept.txt"], X[IDS])
     ctl.run("drop", "kept.txt")
+
+
+def test_a_put_keeps_that_a_tensor_came_from_torch(ctl, server):
+    save_file({"w": X}, ctl.folder / "w.safetensors", {"format": "pt"})
+    with gatherd.connect(server.address) as gd:
+        for name, data in ("from file", "w.safetensors"), ("from name", "from file"):
+            ctl.run("put", name, data)
+            with pytest.raises(gatherd.InvalidKeyError, match="disagree"):
+                gd.tensor(name)[0, :, [1]]
+        gd.drop("from file")
+        gd.drop("from name")

@@ -1,6 +1,7 @@
 """Starting, losing and stopping servers, and giving up on calls."""
 
 import asyncio
+import math
 import os
 import signal
 import socket
@@ -69,7 +70,9 @@ def test_reads_and_waits_outlast_a_long_restart(tmp_path):
             pool.submit(patient.tensors),
             pool.submit(hasty.tensors, timeout=60),
             pool.submit(lambda: gatherd.connect(address, wait=60, timeout=1.5).tensors()),
-            pool.submit(lambda: gatherd.connect(address, wait=float("inf")).tensors()),
+            pool.submit(
+                lambda: gatherd.connect(address, wait=math.inf, timeout=math.inf).tensors()
+            ),
             pool.submit(asyncio.run, connect_and_list(wait=60, timeout=1.5)),
             pool.submit(lambda: ctl.run("health", "--wait", 60).stderr),
         ]

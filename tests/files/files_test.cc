@@ -122,7 +122,7 @@ TEST_F(FilesTest, ReadsEveryNpyVersionAndSpelling) {
            Npy(R"({"shape":(2,3),"fortran_order":False,"descr":"=u1"})",
                "abcdef"),
        }) {
-    const Tensor tensor = ReadSoleTensor(Put(contents), pool).value();
+    const Tensor tensor = ReadSoleTensor(Put(contents), pool).value().tensor;
     EXPECT_EQ(tensor.type, (TensorType{DType::kUint8, {2, 3}}));
     EXPECT_EQ(BytesOf(tensor), "abcdef");
   }
@@ -138,7 +138,8 @@ TEST_F(FilesTest, SwapsEachComponentOfABigEndianElement) {
            {"'>c16'", "()", "76543210fedcba98"},
        })) {
     const std::string path = Put(Npy(Dict(descr, shape), "0123456789abcdef"));
-    EXPECT_EQ(BytesOf(ReadSoleTensor(path, pool).value()), expected) << descr;
+    EXPECT_EQ(BytesOf(ReadSoleTensor(path, pool).value().tensor), expected)
+        << descr;
   }
 }
 
@@ -403,7 +404,8 @@ TEST_F(FilesTest, WritesALargeFileWhole) {
   const Tensor tensor = Pattern(DType::kUint8, {9'000'001});
   const std::string path = directory / "t.npy";
   ASSERT_THAT(WriteNpy(path, tensor), IsOk());
-  EXPECT_TRUE(BytesOf(ReadSoleTensor(path, pool).value()) == BytesOf(tensor));
+  EXPECT_TRUE(BytesOf(ReadSoleTensor(path, pool).value().tensor) ==
+              BytesOf(tensor));
 }
 
 TEST_F(FilesTest, ReplacingAFileKeepsItsModeAndTheLinksToIt) {

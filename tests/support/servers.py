@@ -42,6 +42,12 @@ class Server:
                 targets.append(str(link.readlink()))
         return sum(not target.startswith("/memfd:gatherd") for target in targets)
 
+    def limit_descriptors(self, count):
+        """As the server's own user, since changing another's limits takes a capability."""
+        owner = Path(f"/proc/{self.process.pid}").stat()
+        command = ["prlimit", f"--pid={self.process.pid}", f"--nofile={count}:"]
+        subprocess.check_call(command, user=owner.st_uid, group=owner.st_gid)
+
     def workers(self):
         """Maps the process id of each child to its command line."""
         pids = [

@@ -136,6 +136,8 @@ def _options(device: str | None, library: Library, torch_key: bool, scope: str) 
 def _is_from_torch(item: object) -> bool:
     if type(item) is np.ndarray:
         return False
+    if isinstance(item, list | tuple):
+        return len(item) > 0 and _is_from_torch(item[0])
     lazy = getattr(item, "lazy", item)
     if isinstance(lazy, Lazy):
         return lazy._library.origin is _core.Convention.TORCH
@@ -174,7 +176,7 @@ def _index(value: Any, library: Library) -> _core.Expr:
         if _is_container(value):
             array = as_ndarray(value)
             value = array if array.size else np.empty(array.shape, np.int64)
-        elif is_torch_tensor(value) and value.is_floating_point() and 0 in value.shape:
+        elif is_torch_tensor(value) and value.dtype.is_floating_point and 0 in value.size():
             by_torch = library.convention(torch_key=False) is _core.Convention.TORCH
             value = value if by_torch else np.empty(value.shape, np.int64)
         return as_lazy(value)._expr
@@ -192,7 +194,7 @@ def _clamped_int(name: str, value: Any) -> int:
     """Past int64, a slice's part, a dim or a diagonal acts as it does at the limit."""
     try:
         return max(_INT64_MIN, min(operator.index(value), _INT64_MAX))
-    except TypeError:
+    except (RuntimeError, TypeError):  # The first from a tensor that has no elements to read.
         raise InvalidTypeError(f"{name} is {value!r}, but must be an integer") from None
 
 

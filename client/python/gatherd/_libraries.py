@@ -90,8 +90,8 @@ class _Torch:
 
         if 0 in shape:
             return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
-        # Unlike view, this leaves a tensor that autograd takes for a fresh one.
-        tensor = torch.frombuffer(data, dtype=self.dtype(dtype)).resize_(shape)
+        # Detached, so that autograd takes it for a fresh tensor and not for a view.
+        tensor = torch.frombuffer(data, dtype=self.dtype(dtype)).view(shape).detach()
         return tensor.to(self.device, copy=tensor.nbytes <= _SMALL_TENSOR_BYTES)
 
 

@@ -69,8 +69,10 @@ def _key_for_take(
 
 
 def _triangle(op: Callable[[Lazy, int], Lazy], m: "RemoteTensor", k: int = 0) -> Any:
-    # NumPy repeats a vector to make a matrix.
-    return NotImplemented if m.ndim < 2 else m._client.run(op(as_numpy(m), k))
+    # NumPy repeats a vector to make a matrix, and takes any number for a diagonal.
+    if m.ndim < 2 or isinstance(k, bool) or not isinstance(k, int | np.integer):
+        return NotImplemented
+    return m._client.run(op(as_numpy(m), k))
 
 
 ON_SERVER: dict[Callable[..., Any], Callable[..., Any]] = {

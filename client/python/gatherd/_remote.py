@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _core, _numpy_functions
 from ._errors import InvalidArgumentError, InvalidTypeError
 from ._lazy import Lazy
-from ._libraries import Array, Library
+from ._libraries import NUMPY, Array, Library
 
 if TYPE_CHECKING:
     from ._client import Client  # noqa: F401  (Named in a string below.)
@@ -157,5 +157,9 @@ class RemoteTensor(Handle["Client"]):
         result = NotImplemented if on_server is None else on_server(*args, **kwargs)
         if result is not NotImplemented:
             return result
-        # NumPy's own code, which downloads the tensor if it needs the elements.
+        # NumPy's own code, which indexes the tensor or downloads it, and expects its own rules.
+        args = tuple(
+            RemoteTensor(arg._client, arg._handle, NUMPY) if isinstance(arg, RemoteTensor) else arg
+            for arg in args
+        )
         return np.empty(0).__array_function__(function, (), args, kwargs)

@@ -84,7 +84,11 @@ def test_the_library_of_the_data_decides(torch, gd, device):
     by_numpy = gd.tensor("library", library="numpy")[key]
     np.testing.assert_array_equal(by_numpy, x[key], strict=True)
     torch_key = (0, slice(None), torch.arange(3))
-    for table, disputed in (torch.from_numpy(x), key), (x, torch_key):
+    for table, disputed in (
+        (torch.from_numpy(x), key),
+        (x, torch_key),
+        (x, (*key[:2], [*torch_key[2]])),
+    ):
         gd.put(table, name="library", device=device)
         with pytest.raises(gatherd.InvalidKeyError, match='library="torch"'):
             gd.tensor("library")[disputed]
@@ -122,6 +126,8 @@ def test_a_result_is_a_fresh_tensor_and_not_a_view(torch, gd, device, rows):
     result.sum().backward()
     assert bias.grad.tolist() == [rows] * 3
     assert table[ids].detach_().requires_grad_().is_leaf
+    assert torch.func.grad(lambda w: (table[0] * w).sum())(torch.zeros(3)).tolist() == [1, 1, 1]
+    assert type(np.flip(table)) is np.ndarray
     assert table[0].resize_(100)[:3].tolist() == [1, 1, 1]
 
 
@@ -146,5 +152,8 @@ def test_a_tensor_that_cannot_be_read_gets_our_error(torch, gd, device):
     send(torch.nn.UninitializedParameter())
     send([torch.ones(2, requires_grad=True)] * 2)
     send([torch.ones(2, dtype=torch.bfloat16)] * 2)
+    for key in torch.nn.UninitializedParameter(), slice(torch.tensor(1, device="meta")):
+        with pytest.raises(gatherd.Error):
+            gd.index([1, 2], key, device=device)
     torch.vmap(send)(torch.ones(2, 2, 2))
     torch.func.grad(lambda x: send(x).sum())(torch.ones(2, 2))

@@ -124,3 +124,16 @@ def test_dev_standins_serves_every_device():
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_tensors_on_a_device_leave_the_server_its_last_descriptors():
+    def fill():
+        for n in range(128):
+            gd.put(np.arange(8), name=str(n), device="cuda:0")
+
+    with StandInServer() as server, gatherd.connect(server.address) as gd:
+        server.limit_descriptors(128)
+        with pytest.raises(MemoryError, match="Too many open files"):
+            fill()
+        assert gd.tensor("0")[3] == 3
+        assert len(list(Path(f"/proc/{server.process.pid}/fd").iterdir())) <= 128 - 16

@@ -184,19 +184,11 @@ def test_health_watchers_cannot_use_up_the_streams():
         assert names_at(server.address) == []
 
 
-def limit_descriptors(server, count):
-    """Through the server's own user, since changing another's limits takes a capability."""
-    pid = server.process.pid
-    owner = Path(f"/proc/{pid}").stat()
-    command = ["prlimit", f"--pid={pid}", f"--nofile={count}:"]
-    subprocess.check_call(command, user=owner.st_uid, group=owner.st_gid)
-
-
 def test_a_crowd_leaves_descriptors_for_the_servers_own_needs(tmp_path):
     np.save(tmp_path / "t.npy", [1])
     with Server("--load", tmp_path) as server, gatherd.connect(server.address) as gd:
         table = gd.tensor("t")
-        limit_descriptors(server, 100)
+        server.limit_descriptors(100)
         with contextlib.ExitStack() as crowd:
             for _ in range(100):
                 crowd.enter_context(socket.create_connection(host_and_port(server.address)))
@@ -213,9 +205,9 @@ def test_a_crowd_leaves_descriptors_for_the_servers_own_needs(tmp_path):
 
 def test_accepting_goes_on_after_there_was_no_descriptor_at_all():
     with Server() as server:
-        limit_descriptors(server, 8)
+        server.limit_descriptors(8)
         with socket.create_connection(host_and_port(server.address)):
             eventually(lambda: server.logged("cannot accept connections for now"))
         assert "Too many open files" in server.errors()
-        limit_descriptors(server, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        server.limit_descriptors(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
         assert names_at(server.address, timeout=30) == []
