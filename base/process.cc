@@ -73,9 +73,14 @@ UniqueFd WatchProcess(pid_t pid) {
 }
 
 bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {
-  pollfd request{fd, POLLIN, 0};
-  return TEMP_FAILURE_RETRY(
-             poll(&request, 1, static_cast<int>(timeout.count()))) > 0;
+  return AwaitReadable(fd, /*interrupt=*/-1, timeout);  // poll ignores a -1.
+}
+
+bool AwaitReadable(int fd, int interrupt, std::chrono::milliseconds timeout) {
+  std::array<pollfd, 2> watched{{{fd, POLLIN, 0}, {interrupt, POLLIN, 0}}};
+  TEMP_FAILURE_RETRY(
+      poll(watched.data(), watched.size(), static_cast<int>(timeout.count())));
+  return watched[0].revents != 0;
 }
 
 absl::StatusOr<Process> Process::Spawn(

@@ -21,6 +21,10 @@ UniqueFd WatchProcess(pid_t pid);
 // Returns whether `fd` turned readable, or reached its end, in time.
 bool AwaitReadable(int fd, std::chrono::milliseconds timeout);
 
+// The same, but gives up as soon as `interrupt` is readable. A negative timeout
+// is for ever.
+bool AwaitReadable(int fd, int interrupt, std::chrono::milliseconds timeout);
+
 // A child, which is killed and reaped with this object. It runs in a session of
 // its own, so that a Ctrl-C in the terminal does not reach it. Thread-safe, but
 // for ReadLine.
@@ -44,6 +48,9 @@ class Process {
   bool AwaitExit(std::chrono::milliseconds timeout) const {
     return AwaitReadable(watch_.get(), timeout);
   }
+
+  // Turns readable when it ends.
+  int exit_fd() const { return watch_.get(); }
 
   // Nothing while it runs; then the signal that ended it, or 0.
   std::optional<int> EndingSignal() const;

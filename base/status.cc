@@ -11,7 +11,7 @@
 namespace gatherd {
 namespace {
 
-constexpr absl::string_view kInvalidKeyPayload = "gatherd/invalid-key";
+constexpr absl::string_view kReasonPayload = "gatherd/reason";
 constexpr absl::string_view kRequestIdPayload = "gatherd/request-id";
 
 absl::Status WithMessage(const absl::Status& status,
@@ -34,14 +34,29 @@ absl::Status WithNote(const absl::Status& status, absl::string_view note) {
   return WithMessage(status, absl::StrCat(status.message(), note));
 }
 
-absl::Status InvalidKeyError(absl::string_view message) {
-  absl::Status status = absl::InvalidArgumentError(message);
-  status.SetPayload(kInvalidKeyPayload, absl::Cord());
+absl::Status WithReason(Reason reason, absl::Status status) {
+  const auto byte = static_cast<char>(reason);
+  if (reason != Reason::kNone)
+    status.SetPayload(kReasonPayload, absl::Cord(absl::string_view(&byte, 1)));
   return status;
 }
 
+Reason ReasonOf(const absl::Status& status) {
+  const auto payload = status.GetPayload(kReasonPayload);
+  return payload ? static_cast<Reason>((*payload)[0]) : Reason::kNone;
+}
+
+absl::Status InvalidKeyError(absl::string_view message) {
+  return WithReason(Reason::kInvalidKey, absl::InvalidArgumentError(message));
+}
+
 bool IsInvalidKey(const absl::Status& status) {
-  return status.GetPayload(kInvalidKeyPayload).has_value();
+  return ReasonOf(status) == Reason::kInvalidKey;
+}
+
+absl::Status OutOfMemoryError(absl::string_view message) {
+  return WithReason(Reason::kOutOfMemory,
+                    absl::ResourceExhaustedError(message));
 }
 
 absl::Status WithRequestId(absl::Status status, absl::string_view id) {
@@ -57,9 +72,11 @@ std::string RequestIdOf(const absl::Status& status) {
 absl::Status CheckLimit(absl::string_view what, int64_t count, int64_t limit,
                         absl::string_view flag) {
   if (count <= limit) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("there are ", count, " ", what, ", but the limit is ", limit,
-                   flag.empty() ? "" : absl::StrCat(" (", flag, ")")));
+  return WithReason(
+      Reason::kPastLimit,
+      absl::ResourceExhaustedError(absl::StrCat(
+          "there are ", count, " ", what, ", but the limit is ", limit,
+          flag.empty() ? "" : absl::StrCat(" (", flag, ")"))));
 }
 
 std::string Quote(absl::string_view text) {

@@ -19,10 +19,38 @@ absl::Status WithContext(absl::string_view context, const absl::Status& status);
 // Likewise, with `note` after its message.
 absl::Status WithNote(const absl::Status& status, absl::string_view note);
 
+// Why a request failed, where its code has several meanings. The numbers are
+// those of gatherd.v1.Reason, which describes the server's.
+enum class Reason : uint8_t {
+  kNone,
+  kInvalidKey,
+  kLeaseEnded,
+  kSharedMemoryGone,
+  kReplica,
+  kOutOfMemory,
+  kPastLimit,
+  kShuttingDown,
+  kDeviceUnavailable,
+  kDeviceFault,
+  kNoSuchTensor,
+  kNoSuchDevice,
+  kReadOnlyToken,
+  // These arise in the client.
+  kClosed = 100,  // It can make no more calls.
+  kNoAnswer,      // There is no connection, or it broke off during the call.
+  kTlsHandshake,  // The server speaks TLS, but one side rejects the other.
+};
+
+absl::Status WithReason(Reason reason, absl::Status status);
+Reason ReasonOf(const absl::Status& status);
+
 // An INVALID_ARGUMENT that blames a key, an index or a dim. Python raises these
 // as IndexError, as NumPy does.
 absl::Status InvalidKeyError(absl::string_view message);
 bool IsInvalidKey(const absl::Status& status);
+
+// A RESOURCE_EXHAUSTED that may pass, once other memory is freed.
+absl::Status OutOfMemoryError(absl::string_view message);
 
 // The id under which a server logged a failed request; empty if it has none.
 absl::Status WithRequestId(absl::Status status, absl::string_view id);

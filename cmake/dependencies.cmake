@@ -15,13 +15,16 @@ if(GATHERD_GRPC_PLUGIN)
   find_package(gRPC CONFIG)
 endif()
 
-# Debian's xxHash has no CMake package. Its header has all of the code.
-find_path(GATHERD_XXHASH_FOLDER xxhash.h)
-if(GATHERD_XXHASH_FOLDER)
-  add_library(xxhash INTERFACE IMPORTED)
-  target_include_directories(xxhash INTERFACE ${GATHERD_XXHASH_FOLDER})
-  target_compile_definitions(xxhash INTERFACE XXH_INLINE_ALL)
-endif()
+# These two are used as headers alone, and lack a CMake package that Debian and conda-forge share.
+function(gatherd_find_headers target header)
+  find_path(GATHERD_${target}_FOLDER ${header} PATH_SUFFIXES ${ARGN})
+  if(GATHERD_${target}_FOLDER)
+    add_library(${target} INTERFACE IMPORTED)
+    target_include_directories(${target} INTERFACE ${GATHERD_${target}_FOLDER})
+  endif()
+endfunction()
+gatherd_find_headers(utfcpp utf8/core.h utf8cpp)
+gatherd_find_headers(xxhash xxhash.h)
 
 unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 
@@ -44,6 +47,7 @@ gatherd_require(prometheus-cpp::core prometheus-cpp-dev)
 gatherd_require(protobuf::libprotobuf libprotobuf-dev)
 gatherd_require(spdlog::spdlog libspdlog-dev)
 gatherd_require(TBB::tbb libtbb-dev)
+gatherd_require(utfcpp libutfcpp-dev)
 gatherd_require(xxhash libxxhash-dev)
 
 if(GATHERD_PYTHON)

@@ -19,7 +19,7 @@ RUN --mount=type=cache,target=/var/cache/conda,sharing=locked \
     platform=linux-$(uname -m | sed s/x86_//) && \
     micromamba create --yes --quiet --override-channels --channel conda-forge --prefix /opt/gatherd \
       ccache cli11 cmake cuda-nvcc cuda-version=13.0 "gxx_$platform=14" libgrpc=1.83 libhwy ninja \
-      nlohmann_json prometheus-cpp spdlog "sysroot_$platform=2.34" tbb-devel xxhash && \
+      nlohmann_json prometheus-cpp spdlog "sysroot_$platform=2.34" tbb-devel utfcpp xxhash && \
     cd /var/cache/conda && mkdir /licenses && \
     find . -path '*/info/licenses' -exec sh -c 'cp -r "$1" "/licenses/$(basename "${1%/*/*}")"' - {} \;
 

@@ -12,6 +12,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+
+#define XXH_INLINE_ALL
 #include "xxhash.h"
 
 namespace gatherd {

@@ -8,8 +8,8 @@ target_link_libraries(gatherd_simd INTERFACE hwy::hwy)
 target_compile_definitions(gatherd_simd INTERFACE HWY_DISABLED_TARGETS=HWY_SSSE3)
 
 gatherd_library(plan
-  SOURCES plan/compose.cc plan/evaluate.cc plan/index.cc plan/indices.cc plan/key.cc plan/mask.cc
-          plan/ops.cc plan/parallel.cc plan/plan.cc
+  SOURCES plan/bounds.cc plan/compose.cc plan/evaluate.cc plan/index.cc plan/indices.cc plan/key.cc
+          plan/mask.cc plan/ops.cc plan/parallel.cc plan/plan.cc
   PUBLIC gatherd::tensor absl::function_ref
   PRIVATE gatherd_simd TBB::tbb)
 

@@ -17,5 +17,6 @@ gatherd_proto_library(health_proto grpc/health/v1/health)
 gatherd_proto_library(inference_proto inference/inference)
 
 gatherd_library(wire
-  SOURCES wire/convert.cc wire/frame.cc wire/payload.cc wire/poll.cc wire/shared_memory.cc
+  SOURCES wire/convert.cc wire/field_reader.cc wire/frame.cc wire/payload.cc wire/poll.cc
+          wire/shared_memory.cc
   PUBLIC gatherd::proto gatherd::tensor gRPC::grpc++)

@@ -3,7 +3,19 @@ gatherd_library(log
   PUBLIC gatherd::base
   PRIVATE nlohmann_json::nlohmann_json protobuf::libprotobuf spdlog::spdlog)
 
-gatherd_library(worker_protocol SOURCES worker/protocol.cc PUBLIC gatherd::plan)
+gatherd_library(async
+  SOURCES async/broadcast.cc async/thread_pool.cc async/waiter.cc
+  PUBLIC gatherd::base absl::flat_hash_set absl::function_ref
+  PRIVATE gatherd::log)
+
+add_custom_command(
+  OUTPUT worker.pb.cc worker.pb.h
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR}/worker --cpp_out=. worker.proto
+  DEPENDS worker/worker.proto)
+gatherd_library(worker_protocol
+  SOURCES worker/protocol.cc ${CMAKE_CURRENT_BINARY_DIR}/worker.pb.cc
+  PUBLIC gatherd::plan protobuf::libprotobuf)
+target_include_directories(gatherd_worker_protocol SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 
 gatherd_library(worker
   SOURCES worker/worker.cc
@@ -11,23 +23,27 @@ gatherd_library(worker
   PRIVATE gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(devices
-  SOURCES devices/cpu_device.cc devices/device_set.cc devices/supervisor.cc
+  SOURCES devices/cpu_device.cc devices/device_set.cc devices/storage.cc devices/supervisor.cc
           devices/worker_device.cc devices/worker_process.cc
-  PUBLIC gatherd::worker_protocol
-  PRIVATE gatherd::cpu gatherd::log absl::flat_hash_map)
+  PUBLIC gatherd::async gatherd::plan
+  PRIVATE gatherd::cpu gatherd::log gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(store
-  SOURCES store/arena.cc store/arenas.cc store/store.cc
-  PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set
-  PRIVATE gatherd::wire)
+  SOURCES store/store.cc
+  PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set)
 
+# It sees no message and no transport, since it links none.
 gatherd_library(engine
-  SOURCES engine/admission.cc engine/catalog.cc engine/explainer.cc engine/graph.cc engine/health.cc
-          engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/program.cc
+  SOURCES engine/admission.cc engine/admission_policy.cc engine/explainer.cc engine/graph.cc
+          engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/planner.cc
           engine/step.cc engine/value.cc
-  PUBLIC gatherd::health_proto gatherd::store gatherd::wire
-  PRIVATE gatherd::cpu gatherd::files gatherd::log)
-target_compile_definitions(gatherd_engine PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
+  PUBLIC gatherd::store
+  PRIVATE gatherd::files gatherd::log)
+
+gatherd_library(shared_memory
+  SOURCES shared_memory/arena.cc shared_memory/arenas.cc shared_memory/kept_blocks.cc
+  PUBLIC gatherd::async gatherd::tensor absl::flat_hash_map
+  PRIVATE gatherd::wire)
 
 gatherd_library(access
   SOURCES access/credentials.cc access/endpoint.cc access/listener.cc access/peer.cc access/tls.cc
@@ -36,18 +52,20 @@ gatherd_library(access
   PRIVATE gatherd::certificates gRPC::grpc++ OpenSSL::Crypto)
 
 gatherd_library(rpc
-  SOURCES rpc/acceptor.cc rpc/call.cc rpc/health_service.cc rpc/metrics.cc rpc/parse.cc
-          rpc/request_scope.cc rpc/run.cc rpc/server.cc rpc/tensor_service.cc rpc/thread_pool.cc
+  SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/health.cc rpc/health_service.cc
+          rpc/metrics.cc rpc/parse.cc rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc
+          rpc/run_stream.cc rpc/server.cc rpc/tensor_service.cc
           inference/models.cc inference/service.cc inference/translate.cc
-  PUBLIC gatherd::access gatherd::engine
-  PRIVATE gatherd::inference_proto gatherd::log absl::cleanup gRPC::grpc++_reflection
-          prometheus-cpp::pull)
+  PUBLIC gatherd::access gatherd::engine gatherd::shared_memory
+  PRIVATE gatherd::health_proto gatherd::inference_proto gatherd::log gatherd::wire
+          gRPC::grpc++_reflection prometheus-cpp::pull)
+target_compile_definitions(gatherd_rpc PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
-gatherd_library(host_memory SOURCES host_memory.cc PRIVATE absl::strings)
+gatherd_library(host_limits SOURCES host_limits.cc PRIVATE absl::strings)
 
 add_executable(gatherd main.cc flags.cc)
-target_link_libraries(gatherd PRIVATE gatherd::host_memory gatherd::log gatherd::rpc absl::synchronization
-                                      CLI11::CLI11)
+target_link_libraries(gatherd PRIVATE gatherd::host_limits gatherd::log gatherd::rpc
+                                      absl::synchronization CLI11::CLI11)
 
 # Only these programs ever load a vendor's library.
 foreach(vendor ascend cuda)

@@ -14,7 +14,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "server/host_memory.h"
+#include "kernels/tensor/op.h"
+#include "server/host_limits.h"
 
 namespace gatherd {
 namespace {
@@ -121,6 +122,11 @@ void AddAccess(const Section& section, ServerOptions& server) {
 
 void AddLimits(const Section& section, Flags& flags) {
   Limits& limits = flags.limits;
+  section
+      .Add("--threads", "N", limits.threads,
+           "The cores to use (default: those of the affinity mask, or the "
+           "cgroup's CPU quota)")
+      ->check(CLI::Range(1, 4096).description(""));
   section.Size("--memory-limit", limits.memory,
                "Host memory for tensors and requests, such as 8GiB (default: "
                "3/4 of the cgroup's or the machine's)");
@@ -155,7 +161,7 @@ void AddOperation(const Section& section, Flags& flags) {
               "repeatable; SIGHUP reloads");
   section.Add("--load-device", "DEVICE", flags.load_device,
               "Where to keep those tensors (default: cpu)");
-  section.Flag("--replica", flags.replica,
+  section.Flag("--replica", flags.server.replica,
                "Be one of several alike: refuse to store or drop tensors");
   section.Add("--metrics-listen", "HOST:PORT", flags.server.metrics_listen,
               "Serve Prometheus metrics here, at /metrics");
@@ -218,8 +224,7 @@ std::vector<std::string> InstalledWorkers() {
 }  // namespace
 
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
-  CLI::App app("Serves index, index_select, tril and triu over gRPC.",
-               "gatherd");
+  CLI::App app("Runs " + ListOps() + " for its clients, over gRPC.", "gatherd");
   app.footer(
       "Each flag has an environment variable: GATHERD_MEMORY_LIMIT for "
       "--memory-limit, and so on.");
@@ -248,6 +253,9 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   flags.server.read_tokens.token = Environment("GATHERD_READ_TOKEN");
 
   Limits& limits = flags.limits;
+  if (app.count("--threads") == 0) limits.threads = HostCores();
+  // Long enough for a stalled client's memory to be freed.
+  limits.memory_wait = 2 * flags.server.stall_timeout;
   if (limits.memory == 0) limits.memory = HostMemory() / 4 * 3;
   if (limits.shared_memory == 0) limits.shared_memory = limits.memory / 4;
   if (app.count("--max-message-size") == 0)

@@ -19,7 +19,6 @@ struct Flags {
   Limits limits;
   std::vector<std::string> load;
   std::string load_device;
-  bool replica = false;
   std::vector<std::string> workers;
   int64_t device_memory_limit = 0;
   std::chrono::milliseconds device_timeout = std::chrono::seconds(30);

@@ -87,9 +87,17 @@ absl::Status Serve(const Flags& flags, const UniqueFd& signals) {
   if (flags.owner != 0 && !owner.valid())
     return absl::ErrnoToStatus(errno, "cannot watch --owner");
 
-  Engine engine{.limits = flags.limits, .replica = flags.replica};
+  // The pool takes the arenas' idle blocks back before it refuses anybody.
+  std::unique_ptr<Arenas> arenas;
+  const MemoryPool pool(flags.limits.memory,
+                        [&] { arenas->Trim(std::chrono::seconds(0)); });
+  arenas = std::make_unique<Arenas>(pool, flags.limits.shared_memory);
+  Engine engine{flags.limits, pool, [&] { return arenas->IdleBytes(); }};
+  Log(LogLevel::kInfo, "starting",
+      {{"threads", flags.limits.threads},
+       {"memory_limit", flags.limits.memory}});
   GATHERD_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                           Server::Create(flags.server, engine));
+                           Server::Create(flags.server, engine, *arenas));
   GATHERD_RETURN_IF_ERROR(engine.devices.Discover(
       flags.workers, {.memory_limit = flags.device_memory_limit,
                       .watchdog = flags.device_timeout}));

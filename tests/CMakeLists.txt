@@ -18,8 +18,9 @@ gatherd_test(kernels_test
 gatherd_test(files_test SOURCES files/files_test.cc LIBRARIES gatherd::files)
 gatherd_test(proto_test SOURCES proto/frame_test.cc LIBRARIES gatherd::wire)
 gatherd_test(server_test
-  SOURCES server/admission_test.cc server/host_memory_test.cc server/job_test.cc server/peer_test.cc
-  LIBRARIES gatherd::access gatherd::engine gatherd::host_memory)
+  SOURCES server/admission_test.cc server/host_limits_test.cc server/job_test.cc server/peer_test.cc
+          server/worker_protocol_test.cc
+  LIBRARIES gatherd::access gatherd::engine gatherd::host_limits gatherd::worker_protocol)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
 add_dependencies(client_test gatherd)
@@ -38,7 +39,7 @@ target_link_libraries(cpp_caller PRIVATE gatherd::client)
 
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)
-  target_link_libraries(gatherd_in_process PRIVATE gatherd::devices)
+  target_link_libraries(gatherd_in_process PRIVATE gatherd::cpu)
   set_target_properties(gatherd_in_process PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 endif()

@@ -64,16 +64,15 @@ absl::StatusOr<Expr> Express(const Client& client, const Flags& flags) {
   if (flags.command == Command::kGet) return client.Open(flags.name);
   GATHERD_ASSIGN_OR_RETURN(const Expr data, OpenOperand(client, flags.data));
   const OpOptions options{.device = flags.device};
-  if (flags.command == Command::kIndex) {
+  const Arguments arguments = InfoOf(flags.op).arguments;
+  if (arguments == Arguments::kKey) {
     GATHERD_ASSIGN_OR_RETURN(Key key, ParseKey(client, flags.key));
     return data.Index(std::move(key), options);
   }
-  if (flags.command == Command::kIndexSelect) {
-    GATHERD_ASSIGN_OR_RETURN(Expr index, ParseIndex(client, flags.key));
-    return data.IndexSelect(flags.dim, std::move(index), options);
-  }
-  return flags.command == Command::kTril ? data.Tril(flags.diagonal, options)
-                                         : data.Triu(flags.diagonal, options);
+  if (arguments == Arguments::kDiagonal)
+    return data.Apply(flags.op, flags.diagonal, options);
+  GATHERD_ASSIGN_OR_RETURN(Expr index, ParseIndex(client, flags.key));
+  return data.Apply(flags.op, flags.dim, std::move(index), options);
 }
 
 absl::Status Compute(const Client& client, const Flags& flags,

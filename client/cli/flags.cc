@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/str_replace.h"
 
 namespace gatherd::cli {
 namespace {
@@ -100,14 +101,30 @@ void AddData(CLI::App& command, Flags& flags) {
                 "A .npy or .safetensors file, or a resident tensor's name");
 }
 
-CLI::App& AddOp(CLI::App& app, Flags& flags, Command op,
-                const std::string& name, const std::string& help) {
-  CLI::App& command = AddCommand(app, flags, op, name, help);
+void AddOp(CLI::App& app, Flags& flags, const OpInfo& op) {
+  CLI::App& command =
+      AddCommand(app, flags, Command::kOp,
+                 absl::StrReplaceAll(op.name, {{"_", "-"}}), op.summary);
+  command.preparse_callback([&](size_t /*arguments*/) { flags.op = op.op; });
   AddData(command, flags);
   AddOutput(command, flags);
   AddText(command, "--device", flags.device, "DEVICE",
           "Where to run (default: where the data lives)");
-  return command;
+  switch (op.arguments) {
+    case Arguments::kKey:
+      AddPositional(command, "KEY", flags.key,
+                    "As in NumPy: '[1, ::2, ..., None, [0, 2], mask.npy]'");
+      break;
+    case Arguments::kDimAndIndex:
+      command.add_option("DIM", flags.dim, "The axis")->required();
+      AddPositional(command, "INDEX", flags.key,
+                    "Positions such as 0,2,-1, a file, or a tensor's name");
+      break;
+    case Arguments::kDiagonal:
+      command.add_option("-k,--diagonal", flags.diagonal,
+                         "0 is the main one, and positive ones lie above it");
+      break;
+  }
 }
 
 void AddTensorCommands(CLI::App& app, Flags& flags) {
@@ -126,26 +143,6 @@ void AddTensorCommands(CLI::App& app, Flags& flags) {
   AddPositional(
       AddCommand(app, flags, Command::kDrop, "drop", "Remove a tensor"), "NAME",
       flags.name, "Its name");
-}
-
-void AddOps(CLI::App& app, Flags& flags) {
-  AddPositional(
-      AddOp(app, flags, Command::kIndex, "index", "Compute DATA[KEY]"), "KEY",
-      flags.key, "As in NumPy: '[1, ::2, ..., None, [0, 2], mask.npy]'");
-
-  CLI::App& select = AddOp(app, flags, Command::kIndexSelect, "index-select",
-                           "Pick positions along one axis");
-  select.add_option("DIM", flags.dim, "The axis")->required();
-  AddPositional(select, "INDEX", flags.key,
-                "Positions such as 0,2,-1, a file, or a tensor's name");
-
-  for (CLI::App* triangle :
-       {&AddOp(app, flags, Command::kTril, "tril", "Keep the lower triangle"),
-        &AddOp(app, flags, Command::kTriu, "triu",
-               "Keep the upper triangle")}) {
-    triangle->add_option("-k,--diagonal", flags.diagonal,
-                         "0 is the main one, and positive ones lie above it");
-  }
 }
 
 template <typename T>
@@ -219,7 +216,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
 
   AddCommand(app, flags, Command::kDevices, "devices", "List the devices");
   AddTensorCommands(app, flags);
-  AddOps(app, flags);
+  for (const OpInfo& op : kOps) AddOp(app, flags, op);
   AddText(AddCommand(app, flags, Command::kHealth, "health",
                      "Succeed only if the server is serving"),
           "--device", flags.device, "DEVICE", "Ask about this device alone");

@@ -7,6 +7,7 @@
 
 #include "client/cli/load/options.h"
 #include "client/cpp/options.h"
+#include "kernels/tensor/op.h"
 
 namespace gatherd::cli {
 
@@ -18,10 +19,7 @@ enum class Command : uint8_t {
   kPut,
   kGet,
   kDrop,
-  kIndex,
-  kIndexSelect,
-  kTril,
-  kTriu,
+  kOp,
   kHealth,
   kLoad,
 };
@@ -34,9 +32,10 @@ struct Flags {
   bool json = false;
 
   Command command = Command::kDevices;
+  Op op = Op::kIndex;
   std::string name;
   std::string data;
-  std::string key;  // Or the index of index-select.
+  std::string key;  // Or the index.
   int64_t dim = 0;
   int64_t diagonal = 0;
   std::string device;

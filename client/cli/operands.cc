@@ -236,7 +236,7 @@ absl::StatusOr<Expr> OpenOperand(const Client& client,
   if (HasTensorSuffix(operand)) return ReadFile(operand, origin);
   absl::StatusOr<RemoteTensor> resident = client.Open(operand);
   if (resident.ok() && origin != nullptr) *origin = resident->convention;
-  if (!absl::IsNotFound(resident.status())) return resident;
+  if (ReasonOf(resident.status()) != Reason::kNoSuchTensor) return resident;
   if (HasIdListSuffix(operand)) return ReadFile(operand);
   if (access(operand.c_str(), F_OK) != 0) return resident;
   return WithNote(resident.status(),

@@ -26,7 +26,7 @@ absl::StatusOr<Expr> OpenOperand(const Client& client,
 // around all of it are those of the subscript, and may be left out.
 absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text);
 
-// Parses the index of index_select: "3", "0,2", "[0, 2]" or an operand.
+// Parses an index: "3", "0,2", "[0, 2]" or an operand.
 absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text);
 
 }  // namespace gatherd::cli

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "absl/strings/cord.h"
 #include "base/status.h"
 #include "base/utf8.h"
 #include "client/cpp/internal/address.h"
@@ -23,8 +22,6 @@ using internal::Patience;
 using internal::Request;
 using internal::Servers;
 using internal::Session;
-
-constexpr absl::string_view kClosedPayload = "gatherd/closed";
 
 absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message,
                                         const std::string& address) {
@@ -111,13 +108,11 @@ absl::StatusOr<bool> HidesReplicas(Session& session) {
 }  // namespace
 
 absl::Status ClosedError(absl::string_view message) {
-  absl::Status status = absl::FailedPreconditionError(message);
-  status.SetPayload(kClosedPayload, absl::Cord());
-  return status;
+  return WithReason(Reason::kClosed, absl::FailedPreconditionError(message));
 }
 
 bool IsClosed(const absl::Status& status) {
-  return status.GetPayload(kClosedPayload).has_value();
+  return ReasonOf(status) == Reason::kClosed;
 }
 
 void Client::EnableFork() { internal::StartGrpc(/*forkable=*/true); }

@@ -107,6 +107,10 @@ class Client {
                                      OpOptions options = {}) const {
     return Run(data.IndexSelect(dim, std::move(index), std::move(options)));
   }
+  absl::StatusOr<Tensor> Gather(const Expr& data, int64_t dim, Expr index,
+                                OpOptions options = {}) const {
+    return Run(data.Gather(dim, std::move(index), std::move(options)));
+  }
   absl::StatusOr<Tensor> Tril(const Expr& data, int64_t diagonal = 0,
                               OpOptions options = {}) const {
     return Run(data.Tril(diagonal, std::move(options)));

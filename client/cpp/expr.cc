@@ -85,22 +85,39 @@ Expr Expr::Index(Key key, OpOptions options) const {
 }
 
 Expr Expr::IndexSelect(int64_t dim, Expr index, OpOptions options) const {
-  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
-  v1::IndexSelect& select = *StepOf(*node).mutable_index_select();
-  select.set_dim(dim);
-  select.set_index(AddOperand(*node, std::move(index)));
-  return Expr(std::move(node));
+  return Apply(Op::kIndexSelect, dim, std::move(index), std::move(options));
+}
+
+Expr Expr::Gather(int64_t dim, Expr index, OpOptions options) const {
+  return Apply(Op::kGather, dim, std::move(index), std::move(options));
 }
 
 Expr Expr::Tril(int64_t diagonal, OpOptions options) const {
-  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
-  StepOf(*node).mutable_tril()->set_diagonal(diagonal);
-  return Expr(std::move(node));
+  return Apply(Op::kTril, diagonal, std::move(options));
 }
 
 Expr Expr::Triu(int64_t diagonal, OpOptions options) const {
+  return Apply(Op::kTriu, diagonal, std::move(options));
+}
+
+// An op with other arguments leaves the step empty, and the server refuses
+// that.
+
+Expr Expr::Apply(Op op, int64_t dim, Expr index, OpOptions options) const {
   std::shared_ptr<Node> node = NewStep(*this, std::move(options));
-  StepOf(*node).mutable_triu()->set_diagonal(diagonal);
+  const auto fill = [&](auto* arguments) {
+    arguments->set_dim(dim);
+    arguments->set_index(AddOperand(*node, std::move(index)));
+  };
+  if (op == Op::kIndexSelect) fill(StepOf(*node).mutable_index_select());
+  if (op == Op::kGather) fill(StepOf(*node).mutable_gather());
+  return Expr(std::move(node));
+}
+
+Expr Expr::Apply(Op op, int64_t diagonal, OpOptions options) const {
+  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
+  if (op == Op::kTril) StepOf(*node).mutable_tril()->set_diagonal(diagonal);
+  if (op == Op::kTriu) StepOf(*node).mutable_triu()->set_diagonal(diagonal);
   return Expr(std::move(node));
 }
 

@@ -11,6 +11,7 @@
 
 #include "client/cpp/strided_tensor.h"
 #include "kernels/tensor/key.h"
+#include "kernels/tensor/op.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd {
@@ -54,8 +55,14 @@ class Expr {
 
   Expr Index(Key key, OpOptions options = {}) const;
   Expr IndexSelect(int64_t dim, Expr index, OpOptions options = {}) const;
+  Expr Gather(int64_t dim, Expr index, OpOptions options = {}) const;
   Expr Tril(int64_t diagonal = 0, OpOptions options = {}) const;
   Expr Triu(int64_t diagonal = 0, OpOptions options = {}) const;
+
+  // For a caller that picks the op at run time, among those whose Arguments are
+  // a dim and an index, or a diagonal.
+  Expr Apply(Op op, int64_t dim, Expr index, OpOptions options) const;
+  Expr Apply(Op op, int64_t diagonal, OpOptions options) const;
 
   // Defined in internal/node.h.
   struct Node;

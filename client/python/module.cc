@@ -26,8 +26,8 @@ void RaiseIfError(const absl::Status& status) {
   if (status.ok()) return;
   const nb::bytes message(status.message().data(), status.message().size());
   nb::module_::import_("gatherd._errors")
-      .attr("raise_status")(status.raw_code(), message, IsInvalidKey(status),
-                            IsClosed(status), RequestIdOf(status));
+      .attr("raise_status")(status.raw_code(), message, ReasonOf(status),
+                            RequestIdOf(status));
 }
 
 template <typename T>
@@ -123,6 +123,26 @@ nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
   return nb::make_tuple(ToList(outputs.results), std::move(outputs.stored));
 }
 
+void BindReason(nb::module_& module) {
+  nb::enum_<Reason>(module, "Reason")
+      .value("NONE", Reason::kNone)
+      .value("INVALID_KEY", Reason::kInvalidKey)
+      .value("LEASE_ENDED", Reason::kLeaseEnded)
+      .value("SHARED_MEMORY_GONE", Reason::kSharedMemoryGone)
+      .value("REPLICA", Reason::kReplica)
+      .value("OUT_OF_MEMORY", Reason::kOutOfMemory)
+      .value("PAST_LIMIT", Reason::kPastLimit)
+      .value("SHUTTING_DOWN", Reason::kShuttingDown)
+      .value("DEVICE_UNAVAILABLE", Reason::kDeviceUnavailable)
+      .value("DEVICE_FAULT", Reason::kDeviceFault)
+      .value("NO_SUCH_TENSOR", Reason::kNoSuchTensor)
+      .value("NO_SUCH_DEVICE", Reason::kNoSuchDevice)
+      .value("READ_ONLY_TOKEN", Reason::kReadOnlyToken)
+      .value("CLOSED", Reason::kClosed)
+      .value("NO_ANSWER", Reason::kNoAnswer)
+      .value("TLS_HANDSHAKE", Reason::kTlsHandshake);
+}
+
 void BindClient(nb::module_& module) {
   nb::class_<Cancellation>(module, "Cancellation")
       .def(nb::init<>())
@@ -194,5 +214,6 @@ NB_MODULE(_core, module) {
   // locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gatherd::BindValues(module);
+  gatherd::BindReason(module);
   gatherd::BindClient(module);
 }

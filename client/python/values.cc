@@ -131,6 +131,7 @@ void BindExpr(nb::module_& module) {
              return self.Index(std::move(key), std::move(options));
            })
       .def("index_select", &Expr::IndexSelect)
+      .def("gather", &Expr::Gather)
       .def("tril", &Expr::Tril)
       .def("triu", &Expr::Triu);
 

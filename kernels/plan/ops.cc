@@ -1,4 +1,4 @@
-// index_select, tril and triu. The much longer rules of index are in index.cc.
+// The ops other than index, whose much longer rules are in index.cc.
 
 #include "kernels/plan/ops.h"
 
@@ -36,7 +36,7 @@ bool AddGuard(Affine guard, std::vector<Formula>& guards) {
   return true;
 }
 
-// Only NumPy lets an index of index_select count from the end.
+// Only NumPy lets an index of index_select or gather count from the end.
 absl::StatusOr<Table> CheckSelected(const Tensor& index, IndexedAxis axis,
                                     Convention convention,
                                     const MemoryPool& pool) {
@@ -49,35 +49,96 @@ absl::StatusOr<Table> CheckSelected(const Tensor& index, IndexedAxis axis,
   return ConventionsDiffer("whether a negative index counts from the end");
 }
 
+absl::Status CheckHoldsIntegers(const Tensor& index) {
+  if (IsInteger(index.dtype())) return absl::OkStatus();
+  return InvalidKeyError(absl::StrCat("index has dtype ", NameOf(index.dtype()),
+                                      ", but must hold integers"));
+}
+
+// A 0-d tensor acts as a single element on one axis.
+Shape AtLeastOneAxis(const Shape& shape) {
+  return shape.empty() ? Shape{1} : shape;
+}
+
+absl::StatusOr<int> CheckDim(int64_t dim, const Shape& shape) {
+  const int rank = std::max(Rank(shape), 1);
+  if (dim >= -rank && dim < rank)
+    return static_cast<int>(dim < 0 ? dim + rank : dim);
+  return InvalidKeyError(absl::StrCat("dim is ", dim, ", but must lie in [",
+                                      -rank, ", ", rank - 1, "] for shape ",
+                                      FormatShape(shape)));
+}
+
+absl::Status Misfit(const Shape& index, const Shape& input,
+                    absl::string_view rule) {
+  return InvalidKeyError(absl::StrCat("index has shape ", FormatShape(index),
+                                      " and the input ", FormatShape(input),
+                                      ", but ", rule));
+}
+
+// The result's shape under PyTorch's rules.
+absl::StatusOr<Shape> ShapeOfGather(const Shape& input, int axis,
+                                    const Shape& index) {
+  if (ElementCount(index) == 0) return index;
+  const Shape ours = AtLeastOneAxis(index);
+  const Shape theirs = AtLeastOneAxis(input);
+  if (Rank(ours) != Rank(theirs))
+    return Misfit(index, input, "their ranks must be equal");
+  for (int other = 0; other < Rank(ours); ++other) {
+    if (other != axis && ours[other] > theirs[other])
+      return Misfit(index, input,
+                    absl::StrCat("the index must be no longer in dim ", other));
+  }
+  return index;
+}
+
+// The result's shape under NumPy's rules.
+absl::StatusOr<Shape> ShapeOfTakeAlongAxis(const Shape& input, int axis,
+                                           const Shape& index) {
+  if (Rank(index) != Rank(input) || input.empty())
+    return Misfit(index, input, "their ranks must be equal, and at least 1");
+  Shape shape = index;
+  for (int other = 0; other < Rank(shape); ++other) {
+    if (other == axis || input[other] == 1) continue;
+    if (index[other] != 1 && index[other] != input[other])
+      return Misfit(index, input,
+                    absl::StrCat("they must broadcast in dim ", other));
+    shape[other] = input[other];
+  }
+  return shape;
+}
+
+absl::StatusOr<Shape> GatheredShape(const Shape& input, int axis,
+                                    const Shape& index, Convention convention) {
+  if (convention == Convention::kTorch)
+    return ShapeOfGather(input, axis, index);
+  absl::StatusOr<Shape> shape = ShapeOfTakeAlongAxis(input, axis, index);
+  if (convention == Convention::kNumpy) return shape;
+  const absl::StatusOr<Shape> other = ShapeOfGather(input, axis, index);
+  if (shape.ok() == other.ok() && (!shape.ok() || *shape == *other))
+    return shape;
+  return ConventionsDiffer("an index whose shape is not the input's");
+}
+
 }  // namespace
 
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
                       Convention convention, const MemoryPool& pool) {
-  if (!IsInteger(index.dtype())) {
-    return InvalidKeyError(absl::StrCat(
-        "index has dtype ", NameOf(index.dtype()), ", but must hold integers"));
-  }
+  GATHERD_RETURN_IF_ERROR(CheckHoldsIntegers(index));
   GATHERD_RETURN_IF_ERROR(RefuseTorchUint8(index, convention));
   if (Rank(index.shape()) > 1) {
     return InvalidKeyError(absl::StrCat("index has shape ",
                                         FormatShape(index.shape()),
                                         ", but its rank must be 0 or 1"));
   }
-  // A 0-d input acts as a single element on one axis.
+  GATHERD_ASSIGN_OR_RETURN(const int axis, CheckDim(dim, input.shape()));
   const bool scalar = input.shape().empty();
-  const int rank = scalar ? 1 : Rank(input.shape());
-  if (dim < -rank || dim >= rank) {
-    return InvalidKeyError(absl::StrCat("dim is ", dim, ", but must lie in [",
-                                        -rank, ", ", rank - 1, "] for shape ",
-                                        FormatShape(input.shape())));
-  }
   const int64_t count = ElementCount(index.shape());
   if (scalar && count != 1) {
     return InvalidKeyError(absl::StrCat(
         "index has ", count, " elements, but a 0-d input takes exactly 1"));
   }
 
-  const auto axis = static_cast<int>(dim < 0 ? dim + rank : dim);
   GATHERD_ASSIGN_OR_RETURN(
       Table table,
       CheckSelected(index, {axis, scalar ? 1 : input.shape()[axis]}, convention,
@@ -89,6 +150,37 @@ Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
   Formula& coordinate = selection.coordinates[axis];
   coordinate.lookups.push_back({std::move(table), coordinate.affine});
   coordinate.affine.strides[axis] = 0;
+  return Compose(input, std::move(selection), pool);
+}
+
+Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
+                 Convention convention, const MemoryPool& pool) {
+  GATHERD_RETURN_IF_ERROR(CheckHoldsIntegers(index));
+  GATHERD_ASSIGN_OR_RETURN(const int axis, CheckDim(dim, input.shape()));
+  GATHERD_ASSIGN_OR_RETURN(
+      Shape shape,
+      GatheredShape(input.shape(), axis, index.shape(), convention));
+  Selection selection{std::move(shape), {}};
+  // An index that is never read may hold any value.
+  if (std::ranges::count(selection.shape, 0) > 0)
+    return Compose(input, std::move(selection), pool);
+
+  GATHERD_ASSIGN_OR_RETURN(
+      Table table,
+      CheckSelected(index, {axis, AtLeastOneAxis(input.shape())[axis]},
+                    convention, pool));
+  // The other coordinates are the result's own, so they need no table. Axes of
+  // extent 1, which broadcast, have stride 0 in any plan and in the index.
+  for (int each = 0; each < Rank(input.shape()); ++each) {
+    Formula& coordinate = selection.coordinates.emplace_back(
+        Formula{{.strides = Dims(selection.shape.size())}});
+    if (each != axis) {
+      coordinate.affine.strides[each] = 1;
+    } else {
+      coordinate.lookups.push_back(
+          {table, {.strides = RowMajorStrides(index.shape())}});
+    }
+  }
   return Compose(input, std::move(selection), pool);
 }
 

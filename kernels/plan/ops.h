@@ -25,6 +25,10 @@ Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
                       Convention convention, const MemoryPool& pool);
 
+// torch.gather, or under NumPy's convention np.take_along_axis.
+Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
+                 Convention convention, const MemoryPool& pool);
+
 enum class Triangle : uint8_t { kLower, kUpper };
 
 // tril or triu.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "oneapi/tbb/blocked_range.h"
+#include "oneapi/tbb/global_control.h"
 #include "oneapi/tbb/parallel_for.h"
 
 namespace gatherd {
@@ -20,5 +21,15 @@ void ParallelFor(Range range, int64_t grain,
               std::min(range.begin + run.end() * grain, range.end)});
       });
 }
+
+struct ThreadLimit::Control : tbb::global_control {
+  using global_control::global_control;
+};
+
+ThreadLimit::ThreadLimit(int threads)
+    : control_(std::make_unique<Control>(Control::max_allowed_parallelism,
+                                         threads)) {}
+
+ThreadLimit::~ThreadLimit() = default;
 
 }  // namespace gatherd

@@ -2,6 +2,7 @@
 #define GATHERD_KERNELS_PLAN_PARALLEL_H_
 
 #include <cstdint>
+#include <memory>
 
 #include "absl/functional/function_ref.h"
 #include "kernels/tensor/shape.h"
@@ -14,6 +15,18 @@ namespace gatherd {
 // saves.
 void ParallelFor(Range range, int64_t grain,
                  absl::FunctionRef<void(Range)> body);
+
+// While it lives, ParallelFor uses no more than that many threads in all.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ~ThreadLimit();
+
+ private:
+  struct Control;
+
+  std::unique_ptr<Control> control_;
+};
 
 }  // namespace gatherd
 

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/descriptor_limit.h"
+#include "base/status.h"
 
 namespace gatherd {
 namespace {
@@ -73,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Block>> Block::Create(int64_t capacity,
   }
   if (data == nullptr) {
     const std::string cause = std::generic_category().message(errno);
-    return absl::ResourceExhaustedError(
+    return OutOfMemoryError(
         absl::StrCat("cannot allocate ", capacity, " bytes: ", cause));
   }
   block->data_ = static_cast<std::byte*>(data);

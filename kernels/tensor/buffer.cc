@@ -6,10 +6,10 @@
 #include <atomic>
 #include <deque>
 #include <iterator>
-#include <mutex>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/mutex.h"
 #include "base/status.h"
 #include "kernels/tensor/block.h"
 
@@ -54,11 +54,11 @@ class MemoryPool::State {
         Block::CapacityFor(std::min(size, limit_ + 1), sharing);
     {
       Blocks evicted;  // Outlives the lock, so that munmap runs outside it.
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       if (std::unique_ptr<Block> block = TakeIdle(capacity, sharing))
         return block;
       if (capacity > limit_ - in_use_) {
-        return absl::ResourceExhaustedError(
+        return OutOfMemoryError(
             absl::StrCat("cannot allocate ", size, " bytes: ", in_use_,
                          " are in use and the memory limit is ", limit_,
                          " (--memory-limit)"));
@@ -69,7 +69,7 @@ class MemoryPool::State {
     absl::StatusOr<std::unique_ptr<Block>> block =
         Block::Create(capacity, sharing);
     if (!block.ok()) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       in_use_ -= capacity;
     }
     return block;
@@ -82,7 +82,7 @@ class MemoryPool::State {
         capacity > kMaxIdleBytes) {
       block.reset();
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     in_use_ -= capacity;
     if (block == nullptr) return;
     idle_bytes_ += capacity;
@@ -92,7 +92,7 @@ class MemoryPool::State {
 
   void Trim() {
     Blocks evicted;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     evicted = EvictDownTo(0);
   }
 
@@ -100,7 +100,7 @@ class MemoryPool::State {
   std::atomic<int64_t>& allocated() { return allocated_; }
 
   int64_t in_use() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return in_use_;
   }
 
@@ -112,7 +112,8 @@ class MemoryPool::State {
   static constexpr size_t kMaxIdleBlocks = 128;
 
   // Takes the most recently used block that wastes at most a quarter.
-  std::unique_ptr<Block> TakeIdle(int64_t capacity, Sharing sharing) {
+  std::unique_ptr<Block> TakeIdle(int64_t capacity, Sharing sharing)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const auto found = std::ranges::find_if(idle_, [&](const auto& block) {
       return block->sharing() == sharing && block->capacity() >= capacity &&
              block->capacity() <= capacity + capacity / 4;
@@ -125,7 +126,7 @@ class MemoryPool::State {
     return block;
   }
 
-  Blocks EvictDownTo(int64_t bytes) {
+  Blocks EvictDownTo(int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Blocks evicted;
     while (idle_bytes_ > bytes || idle_.size() > kMaxIdleBlocks) {
       idle_bytes_ -= idle_.back()->capacity();
@@ -138,10 +139,11 @@ class MemoryPool::State {
   const int64_t limit_;
   const std::function<void()> reclaim_;
   std::atomic<int64_t> allocated_ = 0;
-  std::mutex mutex_;  // Guards all below.
-  int64_t in_use_ = 0;
-  int64_t idle_bytes_ = 0;
-  std::deque<std::unique_ptr<Block>> idle_;  // Most recently used first.
+  Mutex mutex_;
+  int64_t in_use_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::deque<std::unique_ptr<Block>> idle_
+      ABSL_GUARDED_BY(mutex_);  // Most recently used first.
 };
 
 MemoryPool::MemoryPool(int64_t limit_bytes, std::function<void()> reclaim)

@@ -1,6 +1,7 @@
 #include "proto/wire/convert.h"
 
 #include <string>
+#include <utility>
 
 namespace gatherd::wire {
 
@@ -16,21 +17,36 @@ v1::Convention WriteConvention(Convention convention) {
                                           : v1::CONVENTION_NUMPY;
 }
 
+static_assert(static_cast<int>(Reason::kReadOnlyToken) == v1::Reason_MAX);
+
+Reason ReadReason(const std::string& name) {
+  v1::Reason reason{};
+  return v1::Reason_Parse(name, &reason) ? static_cast<Reason>(reason)
+                                         : Reason::kNone;
+}
+
+std::string NameOf(Reason reason) {
+  return v1::Reason_Name(static_cast<v1::Reason>(reason));
+}
+
 // gRPC and Abseil number their status codes alike.
 
 absl::Status ReadStatus(const v1::Outcome& outcome) {
-  const auto code = static_cast<absl::StatusCode>(outcome.code());
-  return WithRequestId(outcome.invalid_key()
-                           ? InvalidKeyError(outcome.message())
-                           : absl::Status(code, outcome.message()),
-                       outcome.request_id());
+  absl::Status status(static_cast<absl::StatusCode>(outcome.code()),
+                      outcome.message());
+  if (v1::Reason_IsValid(outcome.reason()))
+    status =
+        WithReason(static_cast<Reason>(outcome.reason()), std::move(status));
+  return WithRequestId(std::move(status), outcome.request_id());
 }
 
 void WriteStatus(const absl::Status& status, v1::Outcome& outcome) {
   outcome.set_code(status.raw_code());
   outcome.set_message(std::string(status.message()));
+  if (status.ok()) return;
   outcome.set_invalid_key(IsInvalidKey(status));
-  if (!status.ok()) outcome.set_request_id(RequestIdOf(status));
+  outcome.set_reason(static_cast<v1::Reason>(ReasonOf(status)));
+  outcome.set_request_id(RequestIdOf(status));
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

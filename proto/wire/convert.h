@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -39,8 +40,14 @@ void WriteType(const TensorType& type, Message& message) {
   message.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
 }
 
-// Where a call that fails with a gRPC status carries its request id.
+// Where a call that fails with a gRPC status carries its request id and its
+// reason.
 inline constexpr const char* kRequestIdTrailer = "gatherd-request-id";
+inline constexpr const char* kReasonTrailer = "gatherd-reason";
+
+// One that this release does not know counts as none.
+Reason ReadReason(const std::string& name);
+std::string NameOf(Reason reason);  // Of one that the server gives.
 
 // All but PyTorch's count as NumPy's.
 Convention ReadConvention(v1::Convention convention);

@@ -5,21 +5,14 @@
 #include <string>
 #include <utility>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "gatherd/v1/gatherd.pb.h"
+#include "proto/wire/field_reader.h"
 
 namespace gatherd::wire {
 namespace {
 
-using Bytes = std::span<const std::byte>;
-
-enum WireType : uint8_t {
-  kVarint = 0,
-  kFixed64 = 1,
-  kLengthDelimited = 2,
-  kFixed32 = 5
-};
+using Bytes = FieldReader::Bytes;
 
 constexpr int kChunkField = v1::RunStreamRequest::kChunkFieldNumber;
 static_assert(kChunkField == int{v1::RunStreamResponse::kChunkFieldNumber});
@@ -44,70 +37,20 @@ grpc::Slice Reference(const Buffer& buffer) {
           new Buffer(buffer)};
 }
 
-// Reads across slices, which gRPC cuts anywhere.
-class Reader {
- public:
-  explicit Reader(std::span<const grpc::Slice> slices) : slices_(slices) {}
-
-  bool AtEnd() {
-    for (; current_.empty() && !slices_.empty(); slices_ = slices_.subspan(1)) {
-      current_ =
-          std::as_bytes(std::span(slices_[0].begin(), slices_[0].size()));
-    }
-    return current_.empty();
-  }
-
-  // Passes the next `size` bytes to `sink`, if there are that many.
-  bool Read(uint64_t size, absl::FunctionRef<void(Bytes)> sink) {
-    while (size > 0 && !AtEnd()) {
-      const Bytes piece =
-          current_.first(std::min<uint64_t>(size, current_.size()));
-      sink(piece);
-      current_ = current_.subspan(piece.size());
-      size -= piece.size();
-    }
-    return size == 0;
-  }
-
-  // Like protobuf, takes no more bytes than `bits` bits need.
-  std::optional<uint64_t> ReadVarint(int bits) {
-    uint64_t value = 0;
-    for (int shift = 0; shift < bits && !AtEnd(); shift += 7) {
-      const auto byte = std::to_integer<uint64_t>(current_[0]);
-      current_ = current_.subspan(1);
-      value |= (byte & 0x7F) << shift;
-      if (byte < 0x80) return value;
-    }
-    return std::nullopt;
-  }
-
- private:
-  std::span<const grpc::Slice> slices_;
-  Bytes current_;
-};
-
 // Moves one field to `chunk` or to `rest`. Returns whether it was well formed.
-bool SortField(Reader& reader, Chunk& chunk, std::string& rest) {
-  // Protobuf drops a tag's excess bits, and may then see the chunk field in it.
-  const std::optional<uint32_t> tag = reader.ReadVarint(32);
-  if (!tag) return false;
-  const uint64_t type = *tag & 7;
-  const auto keep = [&](Bytes piece) { AppendBytes(piece, rest); };
-  if (type == kFixed64 || type == kFixed32) {
-    AppendVarint(*tag, rest);
-    return reader.Read(type == kFixed64 ? 8 : 4, keep);
-  }
-  const std::optional<uint64_t> number =
-      reader.ReadVarint(type == kVarint ? 64 : 32);
-  if (!number || (type != kVarint && type != kLengthDelimited)) return false;
-  if (*tag == kChunkTag) {
+bool SortField(FieldReader& reader, Chunk& chunk, std::string& rest) {
+  const std::optional<Field> field = reader.Next();
+  if (!field) return false;
+  if (field->tag == kChunkTag) {
     chunk.pieces.clear();  // In protobuf the last occurrence wins.
-    return reader.Read(*number,
+    return reader.Read(field->size,
                        [&](Bytes piece) { chunk.pieces.push_back(piece); });
   }
-  AppendVarint(*tag, rest);
-  AppendVarint(*number, rest);
-  return type == kVarint || reader.Read(*number, keep);
+  AppendVarint(field->tag, rest);
+  if (field->type() == kVarint) AppendVarint(field->value, rest);
+  if (field->type() == kLengthDelimited) AppendVarint(field->size, rest);
+  return reader.Read(field->size,
+                     [&](Bytes piece) { AppendBytes(piece, rest); });
 }
 
 }  // namespace
@@ -163,17 +106,19 @@ grpc::ByteBuffer Encode(std::string serialised_header,
   return writer.Finish();
 }
 
+absl::Status MalformedError(const google::protobuf::MessageLite& expected) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("the message is not a valid ", expected.GetTypeName()));
+}
+
 absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,
                              google::protobuf::MessageLite& header) {
   Chunk chunk;
   std::string rest;
   bool valid = message.Dump(&chunk.slices).ok();
-  for (Reader reader(chunk.slices); valid && !reader.AtEnd();)
+  for (FieldReader reader(chunk.slices); valid && !reader.AtEnd();)
     valid = SortField(reader, chunk, rest);
-  if (!valid || !header.ParseFromString(rest)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the message is not a valid ", header.GetTypeName()));
-  }
+  if (!valid || !header.ParseFromString(rest)) return MalformedError(header);
   return chunk;
 }
 

@@ -65,6 +65,9 @@ struct Chunk {
 absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,
                              google::protobuf::MessageLite& header);
 
+// What Decode says of bytes that are no such message.
+absl::Status MalformedError(const google::protobuf::MessageLite& expected);
+
 }  // namespace gatherd::wire
 
 #endif  // GATHERD_PROTO_WIRE_FRAME_H_

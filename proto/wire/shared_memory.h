@@ -11,8 +11,12 @@
 
 namespace gatherd::wire {
 
-// Tensors lie in a block one after the other, each on a multiple of 64 bytes.
-constexpr int64_t SpaceInBlock(int64_t size) { return (size + 63) / 64 * 64; }
+// Tensors lie in a block one after the other, each on a multiple of this.
+inline constexpr int64_t kBlockAlignment = 64;
+
+constexpr int64_t SpaceInBlock(int64_t size) {
+  return (size + kBlockAlignment - 1) / kBlockAlignment * kBlockAlignment;
+}
 
 // A message on an arena's socket.
 struct Notice {

@@ -60,13 +60,13 @@ absl::Status Tls::Load() {
     GATHERD_ASSIGN_OR_RETURN(pem.client_ca, ReadTextFile(files_.client_ca));
   }
   GATHERD_RETURN_IF_ERROR(CheckPem(pem, files_));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   pem_ = std::make_shared<Pem>(std::move(pem));
   return absl::OkStatus();
 }
 
 std::shared_ptr<const Tls::Pem> Tls::current() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return pem_;
 }
 

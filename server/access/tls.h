@@ -2,11 +2,11 @@
 #define GATHERD_SERVER_ACCESS_TLS_H_
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "base/mutex.h"
 
 namespace gatherd {
 
@@ -39,8 +39,8 @@ class Tls {
 
  private:
   const TlsFiles files_;
-  mutable std::mutex mutex_;  // Guards `pem_`.
-  std::shared_ptr<const Pem> pem_;
+  mutable Mutex mutex_;
+  std::shared_ptr<const Pem> pem_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd

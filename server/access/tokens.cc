@@ -45,7 +45,7 @@ absl::Status Tokens::Load() {
   // The last match counts, so a token of both kinds can only read.
   GATHERD_RETURN_IF_ERROR(Add(writers_, Access::kWrite, grants));
   GATHERD_RETURN_IF_ERROR(Add(readers_, Access::kRead, grants));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   grants_.swap(grants);
   return absl::OkStatus();
 }
@@ -82,7 +82,7 @@ absl::StatusOr<Access> Tokens::Check(
         "the server needs a token, sent as \"authorization: Bearer TOKEN\"");
   }
   std::optional<Access> granted;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [digest, access] : grants_) {
     if (CRYPTO_memcmp(digest.data(), presented->data(), digest.size()) == 0)
       granted = access;

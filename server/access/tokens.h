@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/mutex.h"
 
 namespace gatherd {
 
@@ -52,8 +52,8 @@ class Tokens {
 
   const TokenSource writers_;
   const TokenSource readers_;
-  mutable std::mutex mutex_;  // Guards `grants_`.
-  Grants grants_;
+  mutable Mutex mutex_;
+  Grants grants_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd

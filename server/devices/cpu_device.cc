@@ -3,11 +3,27 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/status.h"
 #include "kernels/cpu/gather.h"
+#include "server/async/waiter.h"
+#include "server/devices/pass.h"
 
 namespace gatherd {
 namespace {
+
+absl::Status Gather(const Pass& pass, Range range, std::byte* destination,
+                    const std::stop_token& stop) {
+  constexpr int64_t kBytesBetweenChecks = int64_t{64} << 20;
+  const int64_t width = WidthOf(pass.plan.type.dtype);
+  while (range.size() > 0) {
+    GATHERD_RETURN_IF_ERROR(CheckNotStopped(stop));
+    const int64_t count = std::min(range.size(), kBytesBetweenChecks / width);
+    cpu::Gather(pass.plan, pass.source.bytes().bytes(),
+                {range.begin, range.begin + count}, destination);
+    range.begin += count;
+    destination += count * width;
+  }
+  return absl::OkStatus();
+}
 
 class CpuDevice final : public Device {
  public:
@@ -23,39 +39,37 @@ class CpuDevice final : public Device {
             .bytes_allocated = pool_.bytes_allocated()};
   }
 
-  absl::StatusOr<Residency> Upload(
-      const Buffer& /*buffer*/, const Cancellation& /*cancellation*/) override {
-    return Residency();
+  std::shared_ptr<DeviceCopy> NewCopy(const Buffer& /*bytes*/) override {
+    return nullptr;
   }
 
-  absl::Status Run(const Plan& plan, const Buffer& source, Range range,
-                   std::byte* destination,
-                   const Cancellation& cancellation) override {
-    constexpr int64_t kBytesBetweenChecks = int64_t{64} << 20;
-    const int64_t width = WidthOf(plan.type.dtype);
-    while (range.size() > 0) {
-      GATHERD_RETURN_IF_ERROR(cancellation.Check());
-      const int64_t count = std::min(range.size(), kBytesBetweenChecks / width);
-      cpu::Gather(plan, source.bytes(), {range.begin, range.begin + count},
-                  destination);
-      range.begin += count;
-      destination += count * width;
-    }
-    return absl::OkStatus();
+  Cost CostOf(const Plan& plan) const override {
+    constexpr Cost kPiece{25};
+    // So little is quick whatever the plan, and counting would take longer.
+    constexpr int64_t kFewBytes = 64 << 10;
+    const int64_t bytes = plan.type.byte_size();
+    return bytes <= kFewBytes ? CostOfBytes(bytes)
+                              : kPiece * cpu::CountPieces(plan);
   }
 
-  absl::StatusOr<Residency> Compute(const Plan& plan, const Buffer& source,
-                                    const Buffer& result,
-                                    const Cancellation& cancellation) override {
-    GATHERD_RETURN_IF_ERROR(
-        Run(plan, source, {0, plan.size()}, result.data(), cancellation));
-    return Residency();
+  Task<absl::Status> Upload(const Snapshot& /*snapshot*/,
+                            const std::stop_token& /*stop*/) override {
+    co_return absl::OkStatus();
   }
 
-  absl::StatusOr<std::string> NameKernel(
-      const Plan& plan, const Buffer& /*source*/,
-      const Cancellation& /*cancellation*/) override {
-    return cpu::NameKernel(plan);
+  Task<absl::Status> Run(const Pass& pass, Range range, std::byte* destination,
+                         const std::stop_token& stop) override {
+    co_return Gather(pass, range, destination, stop);
+  }
+
+  Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
+                             const std::stop_token& stop) override {
+    return Run(pass, {0, pass.plan.size()}, result.bytes().data(), stop);
+  }
+
+  Task<absl::StatusOr<std::string>> NameKernel(
+      const Pass& pass, const std::stop_token& /*stop*/) override {
+    co_return cpu::NameKernel(pass.plan);
   }
 
  private:

@@ -3,35 +3,23 @@
 #ifndef GATHERD_SERVER_DEVICES_DEVICE_H_
 #define GATHERD_SERVER_DEVICES_DEVICE_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/plan/plan.h"
 #include "kernels/tensor/buffer.h"
+#include "server/async/task.h"
+#include "server/async/thread_pool.h"
+#include "server/devices/storage.h"
 
 namespace gatherd {
 
-// Tells work that nobody waits for it any more. Thread-safe.
-class Cancellation {
- public:
-  void Cancel() { cancelled_ = true; }
-
-  absl::Status Check() const {
-    return cancelled_ ? absl::CancelledError("the request was cancelled")
-                      : absl::OkStatus();
-  }
-
- private:
-  std::atomic<bool> cancelled_ = false;
-};
-
-// Keeps a buffer's bytes on a device. The last copy to go frees them there.
-using Residency = std::shared_ptr<const void>;
+struct Pass;
 
 // The numbers are those of gatherd.v1.DeviceHealth.
 enum class DeviceHealth : uint8_t { kReady = 1, kStarting, kUnavailable };
@@ -48,7 +36,8 @@ struct DeviceState {
   int64_t bytes_allocated = 0;
 };
 
-// Thread-safe. Buffers always keep their host copy, which identifies them.
+// Thread-safe. A task holds no thread while it waits for the device, and a stop
+// ends it at once unless the device is working on it.
 class Device {
  public:
   virtual ~Device() = default;
@@ -63,26 +52,29 @@ class Device {
 
   virtual DeviceState state() const = 0;
 
-  // Makes `buffer`, which must not change any more, readable by Run.
-  virtual absl::StatusOr<Residency> Upload(
-      const Buffer& buffer, const Cancellation& cancellation) = 0;
+  // For Storage, unless the device is local.
+  virtual std::shared_ptr<DeviceCopy> NewCopy(const Buffer& bytes) = 0;
 
-  // Writes `range` of the plan's output to host memory. The caller holds a
-  // Residency for `source` and for each of TablesOf(plan).
-  virtual absl::Status Run(const Plan& plan, const Buffer& source, Range range,
-                           std::byte* destination,
-                           const Cancellation& cancellation) = 0;
+  // For Pass.
+  virtual Cost CostOf(const Plan& plan) const = 0;
 
-  // Runs a plan whose output is not empty into all of `result`, which comes
-  // from Allocate(sharing()), and leaves it on the device as well.
-  virtual absl::StatusOr<Residency> Compute(
-      const Plan& plan, const Buffer& source, const Buffer& result,
-      const Cancellation& cancellation) = 0;
+  // Brings the bytes to the device now, which the methods below do as needed.
+  virtual Task<absl::Status> Upload(const Snapshot& snapshot,
+                                    const std::stop_token& stop) = 0;
 
-  // Names the kernel that Run would choose, for people. Needs what Run needs.
-  virtual absl::StatusOr<std::string> NameKernel(
-      const Plan& plan, const Buffer& source,
-      const Cancellation& cancellation) = 0;
+  // Writes `range` of the pass's output to host memory.
+  virtual Task<absl::Status> Run(const Pass& pass, Range range,
+                                 std::byte* destination,
+                                 const std::stop_token& stop) = 0;
+
+  // Runs a pass whose output is not empty into all of `result`, which is new
+  // and from Allocate(sharing()), and leaves it on the device as well.
+  virtual Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
+                                     const std::stop_token& stop) = 0;
+
+  // Names the kernel that Run would choose, for people.
+  virtual Task<absl::StatusOr<std::string>> NameKernel(
+      const Pass& pass, const std::stop_token& stop) = 0;
 
   Sharing sharing() const {
     return is_local() ? Sharing::kPrivate : Sharing::kShared;

@@ -18,7 +18,8 @@ constexpr std::chrono::seconds kProbeTimeout{60};
 
 }  // namespace
 
-DeviceSet::DeviceSet(MemoryPool pool) : pool_(std::move(pool)) {
+DeviceSet::DeviceSet(MemoryPool pool, ThreadPool& threads)
+    : pool_(std::move(pool)), threads_(threads) {
   devices_.push_back(MakeCpuDevice(pool_));
 }
 
@@ -42,7 +43,8 @@ absl::Status DeviceSet::Discover(const std::vector<std::string>& programs,
     options.program = programs[n];
     for (options.ordinal = 0; options.ordinal < count; ++options.ordinal) {
       const std::string name = absl::StrCat(kind, ":", options.ordinal);
-      auto device = MakeWorkerDevice(name, options, pool_);
+      auto device =
+          MakeWorkerDevice(name, options, pool_, threads_, health_changes_);
       if (!device.ok()) return WithContext(name, device.status());
       devices_.push_back(*std::move(device));
     }
@@ -67,7 +69,7 @@ absl::StatusOr<Device*> DeviceSet::Find(absl::string_view name,
       why != why_absent_.end()) {
     absl::StrAppend(&message, " (", why->second, ")");
   }
-  return absl::NotFoundError(message);
+  return WithReason(Reason::kNoSuchDevice, absl::NotFoundError(message));
 }
 
 }  // namespace gatherd

@@ -8,8 +8,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "server/async/broadcast.h"
 #include "server/devices/device.h"
-#include "server/devices/worker_process.h"
+#include "server/devices/worker_options.h"
 
 namespace gatherd {
 
@@ -17,7 +18,7 @@ namespace gatherd {
 class DeviceSet {
  public:
   // Starts with the CPU.
-  explicit DeviceSet(MemoryPool pool);
+  DeviceSet(MemoryPool pool, ThreadPool& threads);
 
   // Asks each worker program for its devices, and starts a worker for each.
   // `options` applies to all, but for its program and ordinal.
@@ -30,8 +31,13 @@ class DeviceSet {
   // Returns `unnamed` if `name` is empty, and NOT_FOUND if it is unknown.
   absl::StatusOr<Device*> Find(absl::string_view name, Device* unnamed) const;
 
+  // Announces each change of a device's health.
+  Broadcast& health_changes() { return health_changes_; }
+
  private:
   const MemoryPool pool_;
+  ThreadPool& threads_;
+  Broadcast health_changes_{threads_};
   std::map<std::string, std::string> why_absent_;  // By kind of device.
   std::vector<std::unique_ptr<Device>> devices_;
 };

@@ -24,8 +24,8 @@ constexpr std::chrono::minutes kLongLife{1};
 // A killed worker that takes longer to end is stuck in its driver.
 constexpr std::chrono::seconds kLongestDeath{10};
 
-// How soon a waiter notices a cancellation, and an idle worker frees memory.
-constexpr milliseconds kTick{20};
+// Frees travel with the next command, unless none comes for this long.
+constexpr milliseconds kLongestFreeDelay{20};
 
 }  // namespace
 
@@ -37,126 +37,178 @@ milliseconds RestartDelay(int losses) {
 }
 
 Supervisor::Supervisor(std::string name, WorkerOptions options,
-                       std::vector<Buffer> result_areas, Restore restore)
+                       std::vector<Buffer> result_areas, Restore restore,
+                       ThreadPool& threads, Broadcast& health_changes)
     : name_(std::move(name)),
       options_(std::move(options)),
       result_areas_(std::move(result_areas)),
       restore_(std::move(restore)),
-      thread_(&Supervisor::Supervise, this) {}
+      threads_(threads),
+      health_changes_(health_changes),
+      thread_(&Supervisor::Supervise, this) {
+  for (std::jthread& thread : lane_threads_)
+    thread = std::jthread(&Supervisor::ServeQueue, this);
+}
 
 Supervisor::~Supervisor() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  if (worker_ != nullptr) worker_->Abandon();
+  turn_possible_.NotifyAll();
+  idle_or_stopping_.NotifyAll();
 }
 
-absl::Status Supervisor::Perform(
-    absl::FunctionRef<absl::Status(Lane&)> operation,
-    const Cancellation& cancellation) {
-  for (int attempt = 1;; ++attempt) {
-    const bool alone = attempt > 1;
-    GATHERD_ASSIGN_OR_RETURN(Lane* const lane, Enter(alone, cancellation));
-    const absl::Status outcome = operation(*lane);
-    Leave(lane, outcome);
-    if (outcome.ok()) return absl::OkStatus();
-    if (!IsWorkerLost(outcome)) return WithContext(name_, outcome);
-    if (alone && IsPoisoned(outcome)) {
-      return absl::InternalError(
-          absl::StrCat("this request faults ", name_, ": ", outcome.message()));
+Task<absl::Status> Supervisor::Perform(Operation operation,
+                                       const std::stop_token& stop) {
+  for (int count = 1;; ++count) {
+    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(stop));
+    bool ran = false;
+    const auto run = [&](Lane& lane) {
+      ran = true;
+      return operation(lane);
+    };
+    Attempt attempt{run, /*alone=*/count > 1, Waiter(threads_)};
+    const auto leave_queue = [&] {
+      const MutexLock lock(mutex_);
+      turn_possible_.NotifyOne();  // Others may have queued behind it.
+      return std::erase(queue_, &attempt) > 0;
+    };
+    GATHERD_CO_RETURN_IF_ERROR(Enqueue(attempt));
+    const absl::Status outcome =
+        co_await attempt.waiter.Wait(stop, leave_queue);
+    if (outcome.ok() || !ran) co_return outcome;
+    if (!IsWorkerLost(outcome)) {
+      const absl::Status named = WithContext(name_, outcome);
+      co_return absl::IsInternal(named)
+          ? WithReason(Reason::kDeviceFault, named)
+          : named;
     }
-    if (attempt == kMaxAttempts) {
-      return absl::UnavailableError(absl::StrCat(
-          name_, " was lost ", attempt, " times: ", outcome.message()));
+    if (attempt.alone && IsPoisoned(outcome)) {
+      co_return WithReason(
+          Reason::kDeviceFault,
+          absl::InternalError(absl::StrCat("this request faults ", name_, ": ",
+                                           outcome.message())));
     }
-  }
-}
-
-absl::StatusOr<Supervisor::Lane*> Supervisor::Enter(
-    bool alone, const Cancellation& cancellation) {
-  std::unique_lock lock(mutex_);
-  const auto admitted = [&] {
-    if (health_ != DeviceHealth::kReady || running_alone_) return false;
-    return alone ? Idle() : waiting_to_be_alone_ == 0 && !free_lanes_.empty();
-  };
-  const auto refusal = [&] {
-    if (health_ != DeviceHealth::kUnavailable) return cancellation.Check();
-    return absl::UnavailableError(absl::StrCat(
-        name_, " keeps failing, and is resting: ", last_loss_.message()));
-  };
-  waiting_to_be_alone_ += alone ? 1 : 0;
-  absl::Status status = refusal();
-  for (; status.ok() && !admitted(); status = refusal())
-    changed_.wait_for(lock, kTick);
-  waiting_to_be_alone_ -= alone ? 1 : 0;
-  GATHERD_RETURN_IF_ERROR(status);
-
-  running_alone_ = alone;
-  absl::StatusOr<Lane*> lane = free_lanes_.back();
-  free_lanes_.pop_back();
-  return lane;
-}
-
-void Supervisor::Leave(Lane* lane, const absl::Status& outcome) {
-  {
-    const std::lock_guard lock(mutex_);
-    free_lanes_.push_back(lane);
-    running_alone_ = false;
-    if (IsWorkerLost(outcome)) {
-      // The first to see a fault kills the worker, and the others see only
-      // that.
-      if (health_ == DeviceHealth::kReady || IsPoisoned(outcome))
-        last_loss_ = outcome;
-      health_ = DeviceHealth::kStarting;
+    if (count == kMaxAttempts) {
+      co_return WithReason(
+          Reason::kDeviceUnavailable,
+          absl::UnavailableError(absl::StrCat(name_, " was lost ", count,
+                                              " times: ", outcome.message())));
     }
   }
-  changed_.notify_all();
 }
 
 void Supervisor::NoteSuccess() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   losses_ = 0;
 }
 
 void Supervisor::Free(worker::BufferId buffer) {
-  const std::lock_guard lock(mutex_);
-  if (worker_ != nullptr) worker_->FreeLater(buffer);
+  const MutexLock lock(mutex_);
+  if (worker_ == nullptr) return;
+  if (!worker_->has_pending_frees()) turn_possible_.NotifyOne();
+  worker_->FreeLater(buffer);
 }
 
 DeviceState Supervisor::state() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const worker::MemoryReport memory =
       worker_ == nullptr ? worker::MemoryReport() : worker_->memory();
   return {.health = health_,
           .last_fault = std::string(last_loss_.message()),
           .restarts = restarts_,
-          .memory_used = memory.used,
-          .memory_limit = memory.limit};
+          .memory_used = memory.used(),
+          .memory_limit = memory.limit()};
+}
+
+absl::Status Supervisor::Enqueue(Attempt& attempt) {
+  {
+    const MutexLock lock(mutex_);
+    if (health_ == DeviceHealth::kUnavailable) return RestingError();
+    queue_.insert(attempt.alone ? queue_.begin() : queue_.end(), &attempt);
+  }
+  turn_possible_.NotifyOne();
+  return absl::OkStatus();
+}
+
+void Supervisor::SetHealth(DeviceHealth health) {
+  health_ = health;
+  if (health == DeviceHealth::kUnavailable) {
+    for (Attempt* attempt : std::exchange(queue_, {}))
+      attempt->waiter.Wake(RestingError());
+  }
+  turn_possible_.NotifyAll();
+  health_changes_.Announce();
+}
+
+absl::Status Supervisor::RestingError() const {
+  return WithReason(
+      Reason::kDeviceUnavailable,
+      absl::UnavailableError(absl::StrCat(
+          name_, " keeps failing, and is resting: ", last_loss_.message())));
+}
+
+void Supervisor::ServeQueue() {
+  while (const std::optional<Turn> turn = AwaitTurn()) {
+    if (turn->attempt == nullptr) {
+      worker::Command frees;
+      EndTurn(turn->lane, turn->lane->Call(frees));
+      continue;
+    }
+    absl::Status outcome = turn->attempt->operation(*turn->lane);
+    EndTurn(turn->lane, outcome);
+    turn->attempt->waiter.WakeHere(std::move(outcome));
+  }
+}
+
+std::optional<Supervisor::Turn> Supervisor::AwaitTurn() {
+  const MutexLock lock(mutex_);
+  while (!stopping_) {
+    const bool open = health_ == DeviceHealth::kReady && !running_alone_;
+    if (open && !queue_.empty() &&
+        (queue_.front()->alone ? Idle() : !free_lanes_.empty())) {
+      Attempt* const next = queue_.front();
+      queue_.pop_front();
+      return TakeTurn(next);
+    }
+    if (!open || !Idle() || !worker_->has_pending_frees()) {
+      turn_possible_.Wait(mutex_);
+    } else if (Clock::now() < last_turn_ + kLongestFreeDelay) {
+      turn_possible_.WaitUntil(mutex_, last_turn_ + kLongestFreeDelay);
+    } else {
+      return TakeTurn(nullptr);
+    }
+  }
+  return std::nullopt;
+}
+
+Supervisor::Turn Supervisor::TakeTurn(Attempt* attempt) {
+  // Frees go alone, so that no upload runs out of the memory that they free.
+  running_alone_ = attempt == nullptr || attempt->alone;
+  const Turn turn{free_lanes_.back(), attempt};
+  free_lanes_.pop_back();
+  if (!queue_.empty()) turn_possible_.NotifyOne();
+  return turn;
+}
+
+void Supervisor::EndTurn(Lane* lane, const absl::Status& outcome) {
+  const MutexLock lock(mutex_);
+  free_lanes_.push_back(lane);
+  running_alone_ = false;
+  last_turn_ = Clock::now();
+  if (IsWorkerLost(outcome)) {
+    // The first to see a fault kills the worker, and the others see only that.
+    if (health_ == DeviceHealth::kReady || IsPoisoned(outcome))
+      last_loss_ = outcome;
+    SetHealth(DeviceHealth::kStarting);
+  }
+  if (!queue_.empty()) turn_possible_.NotifyOne();
+  if (health_ != DeviceHealth::kReady) idle_or_stopping_.NotifyOne();
 }
 
 void Supervisor::Supervise() {
-  for (int64_t generation = 1;; ++generation) {
-    const absl::Status loss = RunWorker(generation);
-
-    std::unique_lock lock(mutex_);
-    if (stopping_) return;
-    last_loss_ = loss;
-    ++restarts_;
-    ++losses_;
-    const milliseconds delay = RestartDelay(losses_);
-    // A resting device stays unavailable until a worker is really ready.
-    health_ = delay >= kLongPause ? DeviceHealth::kUnavailable
-                                  : DeviceHealth::kStarting;
-    lock.unlock();
-    Log(LogLevel::kWarn, "starting a new worker",
-        {{"device", name_},
-         {"error", std::string(loss.message())},
-         {"delay_ms", delay.count()}});
-    lock.lock();
-    if (changed_.wait_for(lock, delay, [this] { return stopping_; })) return;
-  }
+  int64_t generation = 1;
+  while (RestAfter(RunWorker(generation))) ++generation;
 }
 
 // Returns why the worker was lost, once it is gone and no operation is using
@@ -165,63 +217,66 @@ absl::Status Supervisor::RunWorker(int64_t generation) {
   GATHERD_ASSIGN_OR_RETURN(
       const std::unique_ptr<WorkerProcess> worker,
       WorkerProcess::Start(options_, generation, result_areas_));
-  std::unique_lock lock(mutex_);
-  worker_ = worker.get();
-  free_lanes_.clear();
-  for (Lane& lane : worker->lanes()) free_lanes_.push_back(&lane);
-  lock.unlock();
-
+  Adopt(*worker);
   absl::Status loss = restore_(worker->lanes().front());
   if (loss.ok()) {
-    lock.lock();
-    health_ = DeviceHealth::kReady;
-    lock.unlock();
-    changed_.notify_all();
-    const auto ready = std::chrono::steady_clock::now();
-    Watch(*worker);
-    if (std::chrono::steady_clock::now() - ready > kLongLife) NoteSuccess();
+    {
+      const MutexLock lock(mutex_);
+      SetHealth(DeviceHealth::kReady);
+    }
+    const Clock::time_point ready = Clock::now();
+    worker->AwaitEnd();
+    if (Clock::now() - ready > kLongLife) NoteSuccess();
   }
-  lock.lock();
-  if (health_ == DeviceHealth::kReady) {
-    health_ = DeviceHealth::kStarting;
-    // It has ended, or been killed.
-    if (!stopping_) last_loss_ = worker->Kill();
-  }
-  changed_.wait(lock, [this] { return Idle(); });
-  worker_ = nullptr;
-  loss.Update(last_loss_);
-  // The next worker gets the same result areas, so this one must be gone first.
-  while (!stopping_) {
-    lock.unlock();
-    if (worker->AwaitExit(kLongestDeath)) return loss;
-    lock.lock();
-    health_ = DeviceHealth::kUnavailable;
-  }
-  lock.unlock();
+  loss.Update(Retire(*worker));
   return loss;
 }
 
-// Returns when the worker has ended or been killed, or we are stopping.
-void Supervisor::Watch(WorkerProcess& worker) {
-  while (!worker.AwaitExit(kTick) && !worker.killed()) {
-    std::unique_lock lock(mutex_);
-    if (stopping_) return;
-    if (health_ != DeviceHealth::kReady || !Idle() ||
-        !worker.has_pending_frees())
-      continue;
-    // Alone, so that no upload runs out of the memory that is being freed.
-    running_alone_ = true;
-    lock.unlock();
-    const absl::Status outcome =
-        worker.lanes().front().Call({.kind = worker::Command::Kind::kFree});
-    lock.lock();
-    running_alone_ = false;
-    if (!outcome.ok()) {
-      health_ = DeviceHealth::kStarting;
-      last_loss_ = outcome;
-    }
-    changed_.notify_all();
+void Supervisor::Adopt(WorkerProcess& worker) {
+  const MutexLock lock(mutex_);
+  worker_ = &worker;
+  free_lanes_.clear();
+  for (Lane& lane : worker.lanes()) free_lanes_.push_back(&lane);
+  if (stopping_) worker.Abandon();
+}
+
+absl::Status Supervisor::Retire(WorkerProcess& worker) {
+  const MutexLock lock(mutex_);
+  if (health_ == DeviceHealth::kReady) {
+    // It has ended, or been killed.
+    if (!stopping_) last_loss_ = worker.Kill();
+    SetHealth(DeviceHealth::kStarting);
   }
+  while (!Idle()) idle_or_stopping_.Wait(mutex_);
+  worker_ = nullptr;
+  // The next worker gets the same result areas, so this one must be gone first.
+  for (bool gone = false; !gone && !stopping_;) {
+    mutex_.Unlock();
+    gone = worker.AwaitExit(kLongestDeath);
+    mutex_.Lock();
+    if (!gone) SetHealth(DeviceHealth::kUnavailable);
+  }
+  return last_loss_;
+}
+
+bool Supervisor::RestAfter(const absl::Status& loss) {
+  const MutexLock lock(mutex_);
+  if (stopping_) return false;
+  last_loss_ = loss;
+  ++restarts_;
+  const milliseconds delay = RestartDelay(++losses_);
+  // A resting device stays unavailable until a worker is really ready.
+  SetHealth(delay >= kLongPause ? DeviceHealth::kUnavailable
+                                : DeviceHealth::kStarting);
+  Log(LogLevel::kWarn, "starting a new worker",
+      {{"device", name_},
+       {"error", std::string(loss.message())},
+       {"delay_ms", delay.count()}});
+  const Clock::time_point end = Clock::now() + delay;
+  while (!stopping_) {
+    if (!idle_or_stopping_.WaitUntil(mutex_, end)) return true;
+  }
+  return false;
 }
 
 }  // namespace gatherd

@@ -1,16 +1,20 @@
 #ifndef GATHERD_SERVER_DEVICES_SUPERVISOR_H_
 #define GATHERD_SERVER_DEVICES_SUPERVISOR_H_
 
+#include <array>
 #include <chrono>
-#include <condition_variable>
+#include <deque>
 #include <functional>
-#include <memory>
-#include <mutex>
+#include <optional>
+#include <stop_token>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/mutex.h"
+#include "server/async/broadcast.h"
+#include "server/async/waiter.h"
 #include "server/devices/device.h"
 #include "server/devices/worker_process.h"
 
@@ -22,23 +26,28 @@ std::chrono::milliseconds RestartDelay(int losses);
 
 // Keeps one device's worker running, and decides who is to blame when it is
 // lost: whatever was in flight runs again alone, and fails only if it then
-// loses the worker once more. Thread-safe.
+// loses the worker once more. It has a thread for each of the worker's lanes,
+// and operations wait in a queue, so a device that hangs holds no other thread.
+// Thread-safe.
 class Supervisor {
  public:
   using Lane = WorkerProcess::Lane;
+
+  using Operation = absl::FunctionRef<absl::Status(Lane&)>;
 
   // Prepares a new worker before any operation may use it.
   using Restore = std::function<absl::Status(Lane&)>;
 
   // Starts the first worker in the background.
   Supervisor(std::string name, WorkerOptions options,
-             std::vector<Buffer> result_areas, Restore restore);
+             std::vector<Buffer> result_areas, Restore restore,
+             ThreadPool& threads, Broadcast& health_changes);
   ~Supervisor();
 
   // Runs `operation`, which must be safe to repeat, on a free lane. Waits while
-  // the worker is being replaced, unless that is known to take long.
-  absl::Status Perform(absl::FunctionRef<absl::Status(Lane&)> operation,
-                       const Cancellation& cancellation);
+  // the worker is being replaced, unless that is known to take long. The caller
+  // may go on on the lane's thread, and must take long work elsewhere.
+  Task<absl::Status> Perform(Operation operation, const std::stop_token& stop);
 
   // Says that a kernel has run, which ends a series of losses.
   void NoteSuccess();
@@ -50,33 +59,64 @@ class Supervisor {
   DeviceState state() const;
 
  private:
-  absl::StatusOr<Lane*> Enter(bool alone, const Cancellation& cancellation);
-  void Leave(Lane* lane, const absl::Status& outcome);
-  bool Idle() const { return free_lanes_.size() == result_areas_.size(); }
+  using Clock = Condition::Clock;
+
+  struct Attempt {
+    Operation operation;
+    bool alone;
+    Waiter waiter;
+  };
+
+  // A lane thread's next piece of work. With no attempt, it is to send the
+  // frees.
+  struct Turn {
+    Lane* lane;
+    Attempt* attempt;
+  };
+
+  absl::Status Enqueue(Attempt& attempt);
+  bool Idle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return free_lanes_.size() == result_areas_.size();
+  }
+  void SetHealth(DeviceHealth health) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status RestingError() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // These run on the lanes' threads.
+  void ServeQueue();
+  std::optional<Turn> AwaitTurn();  // Nothing once we are stopping.
+  Turn TakeTurn(Attempt* attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndTurn(Lane* lane, const absl::Status& outcome);
 
   // These run on the supervisor's own thread.
   void Supervise();
   absl::Status RunWorker(int64_t generation);
-  void Watch(WorkerProcess& worker);
+  void Adopt(WorkerProcess& worker);
+  absl::Status Retire(WorkerProcess& worker);
+  bool RestAfter(const absl::Status& loss);  // False once we are stopping.
 
   const std::string name_;
   const WorkerOptions options_;
   const std::vector<Buffer> result_areas_;
   const Restore restore_;
+  ThreadPool& threads_;
+  Broadcast& health_changes_;
 
-  mutable std::mutex mutex_;  // Guards all below.
-  std::condition_variable changed_;
-  DeviceHealth health_ = DeviceHealth::kStarting;
-  absl::Status last_loss_;
-  WorkerProcess* worker_ = nullptr;
-  std::vector<Lane*> free_lanes_;
-  int waiting_to_be_alone_ = 0;
-  bool running_alone_ = false;
-  int losses_ = 0;
-  int64_t restarts_ = 0;
-  bool stopping_ = false;
+  mutable Mutex mutex_;
+  Condition turn_possible_;     // For the lanes' threads.
+  Condition idle_or_stopping_;  // For the supervisor's.
+  DeviceHealth health_ ABSL_GUARDED_BY(mutex_) = DeviceHealth::kStarting;
+  absl::Status last_loss_ ABSL_GUARDED_BY(mutex_);
+  WorkerProcess* worker_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  std::vector<Lane*> free_lanes_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Attempt*> queue_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point last_turn_ ABSL_GUARDED_BY(mutex_);
+  bool running_alone_ ABSL_GUARDED_BY(mutex_) = false;
+  int losses_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t restarts_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
-  std::thread thread_;
+  std::array<std::jthread, worker::kLanes> lane_threads_;
+  std::jthread thread_;
 };
 
 }  // namespace gatherd

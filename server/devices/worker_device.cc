@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "base/status.h"
+#include "base/mutex.h"
+#include "server/devices/pass.h"
 #include "server/devices/supervisor.h"
 
 namespace gatherd {
@@ -20,11 +20,14 @@ using Lane = Supervisor::Lane;
 class WorkerDevice final : public Device {
  public:
   WorkerDevice(std::string name, WorkerOptions options, MemoryPool pool,
-               std::vector<Buffer> result_areas)
+               std::vector<Buffer> result_areas, ThreadPool& threads,
+               Broadcast& health_changes)
       : name_(std::move(name)),
         pool_(std::move(pool)),
-        supervisor_(name_, std::move(options), std::move(result_areas),
-                    [this](Lane& lane) { return Restore(lane); }) {}
+        supervisor_(
+            name_, std::move(options), std::move(result_areas),
+            [this](Lane& lane) { return Restore(lane); }, threads,
+            health_changes) {}
 
   const std::string& name() const override { return name_; }
 
@@ -38,188 +41,159 @@ class WorkerDevice final : public Device {
     return state;
   }
 
-  absl::StatusOr<Residency> Upload(const Buffer& buffer,
-                                   const Cancellation& cancellation) override {
-    if (buffer.size() == 0) return Residency();
-    if (CopyPtr known = Find(buffer)) return known;
-    GATHERD_ASSIGN_OR_RETURN(const CopyPtr copy, NewCopy(buffer));
-    GATHERD_RETURN_IF_ERROR(supervisor_.Perform(
-        [&](Lane& lane) { return Place(*copy, lane); }, cancellation));
-    return Register(copy);
+  std::shared_ptr<DeviceCopy> NewCopy(const Buffer& bytes) override {
+    return std::make_shared<Copy>(*this, ++last_id_, bytes);
   }
 
-  absl::Status Run(const Plan& plan, const Buffer& source, Range range,
-                   std::byte* destination,
-                   const Cancellation& cancellation) override {
-    return RunInPieces(TaskFor(Command::Kind::kRun, plan, source), range,
-                       destination, cancellation);
-  }
+  // The lanes' threads do all the work.
+  Cost CostOf(const Plan& /*plan*/) const override { return {}; }
 
-  absl::StatusOr<Residency> Compute(const Plan& plan, const Buffer& source,
-                                    const Buffer& result,
-                                    const Cancellation& cancellation) override {
-    GATHERD_ASSIGN_OR_RETURN(const CopyPtr copy, NewCopy(result));
-    copy->blank = true;
-    Task task = TaskFor(Command::Kind::kRun, plan, source);
-    task.command.keep = task.needed.emplace_back(copy.get())->id;
-    GATHERD_RETURN_IF_ERROR(RunInPieces(std::move(task), {0, plan.size()},
-                                        result.data(), cancellation));
-    return Register(copy);
-  }
-
-  absl::StatusOr<std::string> NameKernel(
-      const Plan& plan, const Buffer& source,
-      const Cancellation& cancellation) override {
-    Task task = TaskFor(Command::Kind::kName, plan, source);
-    task.command.range = {
-        0, std::min(plan.size(),
-                    worker::kResultAreaBytes / WidthOf(plan.type.dtype))};
-    std::string name;
-    const auto take = [&](const std::byte* text) {
-      name = reinterpret_cast<const char*>(text);
+  Task<absl::Status> Upload(const Snapshot& snapshot,
+                            const std::stop_token& stop) override {
+    if (snapshot.copy() == nullptr) co_return absl::OkStatus();
+    const auto place = [&](Lane& lane) {
+      return Place(CopyOf(snapshot), lane);
     };
-    GATHERD_RETURN_IF_ERROR(Perform(task, take, cancellation));
-    return name;
+    co_return co_await supervisor_.Perform(place, stop);
+  }
+
+  Task<absl::Status> Run(const Pass& pass, Range range, std::byte* destination,
+                         const std::stop_token& stop) override {
+    return RunInPieces(pass, range, destination, /*keep=*/nullptr, stop);
+  }
+
+  Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
+                             const std::stop_token& stop) override {
+    return RunInPieces(pass, {0, pass.plan.size()}, result.bytes().data(),
+                       &CopyOf(result), stop);
+  }
+
+  Task<absl::StatusOr<std::string>> NameKernel(
+      const Pass& pass, const std::stop_token& stop) override {
+    Command command = CommandFor(Command::KIND_NAME, pass);
+    command.set_end(std::min(pass.plan.size(), ElementsPerPiece(pass)));
+    std::string name;
+    const auto ask = [&](Lane& lane) {
+      GATHERD_RETURN_IF_ERROR(PlaceInputs(pass, lane));
+      GATHERD_RETURN_IF_ERROR(lane.Call(command));
+      name = reinterpret_cast<const char*>(lane.results());
+      return absl::OkStatus();
+    };
+    GATHERD_CO_RETURN_IF_ERROR(co_await supervisor_.Perform(ask, stop));
+    co_return name;
   }
 
  private:
-  // A buffer's copy on the device. A new worker lacks it until it is placed
-  // again.
-  struct Copy {
-    ~Copy() { device->Forget(*this); }
+  // A new worker lacks it until it is placed again.
+  struct Copy final : DeviceCopy, std::enable_shared_from_this<Copy> {
+    Copy(WorkerDevice& device, worker::BufferId id, Buffer bytes)
+        : device(device), id(id), host(std::move(bytes)) {}
+    ~Copy() override { device.Forget(id); }
 
-    WorkerDevice* device = nullptr;
-    worker::BufferId id = 0;
-    // Held so that its address cannot come to mean another.
-    Buffer original = {};
-    // The same bytes in a memfd; `original` if that is one.
-    Buffer shared = {};
-
-    std::mutex mutex = {};   // Guards all below.
-    int64_t generation = 0;  // Of the worker that has it.
-    bool blank = false;      // Whether there is nothing to upload yet.
+    WorkerDevice& device;
+    const worker::BufferId id;
+    Mutex mutex;
+    // Once it is placed, these bytes are in a memfd.
+    Buffer host ABSL_GUARDED_BY(mutex);
+    int64_t generation ABSL_GUARDED_BY(mutex) =
+        0;  // Of the worker that has it.
   };
-  using CopyPtr = std::shared_ptr<Copy>;
-  using Key = std::pair<const std::byte*, int64_t>;
 
-  static Key KeyOf(const Buffer& buffer) {
-    return {buffer.data(), buffer.size()};
+  static Copy& CopyOf(const Snapshot& snapshot) {
+    return static_cast<Copy&>(*snapshot.copy());
   }
 
-  absl::StatusOr<CopyPtr> NewCopy(const Buffer& buffer) {
-    Buffer shared = buffer;
-    if (buffer.fd() < 0) {
-      GATHERD_ASSIGN_OR_RETURN(shared,
-                               pool_.Allocate(buffer.size(), Sharing::kShared));
-      std::ranges::copy(buffer.bytes(), shared.data());
+  static int64_t ElementsPerPiece(const Pass& pass) {
+    return worker::kResultAreaBytes / WidthOf(pass.plan.type.dtype);
+  }
+
+  static Command CommandFor(Command::Kind kind, const Pass& pass) {
+    Command command;
+    command.set_kind(kind);
+    worker::WritePlan(pass.plan, *command.mutable_plan());
+    command.set_buffer(CopyOf(pass.source).id);
+    for (const Snapshot& table : pass.tables)
+      command.add_tables(CopyOf(table).id);
+    return command;
+  }
+
+  // A fault resumes at the piece that it hit. The next worker gets the earlier
+  // pieces of a kept result from its host copy, which is the destination.
+  Task<absl::Status> RunInPieces(const Pass& pass, Range range,
+                                 std::byte* destination, Copy* keep,
+                                 const std::stop_token& stop) {
+    Command command = CommandFor(Command::KIND_RUN, pass);
+    if (keep != nullptr) command.set_keep(keep->id);
+    int64_t bytes = 0;
+    const auto run_piece = [&](Lane& lane) {
+      GATHERD_RETURN_IF_ERROR(PlaceInputs(pass, lane));
+      if (keep != nullptr)
+        GATHERD_RETURN_IF_ERROR(Place(*keep, lane, command.begin() == 0));
+      GATHERD_RETURN_IF_ERROR(lane.Call(command));
+      std::memcpy(destination, lane.results(), bytes);
+      return absl::OkStatus();
+    };
+    for (; range.size() > 0; range.begin = command.end()) {
+      const int64_t count = std::min(range.size(), ElementsPerPiece(pass));
+      command.set_begin(range.begin);
+      command.set_end(range.begin + count);
+      bytes = count * WidthOf(pass.plan.type.dtype);
+      GATHERD_CO_RETURN_IF_ERROR(co_await supervisor_.Perform(run_piece, stop));
+      supervisor_.NoteSuccess();
+      bytes_downloaded_ += bytes;
+      destination += bytes;
     }
-    return std::make_shared<Copy>(this, ++last_id_, buffer, std::move(shared));
+    co_return absl::OkStatus();
   }
 
-  CopyPtr Find(const Buffer& buffer) {
-    const std::lock_guard lock(mutex_);
-    const auto found = copies_.find(KeyOf(buffer));
-    return found == copies_.end() ? nullptr : found->second.lock();
+  absl::Status PlaceInputs(const Pass& pass, Lane& lane) {
+    for (const Snapshot& table : pass.tables)
+      GATHERD_RETURN_IF_ERROR(Place(CopyOf(table), lane));
+    return Place(CopyOf(pass.source), lane);
   }
 
-  // Returns the copy that stands for the buffer: another thread's, if it came
-  // first.
-  CopyPtr Register(const CopyPtr& copy) {
-    const std::lock_guard lock(mutex_);
-    std::weak_ptr<Copy>& slot = copies_[KeyOf(copy->original)];
-    if (CopyPtr earlier = slot.lock()) return earlier;
-    slot = copy;
-    return copy;
-  }
-
-  void Forget(const Copy& copy) {
-    supervisor_.Free(copy.id);
-    const std::lock_guard lock(mutex_);
-    const auto found = copies_.find(KeyOf(copy.original));
-    if (found != copies_.end() && found->second.expired()) copies_.erase(found);
-  }
-
-  // Makes sure that the lane's worker has the buffer.
-  absl::Status Place(Copy& copy, Lane& lane) {
-    const std::lock_guard lock(copy.mutex);
+  // Makes sure that the lane's worker has the copy. A `blank` one has no bytes
+  // to upload yet.
+  absl::Status Place(Copy& copy, Lane& lane, bool blank = false) {
+    const MutexLock lock(copy.mutex);
     if (copy.generation == lane.generation()) return absl::OkStatus();
-    const Command::Kind kind =
-        copy.blank ? Command::Kind::kAllocate : Command::Kind::kUpload;
-    GATHERD_RETURN_IF_ERROR(
-        lane.Call({.kind = kind, .buffer = copy.id, .size = copy.shared.size()},
-                  copy.shared.fd()));
-    if (!std::exchange(copy.blank, false))
-      bytes_uploaded_ += copy.shared.size();
-    bytes_allocated_ += copy.shared.size();
+    const int64_t size = copy.host.size();
+    if (copy.host.fd() < 0) {
+      GATHERD_ASSIGN_OR_RETURN(Buffer shared,
+                               pool_.Allocate(size, Sharing::kShared));
+      std::ranges::copy(copy.host.bytes(), shared.data());
+      copy.host = std::move(shared);
+    }
+    Command command;
+    command.set_kind(blank ? Command::KIND_ALLOCATE : Command::KIND_UPLOAD);
+    command.set_buffer(copy.id);
+    command.set_size(size);
+    GATHERD_RETURN_IF_ERROR(lane.Call(command, copy.host.fd()));
+    if (!blank) bytes_uploaded_ += size;
+    bytes_allocated_ += size;
     copy.generation = lane.generation();
+    const MutexLock list_lock(mutex_);
+    placed_.emplace(copy.id, copy.weak_from_this());
     return absl::OkStatus();
+  }
+
+  void Forget(worker::BufferId id) {
+    const MutexLock lock(mutex_);
+    if (placed_.erase(id) > 0) supervisor_.Free(id);
   }
 
   absl::Status Restore(Lane& lane) {
     std::vector<std::weak_ptr<Copy>> copies;
     {
-      const std::lock_guard lock(mutex_);
-      for (const auto& [key, copy] : copies_) copies.push_back(copy);
+      const MutexLock lock(mutex_);
+      for (const auto& [id, copy] : placed_) copies.push_back(copy);
     }
     for (const std::weak_ptr<Copy>& weak : copies) {
-      const CopyPtr copy = weak.lock();
+      const std::shared_ptr<Copy> copy = weak.lock();
       absl::Status status =
           copy == nullptr ? absl::OkStatus() : Place(*copy, lane);
-      // After any other failure, the buffer's next reader tries again.
+      // After any other failure, the copy's next reader tries again.
       if (IsWorkerLost(status)) return status;
-    }
-    return absl::OkStatus();
-  }
-
-  // A command about a plan, and the copies that must be in place for it.
-  struct Task {
-    Command command;
-    std::vector<Copy*> needed;
-  };
-
-  Task TaskFor(Command::Kind kind, const Plan& plan, const Buffer& source) {
-    Task task{{.kind = kind, .plan = plan}, {}};
-    const auto need = [&](const Buffer& buffer) {
-      return task.needed.emplace_back(Find(buffer).get())->id;
-    };
-    task.command.buffer = need(source);
-    for (const Buffer& table : TablesOf(plan))
-      task.command.tables.push_back(need(table));
-    return task;
-  }
-
-  // Passes the result area to `take` once the device has finished without a
-  // fault.
-  absl::Status Perform(const Task& task,
-                       absl::FunctionRef<void(const std::byte*)> take,
-                       const Cancellation& cancellation) {
-    const auto operation = [&](Lane& lane) {
-      for (Copy* copy : task.needed)
-        GATHERD_RETURN_IF_ERROR(Place(*copy, lane));
-      GATHERD_RETURN_IF_ERROR(lane.Call(task.command));
-      take(lane.results());
-      return absl::OkStatus();
-    };
-    return supervisor_.Perform(operation, cancellation);
-  }
-
-  // A fault resumes at the piece that it hit. The next worker gets the earlier
-  // pieces of a kept result from its host copy, which is the destination.
-  absl::Status RunInPieces(Task task, Range range, std::byte* destination,
-                           const Cancellation& cancellation) {
-    const int64_t width = WidthOf(task.command.plan.type.dtype);
-    while (range.size() > 0) {
-      const int64_t bytes =
-          std::min(range.size() * width, worker::kResultAreaBytes);
-      task.command.range = {range.begin, range.begin + bytes / width};
-      const auto take = [&](const std::byte* piece) {
-        std::memcpy(destination, piece, bytes);
-      };
-      GATHERD_RETURN_IF_ERROR(Perform(task, take, cancellation));
-      supervisor_.NoteSuccess();
-      bytes_downloaded_ += bytes;
-      destination += bytes;
-      range.begin = task.command.range.end;
     }
     return absl::OkStatus();
   }
@@ -231,23 +205,27 @@ class WorkerDevice final : public Device {
   std::atomic<int64_t> bytes_uploaded_ = 0;
   std::atomic<int64_t> bytes_downloaded_ = 0;
 
-  std::mutex mutex_;  // Guards `copies_`.
-  absl::flat_hash_map<Key, std::weak_ptr<Copy>> copies_;
+  Mutex mutex_;
+  // Those that any worker has had.
+  absl::flat_hash_map<worker::BufferId, std::weak_ptr<Copy>> placed_
+      ABSL_GUARDED_BY(mutex_);
 
-  Supervisor supervisor_;  // Last, since its thread uses the rest.
+  Supervisor supervisor_;  // Last, since its threads use the rest.
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> MakeWorkerDevice(
-    std::string name, WorkerOptions options, const MemoryPool& pool) {
+    std::string name, WorkerOptions options, const MemoryPool& pool,
+    ThreadPool& threads, Broadcast& health_changes) {
   std::vector<Buffer> result_areas(worker::kLanes);
   for (Buffer& area : result_areas) {
     GATHERD_ASSIGN_OR_RETURN(
         area, pool.Allocate(worker::kResultAreaBytes, Sharing::kShared));
   }
   return std::make_unique<WorkerDevice>(std::move(name), std::move(options),
-                                        pool, std::move(result_areas));
+                                        pool, std::move(result_areas), threads,
+                                        health_changes);
 }
 
 }  // namespace gatherd

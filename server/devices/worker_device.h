@@ -6,14 +6,16 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/tensor/buffer.h"
+#include "server/async/broadcast.h"
 #include "server/devices/device.h"
-#include "server/devices/worker_process.h"
+#include "server/devices/worker_options.h"
 
 namespace gatherd {
 
 // A device whose context lives in a replaceable worker process.
 absl::StatusOr<std::unique_ptr<Device>> MakeWorkerDevice(
-    std::string name, WorkerOptions options, const MemoryPool& pool);
+    std::string name, WorkerOptions options, const MemoryPool& pool,
+    ThreadPool& threads, Broadcast& health_changes);
 
 }  // namespace gatherd
 

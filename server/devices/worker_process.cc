@@ -19,13 +19,12 @@ using worker::Command;
 // Opening a device can take many seconds, whatever the watchdog is set to.
 constexpr milliseconds kOpenTimeout{60'000};
 constexpr milliseconds kCloseTimeout{2'000};
-constexpr milliseconds kSlice{100};
 constexpr int64_t kSlowestBytesPerMillisecond = 50'000;
 
 milliseconds TimeoutFor(const Command& command, milliseconds watchdog) {
-  if (command.kind == Command::Kind::kOpen)
+  if (command.kind() == Command::KIND_OPEN)
     return std::max(watchdog, kOpenTimeout);
-  return watchdog + milliseconds(command.size / kSlowestBytesPerMillisecond);
+  return watchdog + milliseconds(command.size() / kSlowestBytesPerMillisecond);
 }
 
 }  // namespace
@@ -34,20 +33,21 @@ bool IsWorkerLost(const absl::Status& status) {
   return IsPoisoned(status) || absl::IsAborted(status);
 }
 
-absl::Status WorkerProcess::Lane::Call(Command command, int memfd) {
-  const milliseconds timeout = TimeoutFor(command, worker_->watchdog_);
+absl::Status WorkerProcess::Lane::Call(Command& command, int memfd) {
+  command.set_version(worker::kVersion);
   {
-    const std::lock_guard lock(worker_->mutex_);
-    command.frees.swap(worker_->pending_frees_);
+    const MutexLock lock(worker_->mutex_);
+    std::vector<worker::BufferId>& frees = worker_->pending_frees_;
+    command.mutable_frees()->Assign(frees.begin(), frees.end());
+    frees.clear();
   }
-  if (!SendMessage(socket_.get(), Encode(std::move(command)), memfd))
+  if (!SendMessage(socket_.get(), command.SerializeAsString(), memfd))
     return worker_->ExplainClosedLane();
-  // In slices, since a killed worker that is stuck in its driver closes
-  // nothing.
-  for (milliseconds left = timeout;
-       !AwaitReadable(socket_.get(), std::min(left, kSlice)); left -= kSlice) {
-    if (worker_->killed()) return worker_->Kill();
-    if (left > kSlice) continue;
+  // A killed worker that is stuck in its driver closes nothing.
+  const int abandoned = worker_->abandoned_.fd();
+  const milliseconds timeout = TimeoutFor(command, worker_->watchdog_);
+  if (!AwaitReadable(socket_.get(), abandoned, timeout)) {
+    if (AwaitReadable(abandoned, milliseconds(0))) return worker_->Kill();
     worker_->Kill().IgnoreError();
     return PoisonedError(
         absl::StrCat("the worker hung for ", timeout.count(), " ms"));
@@ -55,17 +55,23 @@ absl::Status WorkerProcess::Lane::Call(Command command, int memfd) {
   const std::optional<SocketMessage> message = ReceiveMessage(socket_.get());
   if (!message) return worker_->ExplainClosedLane();
 
-  const worker::Reply reply = worker::DecodeReply(message->bytes);
-  if (IsPoisoned(reply.status)) worker_->Kill().IgnoreError();
-  const std::lock_guard lock(worker_->mutex_);
-  if (reply.memory.sequence > worker_->memory_.sequence)
-    worker_->memory_ = reply.memory;
-  return reply.status;
+  GATHERD_ASSIGN_OR_RETURN(const worker::Reply reply,
+                           worker::ParseReply(message->bytes));
+  const absl::Status status(static_cast<absl::StatusCode>(reply.code()),
+                            reply.message());
+  if (IsPoisoned(status)) worker_->Kill().IgnoreError();
+  const MutexLock lock(worker_->mutex_);
+  if (reply.memory().sequence() > worker_->memory_.sequence())
+    worker_->memory_ = reply.memory();
+  return absl::IsResourceExhausted(status)
+             ? WithReason(Reason::kOutOfMemory, status)
+             : status;
 }
 
 absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
     const WorkerOptions& options, int64_t generation,
     const std::vector<Buffer>& result_areas) {
+  GATHERD_ASSIGN_OR_RETURN(EventFd abandoned, EventFd::Create());
   std::vector<Lane> lanes(result_areas.size());
   std::vector<UniqueFd> far_ends;
   std::vector<int> shared;
@@ -82,24 +88,26 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
           shared));
   far_ends.clear();  // Or its death would not close the lanes.
 
-  std::unique_ptr<WorkerProcess> worker(
-      new WorkerProcess(std::move(process), options, generation));
+  std::unique_ptr<WorkerProcess> worker(new WorkerProcess(
+      std::move(process), std::move(abandoned), options, generation));
   worker->lanes_ = std::move(lanes);
   for (auto area = result_areas.begin(); Lane & lane : worker->lanes_) {
     lane.worker_ = worker.get();
     lane.result_area_ = *area++;
-    GATHERD_RETURN_IF_ERROR(lane.Call(
-        {.kind = Command::Kind::kOpen, .size = lane.result_area_.size()},
-        lane.result_area_.fd()));
+    Command open;
+    open.set_kind(Command::KIND_OPEN);
+    open.set_size(lane.result_area_.size());
+    GATHERD_RETURN_IF_ERROR(lane.Call(open, lane.result_area_.fd()));
   }
   return worker;
 }
 
-WorkerProcess::WorkerProcess(Process process, const WorkerOptions& options,
-                             int64_t generation)
+WorkerProcess::WorkerProcess(Process process, EventFd abandoned,
+                             const WorkerOptions& options, int64_t generation)
     : process_(std::move(process)),
       watchdog_(options.watchdog),
-      generation_(generation) {}
+      generation_(generation),
+      abandoned_(std::move(abandoned)) {}
 
 WorkerProcess::~WorkerProcess() {
   lanes_.clear();
@@ -107,17 +115,17 @@ WorkerProcess::~WorkerProcess() {
 }
 
 void WorkerProcess::FreeLater(worker::BufferId buffer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   pending_frees_.push_back(buffer);
 }
 
 bool WorkerProcess::has_pending_frees() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return !pending_frees_.empty();
 }
 
 worker::MemoryReport WorkerProcess::memory() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return memory_;
 }
 
@@ -129,7 +137,7 @@ absl::Status WorkerProcess::ExplainClosedLane() {
 absl::Status WorkerProcess::Kill() {
   const int signal = process_.EndingSignal().value_or(SIGKILL);
   process_.Signal(SIGKILL);
-  killed_ = true;
+  Abandon();
   if (signal == 0) return PoisonedError("the worker exited");
   const std::string cause = absl::StrCat("the worker died of signal ", signal);
   return signal == SIGKILL || signal == SIGTERM ? absl::AbortedError(cause)

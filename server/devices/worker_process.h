@@ -1,29 +1,23 @@
 #ifndef GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
 #define GATHERD_SERVER_DEVICES_WORKER_PROCESS_H_
 
-#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/event_fd.h"
+#include "base/mutex.h"
 #include "base/process.h"
 #include "base/unique_fd.h"
 #include "kernels/tensor/buffer.h"
+#include "server/devices/worker_options.h"
 #include "server/worker/protocol.h"
 
 namespace gatherd {
-
-struct WorkerOptions {
-  std::string program = {};
-  int ordinal = 0;
-  int64_t memory_limit = 0;  // 0 leaves it to the back end.
-  std::chrono::milliseconds watchdog{30'000};
-};
 
 // Whether a status means that the worker is gone: PoisonedError if it faulted,
 // crashed or hung, and ABORTED if something outside killed it.
@@ -37,7 +31,7 @@ class WorkerProcess {
    public:
     // Sends a command with the pending frees, and waits for its reply. If the
     // worker is lost, it has been killed by the time this returns.
-    absl::Status Call(worker::Command command, int memfd = -1);
+    absl::Status Call(worker::Command& command, int memfd = -1);
 
     const std::byte* results() const { return result_area_.data(); }
     int64_t generation() const { return worker_->generation_; }
@@ -75,24 +69,32 @@ class WorkerProcess {
   // Kills it unless it has ended, and says why it ended. Does not wait for
   // that: a process that is stuck in a driver may never end.
   absl::Status Kill();
-  bool killed() const { return killed_; }
+
+  // Makes all who wait for the worker, now or later, give up.
+  void Abandon() const { abandoned_.Set(); }
+
+  // Returns when it has ended, or been killed or abandoned.
+  void AwaitEnd() const {
+    AwaitReadable(process_.exit_fd(), abandoned_.fd(),
+                  std::chrono::milliseconds(-1));
+  }
 
  private:
   // For a lane that was closed, which only the worker's end does.
   absl::Status ExplainClosedLane();
 
-  WorkerProcess(Process process, const WorkerOptions& options,
-                int64_t generation);
+  WorkerProcess(Process process, EventFd abandoned,
+                const WorkerOptions& options, int64_t generation);
 
   const Process process_;
   const std::chrono::milliseconds watchdog_;
   const int64_t generation_;
   std::vector<Lane> lanes_;
-  std::atomic<bool> killed_ = false;
+  const EventFd abandoned_;
 
-  mutable std::mutex mutex_;  // Guards all below.
-  std::vector<worker::BufferId> pending_frees_;
-  worker::MemoryReport memory_;
+  mutable Mutex mutex_;
+  std::vector<worker::BufferId> pending_frees_ ABSL_GUARDED_BY(mutex_);
+  worker::MemoryReport memory_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd

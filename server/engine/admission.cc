@@ -1,6 +1,10 @@
 #include "server/engine/admission.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
 
 namespace gatherd {
 namespace {
@@ -12,44 +16,141 @@ constexpr int64_t kSmallestClaim = 256 << 10;
 }  // namespace
 
 Admission::Claim::~Claim() {
-  if (promised_ + allocated_ == 0 && !place_) return;
-  const std::lock_guard lock(admission_.mutex_);
-  if (place_) admission_.waiting_.erase(*place_);
-  admission_.promised_ -= promised_;
-  admission_.allocated_ -= allocated_;
+  if (bytes_ > 0) {
+    const MutexLock lock(admission_.mutex_);
+    admission_.HeldIn(verdict_) -= bytes_;
+    admission_.promised_ -= promised_;
+  }
+  // Even a small request may have been the last reader of a dropped tensor.
+  admission_.Reconsider();
 }
 
-bool Admission::Claim::TryAdmit(int64_t bytes, bool may_wait) {
-  const int64_t limit = admission_.pool_.limit_bytes();
-  if (bytes < kSmallestClaim || bytes > limit) return true;
-  const std::lock_guard lock(admission_.mutex_);
-  const int64_t taken = admission_.pool_.bytes_in_use() + admission_.promised_;
-  const int64_t passing = admission_.promised_ + admission_.allocated_;
-  std::list<int64_t>& waiting = admission_.waiting_;
-  const int64_t ahead =
-      waiting.empty() || place_ == waiting.begin() ? 0 : waiting.front();
-  const bool fits = taken + ahead + bytes <= limit - limit / 8;
-  const bool could_fit =
-      passing + ahead > 0 && taken - passing + bytes <= limit;
-  if (!fits && could_fit && may_wait) {
-    if (!place_) place_ = waiting.insert(waiting.end(), bytes);
-    return false;
-  }
-  if (place_) waiting.erase(*place_);
-  place_.reset();
-  promised_ = bytes;
-  admission_.promised_ += bytes;
-  return true;
+bool Admission::Claim::TryAdmit(int64_t bytes) {
+  if (bytes < kSmallestClaim || bytes > admission_.pool_.limit_bytes())
+    return true;
+  const MutexLock lock(admission_.mutex_);
+  const std::list<Entry*>& waiting = admission_.waiting_;
+  // Without the caches, which take a while to count. Wait does that.
+  const int64_t free = admission_.FreeBytes();
+  return bytes <= free &&
+         admission_.Admit(*this, bytes, free,
+                          waiting.empty() ? 0 : waiting.front()->bytes);
+}
+
+Task<absl::Status> Admission::Claim::Wait(int64_t bytes, int64_t held,
+                                          std::chrono::milliseconds patience,
+                                          const std::stop_token& stop) {
+  Entry entry{*this, bytes, held, Clock::now() + patience,
+              Waiter(admission_.threads_)};
+  GATHERD_CO_RETURN_IF_ERROR(admission_.Enqueue(entry));
+  const auto leave_queue = [&] { return admission_.Withdraw(entry); };
+  co_return co_await entry.waiter.Wait(stop, leave_queue);
 }
 
 void Admission::Claim::MarkAllocated(int64_t bytes) {
   if (promised_ == 0) return;
-  const std::lock_guard lock(admission_.mutex_);
+  const MutexLock lock(admission_.mutex_);
   bytes = std::min(bytes, promised_);
   promised_ -= bytes;
-  allocated_ += bytes;
   admission_.promised_ -= bytes;
-  admission_.allocated_ += bytes;
+  // They were counted twice for a moment, which may have made somebody wait.
+  admission_.WakeWaiters();
+}
+
+Admission::Admission(MemoryPool pool,
+                     std::function<int64_t()> reclaimable_bytes,
+                     ThreadPool& threads)
+    : pool_(std::move(pool)),
+      reclaimable_bytes_(std::move(reclaimable_bytes)),
+      threads_(threads),
+      deadline_keeper_(&Admission::KeepDeadlines, this) {}
+
+Admission::~Admission() {
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  deadlines_changed_.NotifyOne();
+}
+
+void Admission::Reconsider() {
+  if (!has_waiters_) return;
+  const MutexLock lock(mutex_);
+  WakeWaiters();
+}
+
+absl::Status Admission::Enqueue(Entry& entry) {
+  const MutexLock lock(mutex_);
+  waiting_.push_back(&entry);
+  has_waiters_ = true;
+  WakeWaiters();
+  if (waiting_.empty() || waiting_.back() != &entry) return absl::OkStatus();
+
+  int64_t held = 0;
+  for (const Entry* each : waiting_) held += each->held;
+  absl::Status status =
+      CheckLimit("bytes in requests that wait for memory", held,
+                 pool_.limit_bytes() / 16, "1/16 of --memory-limit");
+  if (!status.ok()) waiting_.pop_back();
+  deadlines_changed_.NotifyOne();
+  return WithReason(Reason::kOutOfMemory, std::move(status));
+}
+
+bool Admission::Withdraw(const Entry& entry) {
+  const MutexLock lock(mutex_);
+  if (std::erase(waiting_, &entry) == 0) return false;
+  WakeWaiters();
+  return true;
+}
+
+int64_t Admission::FreeBytes() const {
+  return pool_.limit_bytes() - pool_.bytes_in_use() - promised_;
+}
+
+bool Admission::Admit(Claim& claim, int64_t bytes, int64_t free,
+                      int64_t ahead) {
+  claim.verdict_ = Decide({free, regular_, express_, ahead}, bytes);
+  if (claim.verdict_ == Verdict::kWait) return false;
+  claim.bytes_ = claim.promised_ = bytes;
+  HeldIn(claim.verdict_) += bytes;
+  promised_ += bytes;
+  return true;
+}
+
+void Admission::WakeWaiters() {
+  int64_t free = waiting_.empty() ? 0 : FreeBytes() + reclaimable_bytes_();
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    Entry& entry = **next;
+    const int64_t ahead =
+        next == waiting_.begin() ? 0 : waiting_.front()->bytes;
+    if (!Admit(entry.claim, entry.bytes, free, ahead)) {
+      ++next;
+      continue;
+    }
+    free -= entry.bytes;
+    next = waiting_.erase(next);
+    entry.waiter.Wake(absl::OkStatus());
+  }
+  has_waiters_ = !waiting_.empty();
+}
+
+void Admission::KeepDeadlines() {
+  const MutexLock lock(mutex_);
+  while (!stopping_) {
+    const auto first = std::ranges::min_element(waiting_, {}, &Entry::deadline);
+    if (first == waiting_.end()) {
+      deadlines_changed_.Wait(mutex_);
+    } else if (const Clock::time_point due = (*first)->deadline;
+               Clock::now() < due) {
+      deadlines_changed_.WaitUntil(mutex_, due);
+    } else {
+      Waiter& waiter = (*first)->waiter;
+      waiting_.erase(first);
+      waiter.Wake(OutOfMemoryError(
+          absl::StrCat("other requests have held the memory for twice "
+                       "--stall-timeout, and the memory limit is ",
+                       pool_.limit_bytes(), " (--memory-limit)")));
+      WakeWaiters();
+    }
+  }
 }
 
 }  // namespace gatherd

@@ -1,22 +1,26 @@
 #ifndef GATHERD_SERVER_ENGINE_ADMISSION_H_
 #define GATHERD_SERVER_ENGINE_ADMISSION_H_
 
+#include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <list>
-#include <mutex>
-#include <optional>
+#include <stop_token>
+#include <thread>
 
+#include "base/mutex.h"
 #include "kernels/tensor/buffer.h"
+#include "server/async/waiter.h"
+#include "server/engine/admission_policy.h"
 
 namespace gatherd {
 
-// Decides whether a request's inputs may be allocated now, or had better wait
-// for the memory of other requests. It keeps a margin, so that those which have
-// started can finish, and room for the one that has waited longest.
-// Thread-safe.
+// Makes requests wait, in order of arrival, for the memory that other requests'
+// inputs hold. admission_policy.h has the rule. Thread-safe.
 class Admission {
  public:
-  // One request's share, from TryAdmit until it is destroyed.
+  // One request's share. Destroy it after the memory that it stands for.
   class Claim {
    public:
     explicit Claim(Admission& admission) : admission_(admission) {}
@@ -24,27 +28,70 @@ class Admission {
     Claim& operator=(const Claim&) = delete;
     ~Claim();
 
-    // Returns false only if the caller `may_wait`, and that would help.
-    bool TryAdmit(int64_t bytes, bool may_wait = true);
+    // Returns false if the request must Wait.
+    bool TryAdmit(int64_t bytes);
+
+    // Fails after `patience`, or at once if the requests that wait are holding
+    // too much, of which this one holds `held`.
+    Task<absl::Status> Wait(int64_t bytes, int64_t held,
+                            std::chrono::milliseconds patience,
+                            const std::stop_token& stop);
 
     // From now on the pool counts `bytes` more of the share, or all of it.
     void MarkAllocated(int64_t bytes = INT64_MAX);
 
    private:
+    friend class Admission;
+
     Admission& admission_;
-    int64_t promised_ = 0;
-    int64_t allocated_ = 0;
-    std::optional<std::list<int64_t>::iterator> place_;  // While it waits.
+    Verdict verdict_ = Verdict::kWait;
+    int64_t bytes_ = 0;
+    int64_t promised_ = 0;  // Those of them that the pool does not count yet.
   };
 
-  explicit Admission(const MemoryPool& pool) : pool_(pool) {}
+  Admission(MemoryPool pool, std::function<int64_t()> reclaimable_bytes,
+            ThreadPool& threads);
+  ~Admission();
+
+  // Wakes those that fit now. For whoever frees memory that no Claim stands
+  // for.
+  void Reconsider();
 
  private:
-  const MemoryPool& pool_;
-  std::mutex mutex_;            // Guards all below.
-  std::list<int64_t> waiting_;  // Their sizes, the oldest first.
-  int64_t promised_ = 0;
-  int64_t allocated_ = 0;
+  using Clock = Condition::Clock;
+
+  struct Entry {
+    Claim& claim;
+    int64_t bytes;
+    int64_t held;
+    Clock::time_point deadline;
+    Waiter waiter;
+  };
+
+  absl::Status Enqueue(Entry& entry);
+  bool Withdraw(const Entry& entry);
+  int64_t FreeBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Admit(Claim& claim, int64_t bytes, int64_t free, int64_t ahead)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeWaiters() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  int64_t& HeldIn(Verdict lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return lane == Verdict::kExpress ? express_ : regular_;
+  }
+  void KeepDeadlines();
+
+  const MemoryPool pool_;
+  const std::function<int64_t()> reclaimable_bytes_;
+  ThreadPool& threads_;
+  std::atomic<bool> has_waiters_ = false;  // Spares small requests the lock.
+
+  Mutex mutex_;
+  Condition deadlines_changed_;
+  std::list<Entry*> waiting_ ABSL_GUARDED_BY(mutex_);  // The oldest first.
+  int64_t regular_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t express_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t promised_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread deadline_keeper_;
 };
 
 }  // namespace gatherd

@@ -1,14 +1,15 @@
 #ifndef GATHERD_SERVER_ENGINE_ENGINE_H_
 #define GATHERD_SERVER_ENGINE_ENGINE_H_
 
-#include <atomic>
-#include <chrono>
+#include <cstdint>
+#include <functional>
 
+#include "kernels/plan/parallel.h"
 #include "kernels/tensor/buffer.h"
+#include "server/async/thread_pool.h"
 #include "server/devices/device_set.h"
 #include "server/engine/admission.h"
 #include "server/engine/limits.h"
-#include "server/store/arenas.h"
 #include "server/store/store.h"
 
 namespace gatherd {
@@ -16,14 +17,15 @@ namespace gatherd {
 // All that outlives a request. Each part is thread-safe.
 struct Engine {
   const Limits limits;
-  const bool replica = false;  // If so, only --load changes the store.
-  std::atomic<bool> draining = false;
+  const MemoryPool pool;  // The budget, which front ends draw on too.
 
-  const MemoryPool pool{limits.memory,
-                        [this] { arenas.Trim(std::chrono::seconds(0)); }};
-  Admission admission{pool};
-  Arenas arenas{pool, limits.shared_memory};
-  DeviceSet devices{pool};
+  // The bytes in use that the pool would get back from their caches.
+  const std::function<int64_t()> reclaimable_bytes = [] { return 0; };
+
+  const ThreadLimit kernel_threads{static_cast<int>(limits.threads)};
+  ThreadPool threads{static_cast<int>(limits.threads)};
+  Admission admission{pool, reclaimable_bytes, threads};
+  DeviceSet devices{pool, threads};
   Store store{limits.tensors};  // Last, since its tensors refer to the devices.
 };
 

@@ -1,11 +1,6 @@
 #include "server/engine/explainer.h"
 
-#include <string>
-#include <vector>
-
-#include "base/status.h"
-#include "proto/wire/convert.h"
-#include "server/engine/step.h"
+#include <iterator>
 
 namespace gatherd {
 namespace {
@@ -29,54 +24,51 @@ std::string Describe(Boundary reason) {
 
 }  // namespace
 
-absl::Status Explainer::AddPass(int step, Value& value, Boundary reason,
-                                bool allocated,
-                                const Cancellation& cancellation) {
-  if (passes_.contains(step)) return absl::OkStatus();
-  v1::Pass& pass = passes_[step];
-  pass.set_step(step);
-  pass.set_op(std::string(OpName(request_.steps(step))));
-  wire::WriteType(value.plan().type, *pass.mutable_type());
-  pass.set_device(value.device()->name());
-  pass.set_reason(Describe(reason));
+Task<absl::Status> Explainer::AddPass(int step, const Value& value,
+                                      Boundary reason, bool allocated,
+                                      const std::stop_token& stop) {
+  if (passes_.contains(step)) co_return absl::OkStatus();
+  ExplainedPass& pass = passes_[step];
+  pass.step = step;
+  pass.op = program_.steps[step].op;
+  pass.type = value.type();
+  pass.device = value.device().name();
+  pass.reason = Describe(reason);
   // A step that changes nothing shares its input's tensor.
-  const bool idle = value.plan().size() == 0 || (allocated && value.computed());
-  pass.set_allocated(allocated && !idle);
-  if (idle) {
-    pass.set_kernel("none");
-    return absl::OkStatus();
-  }
-  GATHERD_ASSIGN_OR_RETURN(*pass.mutable_kernel(),
-                           value.NameKernel(cancellation));
-  pass.set_bytes_moved(value.plan().type.byte_size());
-  for (const Buffer& table : TablesOf(value.plan()))
-    pass.set_index_bytes(pass.index_bytes() + table.size());
-  return absl::OkStatus();
+  if (value.plan().size() == 0 || (allocated && value.computed()))
+    co_return absl::OkStatus();
+  pass.allocated = allocated;
+  GATHERD_CO_ASSIGN_OR_RETURN(
+      pass.kernel, co_await value.device().NameKernel(value.pass(), stop));
+  pass.bytes_moved = value.type().byte_size();
+  for (const Snapshot& table : value.pass().tables)
+    pass.index_bytes += table.bytes().size();
+  co_return absl::OkStatus();
 }
 
-v1::Explanation Explainer::Finish() const {
+std::vector<ExplainedGroup> Explainer::Finish() const {
   // A step without a scope or a pass has one reader, and joins that reader's
   // group.
-  std::vector<int> leader = FirstInScope(request_);
-  for (int n = request_.steps_size() - 1; n >= 0; --n) {
-    const int64_t data =
-        int64_t{request_.steps(n).data()} - request_.inputs_size();
-    if (data >= 0 && request_.steps(data).scope().empty() &&
-        !passes_.contains(data))
+  const std::vector<Step>& steps = program_.steps;
+  std::vector<int> leader = FirstInScope(program_);
+  for (int n = std::ssize(steps) - 1; n >= 0; --n) {
+    const int64_t data = steps[n].data - std::ssize(program_.inputs);
+    if (data >= 0 && steps[data].scope.empty() && !passes_.contains(data))
       leader[data] = leader[n];
   }
 
-  v1::Explanation explanation;
-  std::vector<v1::Group*> groups(leader.size());
-  for (int n = 0; n < request_.steps_size(); ++n) {
-    v1::Group*& group = groups[leader[n]];
-    if (group == nullptr) group = explanation.add_groups();
-    group->set_scope(request_.steps(leader[n]).scope());
-    group->add_steps(n);
+  std::vector<ExplainedGroup> groups;
+  std::map<int, size_t> group_of_leader;
+  for (int n = 0; n < std::ssize(steps); ++n) {
+    const auto [place, fresh] =
+        group_of_leader.emplace(leader[n], groups.size());
+    if (fresh) groups.emplace_back().scope = steps[leader[n]].scope;
+    ExplainedGroup& group = groups[place->second];
+    group.steps.push_back(n);
     if (const auto pass = passes_.find(n); pass != passes_.end())
-      *group->add_passes() = pass->second;
+      group.passes.push_back(pass->second);
   }
-  return explanation;
+  return groups;
 }
 
 }  // namespace gatherd

@@ -1,30 +1,53 @@
 #ifndef GATHERD_SERVER_ENGINE_EXPLAINER_H_
 #define GATHERD_SERVER_ENGINE_EXPLAINER_H_
 
+#include <cstdint>
 #include <map>
+#include <stop_token>
+#include <string>
+#include <vector>
 
 #include "absl/status/status.h"
-#include "gatherd/v1/gatherd.pb.h"
 #include "server/engine/graph.h"
 #include "server/engine/value.h"
 
 namespace gatherd {
 
-// Records what the planner decides about a request.
+// gatherd.v1.Pass describes the fields.
+struct ExplainedPass {
+  int step = 0;
+  Op op = Op::kIndex;
+  TensorType type;
+  std::string device;
+  std::string reason;
+  bool allocated = false;
+  std::string kernel = "none";
+  int64_t bytes_moved = 0;
+  int64_t index_bytes = 0;
+};
+
+// gatherd.v1.Group describes the fields.
+struct ExplainedGroup {
+  std::string scope;
+  std::vector<int> steps;
+  std::vector<ExplainedPass> passes;
+};
+
+// Records what the planner decides about a program.
 class Explainer {
  public:
-  explicit Explainer(const v1::RunRequest& request) : request_(request) {}
+  explicit Explainer(const Program& program) : program_(program) {}
 
   // Notes that `value`, the result of `step`, gets a pass of its own. Only the
   // first note about a step counts.
-  absl::Status AddPass(int step, Value& value, Boundary reason, bool allocated,
-                       const Cancellation& cancellation);
+  Task<absl::Status> AddPass(int step, const Value& value, Boundary reason,
+                             bool allocated, const std::stop_token& stop);
 
-  v1::Explanation Finish() const;
+  std::vector<ExplainedGroup> Finish() const;
 
  private:
-  const v1::RunRequest& request_;
-  std::map<int, v1::Pass> passes_;  // By step.
+  const Program& program_;
+  std::map<int, ExplainedPass> passes_;  // By step.
 };
 
 }  // namespace gatherd

@@ -39,60 +39,57 @@ Edges Components(const Edges& forward, const Edges& backward) {
 
 }  // namespace
 
-std::vector<Uses> CountUses(const v1::RunRequest& request) {
-  const size_t inputs = request.inputs_size();
-  std::vector<Uses> uses(inputs + request.steps_size());
+std::vector<Uses> CountUses(const Program& program) {
+  const size_t inputs = std::ssize(program.inputs);
+  std::vector<Uses> uses(inputs + std::ssize(program.steps));
   size_t defined = inputs;
   const auto use = [&](uint32_t value, Boundary boundary) {
     if (value >= defined) return;
     ++uses[value].count;
     uses[value].boundary = std::max(uses[value].boundary, boundary);
   };
-  const auto read_by = [&](const v1::Step& reader) {
-    if (reader.data() < inputs || reader.data() >= defined)
-      return Boundary::kNone;
-    const std::string& scope = request.steps(reader.data() - inputs).scope();
+  const auto read_by = [&](const Step& reader) {
+    if (reader.data < inputs || reader.data >= defined) return Boundary::kNone;
+    const std::string& scope = program.steps[reader.data - inputs].scope;
     if (scope.empty())
-      return uses[reader.data()].count > 0 ? Boundary::kShared
-                                           : Boundary::kNone;
-    return scope == reader.scope() ? Boundary::kNone : Boundary::kLeavesScope;
+      return uses[reader.data].count > 0 ? Boundary::kShared : Boundary::kNone;
+    return scope == reader.scope ? Boundary::kNone : Boundary::kLeavesScope;
   };
-  for (const v1::Step& step : request.steps()) {
-    use(step.data(), read_by(step));
-    ForEachIndex(step, [&](uint32_t value) { use(value, Boundary::kIndex); });
+  for (const Step& step : program.steps) {
+    use(step.data, read_by(step));
+    step.ForEachIndex([&](uint32_t value) { use(value, Boundary::kIndex); });
     ++defined;
   }
-  for (const v1::Output& output : request.outputs())
-    use(output.value(), Boundary::kOutput);
+  for (const Output& output : program.outputs)
+    use(output.value, Boundary::kOutput);
   return uses;
 }
 
-absl::Status CheckScopes(const v1::RunRequest& request) {
-  if (std::ranges::all_of(request.steps(), &std::string::empty,
-                          &v1::Step::scope))
+absl::Status CheckScopes(const Program& program) {
+  if (std::ranges::all_of(program.steps, &std::string::empty, &Step::scope))
     return absl::OkStatus();
   // A scope is one node, numbered by its first step.
-  const std::vector<int> node = FirstInScope(request);
+  const std::vector<int> node = FirstInScope(program);
   Edges readers(node.size());
   Edges sources(node.size());
-  for (int n = 0; n < request.steps_size(); ++n) {
+  for (int n = 0; n < std::ssize(program.steps); ++n) {
     const auto add_edge = [&](uint32_t value) {
-      const int64_t source = int64_t{value} - request.inputs_size();
+      const int64_t source = int64_t{value} - std::ssize(program.inputs);
       if (source < 0 || source >= n) return;
       readers[node[source]].push_back(node[n]);
       sources[node[n]].push_back(node[source]);
     };
-    add_edge(request.steps(n).data());
-    ForEachIndex(request.steps(n), add_edge);
+    add_edge(program.steps[n].data);
+    program.steps[n].ForEachIndex(add_edge);
   }
 
   for (std::vector<int>& cycle : Components(readers, sources)) {
-    std::erase_if(
-        cycle, [&](int step) { return request.steps(step).scope().empty(); });
+    std::erase_if(cycle,
+                  [&](int step) { return program.steps[step].scope.empty(); });
     if (cycle.size() < 2) continue;
     std::ranges::sort(cycle);
     const auto name = [&](std::string* out, int step) {
-      *out += Quote(request.steps(step).scope());
+      *out += Quote(program.steps[step].scope);
     };
     return absl::InvalidArgumentError(absl::StrCat(
         "the scopes ", absl::StrJoin(cycle, ", ", name),
@@ -101,19 +98,11 @@ absl::Status CheckScopes(const v1::RunRequest& request) {
   return absl::OkStatus();
 }
 
-void ForEachIndex(const v1::Step& step,
-                  absl::FunctionRef<void(uint32_t)> visit) {
-  if (step.has_index_select()) visit(step.index_select().index());
-  for (const v1::KeyItem& item : step.index().key()) {
-    if (item.has_array()) visit(item.array());
-  }
-}
-
-std::vector<int> FirstInScope(const v1::RunRequest& request) {
+std::vector<int> FirstInScope(const Program& program) {
   absl::flat_hash_map<absl::string_view, int> firsts;
-  std::vector<int> result(request.steps_size());
-  for (int n = 0; n < request.steps_size(); ++n) {
-    const std::string& scope = request.steps(n).scope();
+  std::vector<int> result(std::ssize(program.steps));
+  for (int n = 0; n < std::ssize(program.steps); ++n) {
+    const std::string& scope = program.steps[n].scope;
     result[n] = scope.empty() ? n : firsts.try_emplace(scope, n).first->second;
   }
   return result;

@@ -7,9 +7,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "gatherd/v1/gatherd.pb.h"
+#include "server/engine/program.h"
 
 namespace gatherd {
 
@@ -40,17 +39,13 @@ struct Uses {
 // One entry per value. Each is decided from all of its readers at once, which
 // is what merges a scope whole. References to values that do not exist are
 // skipped here and reported by the planner, in step order.
-std::vector<Uses> CountUses(const v1::RunRequest& request);
+std::vector<Uses> CountUses(const Program& program);
 
 // Fails, naming them, if scopes depend on each other in a cycle.
-absl::Status CheckScopes(const v1::RunRequest& request);
-
-// Calls `visit` with the number of each value that `step` uses as an index.
-void ForEachIndex(const v1::Step& step,
-                  absl::FunctionRef<void(uint32_t)> visit);
+absl::Status CheckScopes(const Program& program);
 
 // For each step, the first step of its scope, or itself if it has none.
-std::vector<int> FirstInScope(const v1::RunRequest& request);
+std::vector<int> FirstInScope(const Program& program);
 
 }  // namespace gatherd
 

@@ -1,11 +1,11 @@
 #ifndef GATHERD_SERVER_ENGINE_LIMITS_H_
 #define GATHERD_SERVER_ENGINE_LIMITS_H_
 
+#include <chrono>
 #include <cstdint>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "gatherd/v1/gatherd.pb.h"
 #include "kernels/tensor/shape.h"
 
 namespace gatherd {
@@ -17,6 +17,8 @@ struct Limits {
   absl::Status CheckInputs(int64_t count) const;
   absl::Status CheckName(absl::string_view name) const;
 
+  int64_t threads = 1;
+  std::chrono::milliseconds memory_wait = std::chrono::minutes(1);
   int64_t memory = 0;
   int64_t shared_memory = 0;
   int64_t result_size = int64_t{128} << 30;
@@ -28,9 +30,6 @@ struct Limits {
   int64_t name_size = 1024;
   int64_t tensors = 100'000;
 };
-
-// Checks those that a request's message alone decides.
-absl::Status CheckLimits(const v1::RunRequest& request, const Limits& limits);
 
 }  // namespace gatherd
 

@@ -6,7 +6,6 @@
 #include <iterator>
 #include <map>
 #include <system_error>
-#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -70,8 +69,10 @@ absl::Status MakeRoom(const std::vector<std::string>& files,
                  size + engine.store.totals().bytes,
                  limit - std::min<int64_t>(limit / 8, 256 << 20),
                  "--memory-limit, less a margin for requests"));
-  for (int tries = 0; !claim.TryAdmit(size, /*may_wait=*/tries < 500); ++tries)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  // After that wait, reading the files may still succeed.
+  if (!claim.TryAdmit(size))
+    BlockOn(claim.Wait(size, /*held=*/0, std::chrono::seconds(5), {}))
+        .IgnoreError();
   return absl::OkStatus();
 }
 
@@ -139,14 +140,12 @@ absl::StatusOr<std::vector<Resident>> Loader::Read(
       if (const auto [first, fresh] = path_of.emplace(named.name, path); !fresh)
         status.Update(absl::InvalidArgumentError(
             first->second + " has a tensor of that name too"));
-      const absl::StatusOr<Residency> residency =
-          status.ok() ? device.Upload(named.tensor.buffer, Cancellation())
-                      : status;
-      if (!residency.ok())
-        return WithContext(absl::StrCat(path, ": ", Quote(named.name)),
-                           residency.status());
+      const Snapshot data = Storage::Create(named.tensor.buffer, device);
+      if (status.ok()) status = BlockOn(device.Upload(data, {}));
+      if (!status.ok())
+        return WithContext(absl::StrCat(path, ": ", Quote(named.name)), status);
       const ResidentKey key{.text = named.name};
-      residents.push_back({key, named.tensor, &device, *residency,
+      residents.push_back({key, named.tensor.type, &device, data,
                            named.convention, /*from_file=*/true});
       file.names.push_back(named.name);
     }

@@ -1,25 +1,87 @@
+// A request as the engine sees it. Each front end decodes its own messages into
+// this, and checks the types and the Limits on the way. The engine checks what
+// the parts say of each other.
+
 #ifndef GATHERD_SERVER_ENGINE_PROGRAM_H_
 #define GATHERD_SERVER_ENGINE_PROGRAM_H_
 
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "gatherd/v1/gatherd.pb.h"
-#include "server/engine/engine.h"
-#include "server/engine/explainer.h"
-#include "server/engine/graph.h"
-#include "server/engine/value.h"
+#include "absl/status/status.h"
+#include "kernels/tensor/key.h"
+#include "kernels/tensor/op.h"
+#include "kernels/tensor/tensor.h"
+#include "server/store/store.h"
 
 namespace gatherd {
 
-// Validates the steps in order and composes them, computing only the values
-// that cannot be fused into their reader. Returns one value per output; the
-// outputs must refer to values that exist. `uses` is CountUses(request).
-// `explainer` may be null.
-absl::StatusOr<std::vector<Value>> PlanProgram(
-    const v1::RunRequest& request, std::vector<Value> inputs,
-    std::vector<Uses> uses, const Engine& engine, Explainer* explainer,
-    const Cancellation& cancellation);
+// Values are numbered from 0: first the inputs, then the results of the steps.
+struct ValueNumber {
+  uint32_t number = 0;
+};
+
+struct Step {
+  // Calls `visit` with the number of each value that it uses as an index.
+  void ForEachIndex(auto visit) const {
+    if (InfoOf(op).arguments == Arguments::kDimAndIndex) visit(index);
+    for (const auto& item : key) {
+      if (const auto* array = std::get_if<ValueNumber>(&item))
+        visit(array->number);
+    }
+  }
+
+  Op op = Op::kIndex;
+  uint32_t data = 0;
+
+  // The op's Arguments say which of these count.
+  std::vector<BasicKeyItem<ValueNumber>> key = {};
+  int64_t dim = 0;
+  uint32_t index = 0;
+  int64_t diagonal = 0;
+
+  Convention convention = Convention::kNumpy;
+  std::string device = {};  // If empty, where the data lives.
+  std::string scope = {};
+
+  // Why the front end could not decode it. The first step that fails is the one
+  // to report, so this waits for its turn.
+  absl::Status malformed = absl::OkStatus();
+};
+
+// A Tensor has come with the request, and may borrow from its message or lie in
+// the client's shared memory. A bare type's bytes come from Caller::Receive.
+using Input = std::variant<Tensor, TensorType, ResidentKey>;
+
+struct Output {
+  struct Keep {
+    std::string name = {};    // If empty, it belongs to the lease.
+    std::string device = {};  // If empty, where it was computed.
+    Convention convention = Convention::kNumpy;
+  };
+
+  uint32_t value = 0;
+  std::optional<Keep> store = std::nullopt;  // If not, it is returned.
+};
+
+struct Program {
+  // Whether running it changes the store.
+  bool stores() const {
+    return !explain && std::ranges::any_of(outputs, [](const Output& output) {
+      return output.store.has_value();
+    });
+  }
+
+  std::vector<Input> inputs = {};
+  std::vector<Step> steps = {};
+  std::vector<Output> outputs = {};
+  std::string lease = {};
+  bool explain = false;  // Plans and reports, but returns and stores nothing.
+};
 
 }  // namespace gatherd
 

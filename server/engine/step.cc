@@ -1,105 +1,62 @@
 #include "server/engine/step.h"
 
+#include <variant>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "base/status.h"
 #include "kernels/plan/ops.h"
-#include "proto/wire/convert.h"
 
 namespace gatherd {
 namespace {
 
-Slice ReadSlice(const v1::Slice& message) {
-  Slice slice;
-  if (message.has_start()) slice.start = message.start();
-  if (message.has_stop()) slice.stop = message.stop();
-  if (message.has_step()) slice.step = message.step();
-  return slice;
-}
-
-absl::StatusOr<std::vector<TensorKeyItem>> ReadKey(
-    const v1::Index& index, std::span<const Value> values) {
+std::vector<TensorKeyItem> KeyOf(const Step& step,
+                                 std::span<const Value> values) {
+  const Overloaded with_tensors{
+      [&](ValueNumber array) -> TensorKeyItem {
+        return values[array.number].tensor();
+      },
+      [](const auto& item) -> TensorKeyItem { return item; }};
   std::vector<TensorKeyItem> key;
-  key.reserve(index.key_size());
-  for (const v1::KeyItem& item : index.key()) {
-    switch (item.item_case()) {
-      case v1::KeyItem::kInteger:
-        key.emplace_back(item.integer());
-        break;
-      case v1::KeyItem::kSlice:
-        key.emplace_back(ReadSlice(item.slice()));
-        break;
-      case v1::KeyItem::kNewAxis:
-        key.emplace_back(NewAxis());
-        break;
-      case v1::KeyItem::kEllipsis:
-        key.emplace_back(Ellipsis());
-        break;
-      case v1::KeyItem::kFlag:
-        key.emplace_back(item.flag());
-        break;
-      case v1::KeyItem::kArray:
-        key.emplace_back(values[item.array()].tensor());
-        break;
-      case v1::KeyItem::ITEM_NOT_SET:
-        return InvalidKeyError(absl::StrCat(
-            "key[", key.size(), "] is empty, but needs one of its fields"));
-    }
-  }
+  key.reserve(step.key.size());
+  for (const auto& item : step.key)
+    key.push_back(std::visit(with_tensors, item));
   return key;
 }
 
 }  // namespace
 
-absl::string_view OpName(const v1::Step& step) {
-  switch (step.op_case()) {
-    case v1::Step::kIndex:
-      return "index";
-    case v1::Step::kIndexSelect:
-      return "index_select";
-    case v1::Step::kTril:
-      return "tril";
-    case v1::Step::kTriu:
-      return "triu";
-    case v1::Step::OP_NOT_SET:
-      break;
+Fused PlanStep(const Step& step, std::span<const Value> values,
+               const MemoryPool& pool) {
+  const Plan& input = values[step.data].plan();
+  switch (step.op) {
+    case Op::kIndex:
+      return PlanIndex(input, KeyOf(step, values), step.convention, pool);
+    case Op::kIndexSelect:
+      return PlanIndexSelect(input, step.dim, values[step.index].tensor(),
+                             step.convention, pool);
+    case Op::kGather:
+      return PlanGather(input, step.dim, values[step.index].tensor(),
+                        step.convention, pool);
+    case Op::kTril:
+      return PlanTriangle(input, Triangle::kLower, step.diagonal, pool);
+    case Op::kTriu:
+      return PlanTriangle(input, Triangle::kUpper, step.diagonal, pool);
   }
-  return "unknown op";
+  __builtin_unreachable();
 }
 
-Fused PlanStep(const v1::Step& step, std::span<const Value> values,
-               const MemoryPool& pool) {
-  if (!v1::Convention_IsValid(step.convention())) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("convention is ", int{step.convention()},
-                     ", but must be NumPy's (1) or PyTorch's (2)"));
-  }
-  const Convention convention = step.conventions_must_agree()
-                                    ? Convention::kBoth
-                                    : wire::ReadConvention(step.convention());
-  const Plan& input = values[step.data()].plan();
-  switch (step.op_case()) {
-    case v1::Step::kIndex: {
-      GATHERD_ASSIGN_OR_RETURN(const std::vector<TensorKeyItem> key,
-                               ReadKey(step.index(), values));
-      return PlanIndex(input, key, convention, pool);
-    }
-    case v1::Step::kIndexSelect:
-      return PlanIndexSelect(input, step.index_select().dim(),
-                             values[step.index_select().index()].tensor(),
-                             convention, pool);
-    case v1::Step::kTril:
-      return PlanTriangle(input, Triangle::kLower, step.tril().diagonal(),
-                          pool);
-    case v1::Step::kTriu:
-      return PlanTriangle(input, Triangle::kUpper, step.triu().diagonal(),
-                          pool);
-    case v1::Step::OP_NOT_SET:
-      break;
-  }
-  return absl::InvalidArgumentError(
-      "the step needs index, index_select, tril or triu");
+Cost CostOfPlanning(const Step& step, std::span<const Value> values) {
+  Cost cost{5};
+  step.ForEachIndex([&](uint32_t index) {
+    const TensorType& type = values[index].type();
+    // A mask may become a table of 64-bit positions.
+    cost +=
+        CostOfBytes(type.byte_size()) * (type.dtype == DType::kBool ? 4 : 1);
+  });
+  const Pass& input = values[step.data].pass();
+  for (const Snapshot& table : input.tables)
+    cost += CostOfBytes(table.bytes().size());
+  if (input.plan.mask) cost += CostOfBytes(8 * input.plan.mask->true_count());
+  return cost;
 }
 
 }  // namespace gatherd

@@ -3,20 +3,19 @@
 
 #include <span>
 
-#include "absl/strings/string_view.h"
-#include "gatherd/v1/gatherd.pb.h"
 #include "kernels/plan/compose.h"
+#include "server/engine/program.h"
 #include "server/engine/value.h"
 
 namespace gatherd {
 
-// "index", "tril" and so on.
-absl::string_view OpName(const v1::Step& step);
-
-// Hands a step to the planner. The values that it refers to exist, and those
-// that it uses as an index are computed.
-Fused PlanStep(const v1::Step& step, std::span<const Value> values,
+// Validates a step and composes it onto its data's plan. Its indices have been
+// computed.
+Fused PlanStep(const Step& step, std::span<const Value> values,
                const MemoryPool& pool);
+
+// How long that takes, for the indices and tables that it must read.
+Cost CostOfPlanning(const Step& step, std::span<const Value> values);
 
 }  // namespace gatherd
 

@@ -1,58 +1,52 @@
 #ifndef GATHERD_SERVER_ENGINE_VALUE_H_
 #define GATHERD_SERVER_ENGINE_VALUE_H_
 
-#include <cstddef>
-#include <string>
+#include <span>
+#include <stop_token>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
-#include "kernels/plan/plan.h"
 #include "kernels/tensor/tensor.h"
-#include "server/devices/device.h"
+#include "server/async/task.h"
+#include "server/devices/pass.h"
 
 namespace gatherd {
 
-// An input or a step's result: a plan over some buffer, and where to run it.
-// Nothing is computed until someone asks.
+// An input or a step's result, as the pass that would compute it. Nothing is
+// computed until someone asks.
 class Value {
  public:
   Value() = default;
 
-  // `residency` is what keeps a resident tensor on its device.
-  Value(const Tensor& tensor, Device* device, Residency residency = nullptr);
+  // A tensor that exists, and is pinned for `device`.
+  Value(TensorType type, Snapshot data, Device& device)
+      : pass_{&device, Plan::Identity(std::move(type)), std::move(data)} {}
+  Value(const Tensor& tensor, Device& device)
+      : Value(tensor.type, Storage::Create(tensor.buffer, device), device) {}
 
-  // The result of `plan`, which was composed onto this value's own.
-  Value Then(Plan plan, Device* device) const;
+  // The result of `plan`, which was composed onto this value's own by a step
+  // that read `indices`.
+  Value Then(Plan plan, std::span<const Value* const> indices,
+             Device& device) const;
 
-  const Plan& plan() const { return plan_; }
-  Device* device() const { return device_; }
+  const Pass& pass() const { return pass_; }
+  const Plan& plan() const { return pass_.plan; }
+  const TensorType& type() const { return pass_.plan.type; }
+  Device& device() const { return *pass_.device; }
 
   // Whether the elements exist in host memory, as tensor().
   bool computed() const {
-    return plan_.IsIdentity() && plan_.type.byte_size() == source_.size();
+    return plan().IsIdentity() &&
+           type().byte_size() == pass_.source.bytes().size();
   }
-  Tensor tensor() const { return {plan_.type, source_}; }
-
-  // Writes a range of the elements to `destination`.
-  absl::Status Read(Range range, std::byte* destination,
-                    const Cancellation& cancellation);
-
-  // Needs a plan that is not empty.
-  absl::StatusOr<std::string> NameKernel(const Cancellation& cancellation);
+  Tensor tensor() const { return {type(), pass_.source.bytes()}; }
 
   // Makes computed() true.
-  absl::Status Compute(const MemoryPool& pool,
-                       const Cancellation& cancellation);
+  Task<absl::Status> Compute(const MemoryPool& pool, TimeSlice& slice,
+                             const std::stop_token& stop);
 
  private:
-  absl::Status UploadOnce(const Cancellation& cancellation);
-
-  Plan plan_;
-  Buffer source_;
-  Device* device_ = nullptr;
-  Residency resident_;
-  std::vector<Residency> uploads_;
+  Pass pass_;
 };
 
 }  // namespace gatherd

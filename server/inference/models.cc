@@ -14,10 +14,6 @@ namespace {
 constexpr const char* kPlatform = "gatherd";
 constexpr int64_t kAnyExtent = -1;
 
-// In the order of Op.
-constexpr std::array<absl::string_view, 4> kOpNames = {"index", "index_select",
-                                                       "tril", "triu"};
-
 struct Datatype {
   DType dtype;
   absl::string_view name;
@@ -78,19 +74,19 @@ absl::StatusOr<Signature> SignatureOf(const Engine& engine,
     const ResidentKey key = {.text = *model.tensor};
     GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
                              engine.store.Find({&key, 1}));
-    data = found.front()->tensor.type;
+    data = found.front()->type;
     signature.ready = IsReady(*found.front());
   }
   GATHERD_ASSIGN_OR_RETURN(const Datatype datatype, FindDatatype(data.dtype));
   if (!model.tensor) signature.inputs.push_back({kData, datatype, data.shape});
   signature.output = {kOutput, datatype, data.shape};
-  if (model.op == Op::kIndex || model.op == Op::kIndexSelect) {
-    signature.inputs.push_back(
-        {absl::StrCat(kIndex, model.op == Op::kIndex ? "0" : ""),
-         *FindDatatype(DType::kInt64),
-         {kAnyExtent}});
-    if (!data.shape.empty()) signature.output.shape[0] = kAnyExtent;
-  }
+  const Arguments arguments = InfoOf(model.op).arguments;
+  if (arguments == Arguments::kDiagonal) return signature;
+  if (!data.shape.empty()) signature.output.shape[0] = kAnyExtent;
+  signature.inputs.push_back(
+      {absl::StrCat(kIndex, arguments == Arguments::kKey ? "0" : ""),
+       *FindDatatype(DType::kInt64),
+       model.op == Op::kGather ? signature.output.shape : Shape{kAnyExtent}});
   return signature;
 }
 
@@ -112,10 +108,9 @@ void WriteConfig(const Port& port, auto& message) {
 absl::StatusOr<Model> Model::Parse(absl::string_view name,
                                    absl::string_view version) {
   const auto unknown = [&] {
-    return absl::NotFoundError(
-        absl::StrCat("there is no model ", Quote(name),
-                     "; a name is OP, OP:DATATYPE or TENSOR.OP, where OP is "
-                     "index, index_select, tril or triu"));
+    return absl::NotFoundError(absl::StrCat(
+        "there is no model ", Quote(name),
+        "; a name is OP, OP:DATATYPE or TENSOR.OP, where OP is ", ListOps()));
   };
   Model model;
   absl::string_view op = name;
@@ -130,9 +125,9 @@ absl::StatusOr<Model> Model::Parse(absl::string_view name,
     model.dtype = *dtype;
     op = name.substr(0, colon);
   }
-  const auto* found = std::ranges::find(kOpNames, op);
-  if (found == kOpNames.end()) return unknown();
-  model.op = static_cast<Op>(found - kOpNames.begin());
+  const auto* found = std::ranges::find(kOps, op, &OpInfo::name);
+  if (found == kOps.end()) return unknown();
+  model.op = found->op;
   if (version.empty() || version == kVersion) return model;
   return absl::NotFoundError(absl::StrCat(
       "there is no version ", Quote(version), "; the only one is ", kVersion));
@@ -205,9 +200,9 @@ absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
   inference::RepositoryIndexResponse response;
   int64_t bytes = 0;
   const auto add_ops = [&](const std::string& prefix, bool ready) {
-    for (const absl::string_view op : kOpNames) {
+    for (const OpInfo& op : kOps) {
       auto& model = *response.add_models();
-      model.set_name(absl::StrCat(prefix, op));
+      model.set_name(absl::StrCat(prefix, op.name));
       model.set_version(kVersion);
       model.set_state(ready ? "READY" : "UNAVAILABLE");
       bytes += std::ssize(model.name());
@@ -216,8 +211,7 @@ absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
   add_ops("", /*ready=*/true);
   for (const ResidentPtr& resident : engine.store.List()) {
     const bool ready = IsReady(*resident);
-    if (FindDatatype(resident->tensor.dtype()).ok() &&
-        (ready || !request.ready()))
+    if (FindDatatype(resident->type.dtype).ok() && (ready || !request.ready()))
       add_ops(resident->key.text + ".", ready);
     GATHERD_RETURN_IF_ERROR(CheckLimit("bytes or more in the models' names",
                                        bytes, max_bytes, "--max-message-size"));

@@ -12,6 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "inference/inference.pb.h"
 #include "kernels/tensor/dtype.h"
+#include "kernels/tensor/op.h"
 #include "server/engine/engine.h"
 
 namespace gatherd::oip {
@@ -20,8 +21,6 @@ inline constexpr const char* kVersion = "1";
 inline constexpr const char* kData = "data";
 inline constexpr const char* kIndex = "index";  // The op `index` numbers them.
 inline constexpr const char* kOutput = "output";
-
-enum class Op : uint8_t { kIndex, kIndexSelect, kTril, kTriu };
 
 // What a model's name means: "OP", "OP:DATATYPE" or "TENSOR.OP".
 struct Model {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "inference/inference.grpc.pb.h"
-#include "server/engine/health.h"
 #include "server/inference/models.h"
 #include "server/inference/translate.h"
+#include "server/rpc/health.h"
 #include "server/rpc/run.h"
 
 namespace gatherd::oip {
@@ -44,7 +44,7 @@ Task<absl::Status> ServerLive(Frontend& /*frontend*/, Call& call,
 Task<absl::Status> ServerReady(Frontend& frontend, Call& call,
                                UnaryResponder& responder) {
   inference::ServerReadyResponse response;
-  response.set_ready(HealthOf(frontend.engine, "") == HealthResponse::SERVING);
+  response.set_ready(HealthOf(frontend, "") == HealthResponse::SERVING);
   responder.Finish(wire::Encode(response), grpc::Status::OK,
                    call.write.Start());
   co_return absl::OkStatus();
@@ -64,7 +64,7 @@ void ServeDescription(Frontend& frontend, Queue& queue, Method method,
 
 Task<Answer> ListModels(RequestScope& scope,
                         const inference::RepositoryIndexRequest& request) {
-  co_await scope.frontend.threads.Enter();
+  co_await scope.frontend.engine.threads.Enter();
   co_return Encode(RepositoryIndex(scope.frontend.engine, request,
                                    scope.frontend.options.max_message_size));
 }
@@ -97,7 +97,7 @@ absl::StatusOr<wire::MessageWriter> WriteResponse(
 
 Task<absl::StatusOr<wire::MessageWriter>> Infer(RequestScope& scope,
                                                 ModelInferRequest& request) {
-  const absl::StatusOr<v1::RunRequest> program =
+  const absl::StatusOr<Program> program =
       Translate(request, scope.frontend.engine.limits);
   if (!program.ok()) co_return program.status();
   const absl::StatusOr<WholeAnswer> answer = co_await RunWhole(scope, *program);

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <iterator>
 #include <map>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -13,7 +14,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "proto/wire/convert.h"
 #include "server/inference/models.h"
 
 namespace gatherd::oip {
@@ -108,23 +108,21 @@ absl::StatusOr<std::string> Pack(const Contents& contents,
   }
 }
 
-// `raw` is null if the request has no raw contents.
-absl::Status MoveInput(Request::InferInputTensor& input, std::string* raw,
-                       v1::Tensor& tensor) {
+// Unless the request came with raw contents, this packs them into `raw`.
+absl::StatusOr<Tensor> ReadInput(Request::InferInputTensor& input, bool is_raw,
+                                 std::string& raw, const Limits& limits) {
   GATHERD_ASSIGN_OR_RETURN(const DType dtype, ReadDatatype(input.datatype()));
-  tensor.set_dtype(static_cast<v1::DataType>(dtype));
-  tensor.mutable_shape()->Swap(input.mutable_shape());
-  GATHERD_ASSIGN_OR_RETURN(const TensorType type, wire::ReadType(tensor));
-  if (raw == nullptr) {
-    GATHERD_ASSIGN_OR_RETURN(*tensor.mutable_data(),
-                             Pack(input.contents(), type));
+  GATHERD_RETURN_IF_ERROR(limits.CheckRank(input.shape_size()));
+  TensorType type{dtype, Shape(input.shape().begin(), input.shape().end())};
+  GATHERD_RETURN_IF_ERROR(CheckedByteSize(dtype, type.shape).status());
+  if (!is_raw) {
+    GATHERD_ASSIGN_OR_RETURN(raw, Pack(input.contents(), type));
     input.clear_contents();
-    return absl::OkStatus();
   }
   if (CountValues(input.contents()) > 0)
     return Invalid("it has contents, but the request has raw_input_contents");
-  tensor.set_data(std::move(*raw));
-  return CheckPayloadSize(type, std::ssize(tensor.data()));
+  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(type, std::ssize(raw)));
+  return Tensor{std::move(type), Buffer::Borrow(std::as_bytes(std::span(raw)))};
 }
 
 // The number of each input's value, by the input's name.
@@ -142,18 +140,21 @@ absl::StatusOr<Numbers> NumberInputs(const Request& request) {
   return numbers;
 }
 
-absl::Status MoveInputs(Request& request, v1::RunRequest& program) {
+absl::Status ReadInputs(Request& request, const Limits& limits,
+                        Program& program) {
   const int raw_count = request.raw_input_contents_size();
   if (raw_count != 0 && raw_count != request.inputs_size()) {
     return Invalid("there are ", request.inputs_size(), " inputs, but ",
                    raw_count, " raw_input_contents");
   }
   for (int n = 0; n < request.inputs_size(); ++n) {
-    const absl::Status status = MoveInput(
-        *request.mutable_inputs(n),
-        raw_count > 0 ? request.mutable_raw_input_contents(n) : nullptr,
-        *program.add_inputs()->mutable_tensor());
-    if (!status.ok()) return Blame("input", request.inputs(n).name(), status);
+    std::string& raw = raw_count > 0 ? *request.mutable_raw_input_contents(n)
+                                     : *request.add_raw_input_contents();
+    absl::StatusOr<Tensor> tensor =
+        ReadInput(*request.mutable_inputs(n), raw_count > 0, raw, limits);
+    if (!tensor.ok())
+      return Blame("input", request.inputs(n).name(), tensor.status());
+    program.inputs.emplace_back(*std::move(tensor));
   }
   return absl::OkStatus();
 }
@@ -164,21 +165,20 @@ absl::StatusOr<uint32_t> Take(Numbers& unused, absl::string_view name) {
 }
 
 absl::StatusOr<uint32_t> TakeData(const Model& model, Numbers& unused,
-                                  v1::RunRequest& program) {
+                                  Program& program) {
   if (model.tensor) {
-    program.add_inputs()->mutable_resident()->set_name(*model.tensor);
-    return program.inputs_size() - 1;
+    program.inputs.emplace_back(ResidentKey{.text = *model.tensor});
+    return program.inputs.size() - 1;
   }
   GATHERD_ASSIGN_OR_RETURN(const uint32_t data, Take(unused, kData));
-  const auto sent = static_cast<DType>(
-      program.inputs(static_cast<int>(data)).tensor().dtype());
+  const DType sent = std::get<Tensor>(program.inputs[data]).dtype();
   if (!model.dtype || model.dtype == sent) return data;
   return Invalid("input ", Quote(kData), " is ", *DatatypeOf(sent),
                  ", but the model takes ", *DatatypeOf(*model.dtype));
 }
 
 // "indexN" is item N of the key. The items that are left out are ":".
-absl::Status TakeKey(Numbers& unused, const Limits& limits, v1::Index& index) {
+absl::Status TakeKey(Numbers& unused, const Limits& limits, Step& step) {
   for (auto next = unused.begin(); next != unused.end();) {
     const auto input = next++;
     int item = 0;
@@ -186,35 +186,24 @@ absl::Status TakeKey(Numbers& unused, const Limits& limits, v1::Index& index) {
         item < 0 || input->first != absl::StrCat(kIndex, item))
       continue;
     GATHERD_RETURN_IF_ERROR(limits.CheckKeyItems(int64_t{item} + 1));
-    while (index.key_size() <= item) index.add_key()->mutable_slice();
-    index.mutable_key(item)->set_array(input->second);
+    while (std::ssize(step.key) <= item)
+      step.key.emplace_back().emplace<Slice>();
+    step.key[item] = ValueNumber{input->second};
     unused.erase(input);
   }
-  if (!index.key().empty()) return absl::OkStatus();
+  if (!step.key.empty()) return absl::OkStatus();
   return Invalid(R"(the key is missing: send input "index0", "index1", ...)");
 }
 
 absl::Status AddStep(const Model& model, Numbers unused, const Limits& limits,
-                     v1::RunRequest& program) {
-  v1::Step& step = *program.add_steps();
-  GATHERD_ASSIGN_OR_RETURN(const uint32_t data,
-                           TakeData(model, unused, program));
-  step.set_data(data);
-  switch (model.op) {
-    case Op::kIndex:
-      GATHERD_RETURN_IF_ERROR(TakeKey(unused, limits, *step.mutable_index()));
-      break;
-    case Op::kIndexSelect: {
-      GATHERD_ASSIGN_OR_RETURN(const uint32_t index, Take(unused, kIndex));
-      step.mutable_index_select()->set_index(index);
-      break;
-    }
-    case Op::kTril:
-      step.mutable_tril();
-      break;
-    case Op::kTriu:
-      step.mutable_triu();
-      break;
+                     Program& program) {
+  Step& step = program.steps.emplace_back(Step{.op = model.op});
+  GATHERD_ASSIGN_OR_RETURN(step.data, TakeData(model, unused, program));
+  const Arguments arguments = InfoOf(model.op).arguments;
+  if (arguments == Arguments::kKey)
+    GATHERD_RETURN_IF_ERROR(TakeKey(unused, limits, step));
+  if (arguments == Arguments::kDimAndIndex) {
+    GATHERD_ASSIGN_OR_RETURN(step.index, Take(unused, kIndex));
   }
   if (unused.empty()) return absl::OkStatus();
   return Invalid("the model has no input ", Quote(unused.begin()->first));
@@ -228,26 +217,24 @@ bool IsForTriton(absl::string_view parameter) {
 }
 
 absl::Status ReadParameter(absl::string_view name, const Parameter& value,
-                           v1::Step& step) {
+                           Step& step) {
+  const Arguments arguments = InfoOf(step.op).arguments;
   if (name == "device") {
     if (!value.has_string_param()) return Invalid("it must be a string");
-    step.set_device(value.string_param());
+    step.device = value.string_param();
   } else if (name == "convention") {
     const bool torch = value.string_param() == "torch";
     if (!torch && value.string_param() != "numpy")
       return Invalid(R"(it must be "numpy" or "torch")");
-    step.set_convention(torch ? v1::CONVENTION_TORCH : v1::CONVENTION_NUMPY);
-  } else if (name == "dim" && step.has_index_select()) {
+    step.convention = torch ? Convention::kTorch : Convention::kNumpy;
+  } else if ((name == "dim" && arguments == Arguments::kDimAndIndex) ||
+             (name == "diagonal" && arguments == Arguments::kDiagonal)) {
     if (!value.has_int64_param()) return Invalid("it must be an int64");
-    step.mutable_index_select()->set_dim(value.int64_param());
-  } else if (name == "diagonal" && (step.has_tril() || step.has_triu())) {
-    if (!value.has_int64_param()) return Invalid("it must be an int64");
-    (step.has_tril() ? step.mutable_tril() : step.mutable_triu())
-        ->set_diagonal(value.int64_param());
+    (name == "dim" ? step.dim : step.diagonal) = value.int64_param();
   } else if (!IsForTriton(name)) {
     return Invalid(
         "the model does not take it; all take device and convention, "
-        "index_select takes dim, and tril and triu take diagonal");
+        "those with an input \"index\" take dim, and triangles take diagonal");
   }
   return absl::OkStatus();
 }
@@ -266,23 +253,22 @@ absl::Status CheckOutputs(const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<v1::RunRequest> Translate(Request& request,
-                                         const Limits& limits) {
+absl::StatusOr<Program> Translate(Request& request, const Limits& limits) {
   GATHERD_ASSIGN_OR_RETURN(
       const Model model,
       Model::Parse(request.model_name(), request.model_version()));
   GATHERD_RETURN_IF_ERROR(limits.CheckInputs(request.inputs_size()));
   GATHERD_RETURN_IF_ERROR(CheckOutputs(request));
   GATHERD_ASSIGN_OR_RETURN(Numbers numbers, NumberInputs(request));
-  v1::RunRequest program;
-  GATHERD_RETURN_IF_ERROR(MoveInputs(request, program));
+  Program program;
+  GATHERD_RETURN_IF_ERROR(ReadInputs(request, limits, program));
   GATHERD_RETURN_IF_ERROR(AddStep(model, std::move(numbers), limits, program));
   for (const auto& [name, value] : request.parameters()) {
     const absl::Status status =
-        ReadParameter(name, value, *program.mutable_steps(0));
+        ReadParameter(name, value, program.steps.front());
     if (!status.ok()) return Blame("parameter", name, status);
   }
-  program.add_outputs()->set_value(program.inputs_size());
+  program.outputs.push_back({static_cast<uint32_t>(program.inputs.size())});
   return program;
 }
 

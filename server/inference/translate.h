@@ -2,16 +2,16 @@
 #define GATHERD_SERVER_INFERENCE_TRANSLATE_H_
 
 #include "absl/status/statusor.h"
-#include "gatherd/v1/gatherd.pb.h"
 #include "inference/inference.pb.h"
 #include "server/engine/limits.h"
+#include "server/engine/program.h"
 
 namespace gatherd::oip {
 
-// Turns `request` into a program of one step and one result, and takes its
-// inputs' elements. The op's own rules are left to the engine.
-absl::StatusOr<v1::RunRequest> Translate(inference::ModelInferRequest& request,
-                                         const Limits& limits);
+// Makes a program of one step, and checks the limits. The program borrows from
+// `request`, whose typed contents become raw ones.
+absl::StatusOr<Program> Translate(inference::ModelInferRequest& request,
+                                  const Limits& limits);
 
 }  // namespace gatherd::oip
 

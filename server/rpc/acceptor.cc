@@ -1,7 +1,6 @@
 #include "server/rpc/acceptor.h"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/descriptor_limit.h"
 #include "base/socket.h"
+#include "base/status.h"
 #include "server/access/credentials.h"
 #include "server/access/peer.h"
 #include "server/log/log.h"
@@ -49,9 +49,7 @@ Acceptor::Acceptor(grpc::ServerBuilder& builder, const Tls* tls,
       other_users_(AddEntrance(builder, tls, AllowOnlyOpenCalls)) {}
 
 absl::Status Acceptor::Start(std::vector<std::unique_ptr<Listener>> listeners) {
-  stop_event_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
-  if (!stop_event_.valid())
-    return absl::ErrnoToStatus(errno, "cannot make an eventfd");
+  GATHERD_ASSIGN_OR_RETURN(stop_event_, EventFd::Create());
   listeners_ = std::move(listeners);
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
   return absl::OkStatus();
@@ -63,14 +61,13 @@ void Acceptor::Stop() {
 }
 
 void Acceptor::Run(const std::stop_token& stop) {
-  const std::stop_callback wake(
-      stop, [this] { eventfd_write(stop_event_.get(), 1); });
+  const std::stop_callback wake(stop, [this] { stop_event_.Set(); });
   std::vector<pollfd> watched;
   for (const auto& listener : listeners_) {
     for (const UniqueFd& socket : listener->sockets())
       watched.push_back({socket.get(), POLLIN, 0});
   }
-  watched.push_back({stop_event_.get(), POLLIN, 0});
+  watched.push_back({stop_event_.fd(), POLLIN, 0});
   while (!stop.stop_requested()) {
     poll(watched.data(), watched.size(), -1);
     for (auto next = watched.begin(); const auto& listener : listeners_) {

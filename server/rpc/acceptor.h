@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "base/unique_fd.h"
+#include "base/event_fd.h"
 #include "grpcpp/server_builder.h"
 #include "server/access/listener.h"
 #include "server/access/tls.h"
@@ -47,7 +47,7 @@ class Acceptor {
   const std::unique_ptr<Entrance> tcp_;
   const std::unique_ptr<Entrance> other_users_;
   std::vector<std::unique_ptr<Listener>> listeners_;
-  UniqueFd stop_event_;
+  EventFd stop_event_;
   std::chrono::steady_clock::time_point next_warning_;
   std::jthread thread_;
 };

@@ -17,26 +17,43 @@ absl::Status StallError() {
 }
 
 Calls::Calls(Clock::duration stall_timeout)
-    : reaper_([this, stall_timeout](const std::stop_token& stop) {
-        std::unique_lock lock(mutex_);
-        while (!emptied_.wait_for(lock, stop, stall_timeout / 8,
-                                  [&] { return stop.stop_requested(); }))
-          ReapStalled(stall_timeout);
-      }) {}
+    : reaper_(stall_timeout / 8,
+              [this, stall_timeout] { ReapStalled(stall_timeout); }) {}
 
-bool Calls::busy() const {
-  const std::lock_guard lock(mutex_);
+bool Calls::AwaitIdle(Clock::time_point deadline) {
+  watched_ = true;
+  const MutexLock lock(mutex_);
+  while (Busy()) {
+    if (!changed_.WaitUntil(mutex_, deadline)) return false;
+  }
+  return true;
+}
+
+void Calls::AwaitClosed(Clock::time_point deadline) {
+  const MutexLock lock(mutex_);
+  while (trusted_ + anonymous_ > 0 && changed_.WaitUntil(mutex_, deadline)) {
+  }
+}
+
+void Calls::NoteChange() {
+  if (!watched_) return;
+  const MutexLock lock(mutex_);
+  changed_.NotifyAll();
+}
+
+void Calls::AwaitNone() {
+  const MutexLock lock(mutex_);
+  while (alive_ > 0) changed_.Wait(mutex_);
+}
+
+bool Calls::Busy() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) {
     return entry.call->in_request || entry.call->write.running();
   });
 }
 
-void Calls::AwaitNone() {
-  std::unique_lock lock(mutex_);
-  emptied_.wait(lock, [this] { return entries_.empty(); });
-}
-
 void Calls::ReapStalled(Clock::duration timeout) {
+  const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   for (Entry& entry : entries_) {
     Call& call = *entry.call;
@@ -61,17 +78,24 @@ void Calls::ReapStalled(Clock::duration timeout) {
   }
 }
 
-Call::Call(Calls& calls, Queue& queue) : calls_(calls), queue_(queue) {
+Call::Call(Calls& calls, Queue& queue)
+    : lifetime{calls}, calls_(calls), queue_(queue) {
   context.AsyncNotifyWhenDone(end.Start());
-  const std::lock_guard lock(calls.mutex_);
+  const MutexLock lock(calls.mutex_);
   entry_ = calls.entries_.insert(calls.entries_.end(), {.call = this});
+  ++calls.alive_;
 }
 
 Call::~Call() {
   if (counted_in_ != nullptr) --*counted_in_;
-  const std::lock_guard lock(calls_.mutex_);
+  const MutexLock lock(calls_.mutex_);
   calls_.entries_.erase(entry_);
-  if (calls_.entries_.empty()) calls_.emptied_.notify_all();
+}
+
+Call::Lifetime::~Lifetime() {
+  const MutexLock lock(calls.mutex_);
+  --calls.alive_;
+  calls.changed_.NotifyAll();
 }
 
 void Call::MarkAccepted(const Tokens& tokens) {

@@ -3,20 +3,19 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <list>
-#include <mutex>
 #include <optional>
-#include <thread>
+#include <stop_token>
 
+#include "base/mutex.h"
 #include "grpcpp/alarm.h"
 #include "grpcpp/completion_queue.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "server/access/tokens.h"
-#include "server/devices/device.h"
-#include "server/rpc/coroutine.h"
+#include "server/async/periodic.h"
+#include "server/rpc/operation.h"
 
 namespace gatherd {
 
@@ -35,10 +34,15 @@ class Calls {
 
   explicit Calls(Clock::duration stall_timeout);
 
-  // Whether any call has a request in hand, or an answer on its way out.
-  bool busy() const;
+  // Waits until no call has a request in hand, or an answer on its way out.
+  // Returns false at the deadline.
+  bool AwaitIdle(Clock::time_point deadline);
 
-  bool any_open() const { return trusted_ + anonymous_ > 0; }
+  // Waits until no accepted call is open, or the deadline.
+  void AwaitClosed(Clock::time_point deadline);
+
+  // Called after whatever those two may be waiting for.
+  void NoteChange();
 
   // After the server's shutdown, waits until no coroutine can use a queue.
   void AwaitNone();
@@ -52,14 +56,18 @@ class Calls {
     Clock::time_point last_progress = {};
   };
 
-  void ReapStalled(Clock::duration timeout);  // Needs the mutex.
+  bool Busy() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReapStalled(Clock::duration timeout);
 
   std::atomic<int64_t> trusted_ = 0;
   std::atomic<int64_t> anonymous_ = 0;
-  mutable std::mutex mutex_;  // Guards `entries_`.
-  std::condition_variable_any emptied_;
-  std::list<Entry> entries_;
-  std::jthread reaper_;
+  std::atomic<bool> watched_ = false;  // Whether anybody waits for changes.
+  Mutex mutex_;
+  Condition changed_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  // Unlike its entry, this counts a call until the last of its parts has gone.
+  int64_t alive_ ABSL_GUARDED_BY(mutex_) = 0;
+  Periodic reaper_;
 };
 
 // One gRPC call. Once accepted, it must await `end` before it is destroyed;
@@ -69,11 +77,11 @@ struct Call {
   // it.
   struct End final : Operation {
     void Complete(bool ok) override {
-      cancellation.Cancel();
+      source.request_stop();
       Operation::Complete(ok);
     }
 
-    Cancellation cancellation;
+    std::stop_source source;
   };
 
   Call(Calls& calls, Queue& queue);
@@ -94,11 +102,17 @@ struct Call {
   // Resumes on the queue's thread.
   Operation::Awaiter Sleep(std::chrono::milliseconds time);
 
+  // First, so that it goes after all that refers to the server.
+  const struct Lifetime {
+    ~Lifetime();
+    Calls& calls;
+  } lifetime;
   grpc::ServerContext context;
   grpc::ByteBuffer request;  // If the method takes just one message.
   Operation read;
   Operation write;
   End end;
+  const std::stop_token stop = end.source.get_token();
   std::atomic<bool> in_request = false;
   std::atomic<bool> stalled = false;
   std::optional<Tokens::Digest> token;

@@ -1,9 +1,8 @@
-#include <chrono>
 #include <functional>
 #include <memory>
 
 #include "grpc/health/v1/health.grpc.pb.h"
-#include "server/engine/health.h"
+#include "server/rpc/health.h"
 #include "server/rpc/service.h"
 
 namespace gatherd {
@@ -12,8 +11,6 @@ namespace {
 using Generated = grpc::health::v1::Health;
 using Raw = WithMethods<Generated::Service, Generated::WithRawMethod_Check,
                         Generated::WithRawMethod_Watch>;
-
-constexpr std::chrono::milliseconds kWatchInterval{100};
 
 // Probes carry no token, so neither method asks for one.
 
@@ -30,7 +27,7 @@ Task<absl::Status> Check(Frontend& frontend, Call& call,
                          UnaryResponder& responder) {
   const absl::StatusOr<HealthRequest> request = ReadRequest(call);
   if (!request.ok()) co_return request.status();
-  const Answer answer = Encode(CheckHealth(frontend.engine, *request));
+  const Answer answer = Encode(CheckHealth(frontend, *request));
   if (answer.ok())
     responder.Finish(*answer, grpc::Status::OK, call.write.Start());
   co_return answer.status();
@@ -40,20 +37,19 @@ Task<absl::Status> Watch(Frontend& frontend, Call& call, Writer& writer) {
   const absl::StatusOr<HealthRequest> request = ReadRequest(call);
   if (!request.ok()) co_return request.status();
   call.CountAsAnonymous();
-  absl::Status status = call.CheckPlace(frontend.options.max_streams);
-  for (HealthResponse sent; status.ok();
-       status = call.end.cancellation.Check()) {
+  GATHERD_CO_RETURN_IF_ERROR(call.CheckPlace(frontend.options.max_streams));
+  Broadcast& changes = frontend.engine.devices.health_changes();
+  for (HealthResponse sent;;) {
+    const int64_t seen = changes.changes();
     const HealthResponse::ServingStatus now =
-        HealthOf(frontend.engine, request->service());
-    if (now == sent.status()) {
-      co_await call.Sleep(kWatchInterval);
-      continue;
+        HealthOf(frontend, request->service());
+    if (now != sent.status()) {
+      sent.set_status(now);
+      writer.Write(wire::Encode(sent), call.write.Start());
+      co_await call.write.Wait();
     }
-    sent.set_status(now);
-    writer.Write(wire::Encode(sent), call.write.Start());
-    co_await call.write.Wait();
+    GATHERD_CO_RETURN_IF_ERROR(co_await changes.AwaitChange(seen, call.stop));
   }
-  co_return status;
 }
 
 class HealthService final : public Service {

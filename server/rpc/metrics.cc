@@ -2,13 +2,13 @@
 
 #include <exception>
 #include <functional>
-#include <mutex>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "base/mutex.h"
 #include "base/status.h"
 #include "prometheus/counter.h"
 #include "prometheus/exposer.h"
@@ -37,7 +37,8 @@ Counter& CounterIn(Registry& registry, const char* name, const char* help,
 // Reads the engine's state at each scrape.
 class EngineState final : public prometheus::Collectable {
  public:
-  explicit EngineState(const Engine& engine) : engine_(engine) {}
+  EngineState(const Engine& engine, const Arenas& arenas)
+      : engine_(engine), arenas_(arenas) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     Registry registry;
@@ -55,7 +56,7 @@ class EngineState final : public prometheus::Collectable {
           resident.tensors);
     gauge("gatherd_resident_bytes", "Their size.", resident.bytes);
     gauge("gatherd_shared_memory_bytes", "Memory shared with clients.",
-          engine_.arenas.bytes_in_use());
+          arenas_.bytes_in_use());
     for (const auto& device : engine_.devices.all()) {
       const DeviceState state = device->state();
       const Labels labels = {{"device", device->name()}};
@@ -75,12 +76,14 @@ class EngineState final : public prometheus::Collectable {
 
  private:
   const Engine& engine_;
+  const Arenas& arenas_;
 };
 
 class PrometheusMetrics final : public Metrics {
  public:
-  PrometheusMetrics(const std::string& address, const Engine& engine)
-      : engine_state_(std::make_shared<EngineState>(engine)),
+  PrometheusMetrics(const std::string& address, const Engine& engine,
+                    const Arenas& arenas)
+      : engine_state_(std::make_shared<EngineState>(engine, arenas)),
         exposer_({"listening_ports", address, "num_threads", "2",
                   "request_timeout_ms", "1000"}) {
     exposer_.RegisterCollectable(requests_);
@@ -91,11 +94,11 @@ class PrometheusMetrics final : public Metrics {
 
   void Count(const RequestRecord& request, absl::StatusCode code,
              std::chrono::duration<double> time) override {
-    const Series series = SeriesOf({request.op, request.device, code});
+    const Series series = SeriesOf({request.op, request.usage.device, code});
     series.requests->Increment();
     series.seconds->Observe(time.count());
-    series.received->Increment(request.bytes_received);
-    series.returned->Increment(request.bytes_returned);
+    series.received->Increment(request.usage.bytes_received);
+    series.returned->Increment(request.usage.bytes_returned);
   }
 
  private:
@@ -110,7 +113,7 @@ class PrometheusMetrics final : public Metrics {
 
   // Looking a series up by its labels would take longer than a small request.
   Series SeriesOf(const Key& key) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto [entry, fresh] = series_.try_emplace(key);
     if (fresh)
       entry->second =
@@ -141,17 +144,17 @@ class PrometheusMetrics final : public Metrics {
 
   const std::shared_ptr<Registry> requests_ = std::make_shared<Registry>();
   const std::shared_ptr<EngineState> engine_state_;
-  std::mutex mutex_;  // Guards `series_`.
-  absl::flat_hash_map<Key, Series> series_;
+  Mutex mutex_;
+  absl::flat_hash_map<Key, Series> series_ ABSL_GUARDED_BY(mutex_);
   prometheus::Exposer exposer_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(
-    const std::string& address, const Engine& engine) {
+    const std::string& address, const Engine& engine, const Arenas& arenas) {
   try {
-    return std::make_unique<PrometheusMetrics>(address, engine);
+    return std::make_unique<PrometheusMetrics>(address, engine, arenas);
   } catch (const std::exception&) {
     return absl::UnavailableError(
         absl::StrCat("cannot serve metrics on ", Quote(address),

@@ -9,6 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "server/engine/engine.h"
+#include "server/engine/job.h"
+#include "server/shared_memory/arenas.h"
 
 namespace gatherd {
 
@@ -16,17 +18,15 @@ namespace gatherd {
 // and outlives the metrics.
 struct RequestRecord {
   absl::string_view op;
-  absl::string_view device = "";
-  int64_t bytes_received = 0;
-  int64_t bytes_returned = 0;
+  Usage usage = {};
 };
 
 // Serves Prometheus metrics over HTTP until it is destroyed. Thread-safe.
 class Metrics {
  public:
-  // `address` is "host:port". `engine` must outlive the metrics.
+  // `address` is "host:port". `engine` and `arenas` must outlive the metrics.
   static absl::StatusOr<std::unique_ptr<Metrics>> Serve(
-      const std::string& address, const Engine& engine);
+      const std::string& address, const Engine& engine, const Arenas& arenas);
 
   virtual ~Metrics() = default;
 

@@ -17,6 +17,7 @@ struct ServerOptions {
   std::string metrics_listen;
   std::string socket_group;
   bool insecure = false;
+  bool replica = false;  // If so, only --load changes the store.
   TlsFiles tls;
   TokenSource write_tokens;
   TokenSource read_tokens;

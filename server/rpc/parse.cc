@@ -1,54 +1,51 @@
 #include "server/rpc/parse.h"
 
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/status.h"
 #include "google/protobuf/descriptor.h"
-#include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/wire_format_lite.h"
-#include "grpcpp/support/proto_buffer_reader.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/field_reader.h"
 
 namespace gatherd {
 namespace {
 
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
-using google::protobuf::internal::WireFormatLite;
-using google::protobuf::io::CodedInputStream;
 
 // Less than this, on the wire or parsed, is not worth accounting for.
 constexpr int64_t kSmallMessageBytes = 32 << 10;
 constexpr int64_t kBytesPerField = 64;
 constexpr int64_t kMaxGrowth = 16;
 
-// Bounds the memory that a message takes while it is parsed and after. Stops
-// early past `limit`, or where the bytes are not protobuf. No message of ours
+// Bounds the memory that the message up to `end` takes, while it is parsed and
+// after. Stops early past `limit`, and gives nothing for what is not proto3,
+// such as a group, each of whose fields protobuf would keep. No message of ours
 // contains its own type, so the recursion is shallow.
-int64_t ParsedSize(CodedInputStream& input, const Descriptor& type,
-                   int64_t limit) {
+std::optional<int64_t> ParsedSize(wire::FieldReader& reader, uint64_t end,
+                                  const Descriptor& type, int64_t limit) {
   int64_t size = 0;
-  for (uint32_t tag = 0; size <= limit && (tag = input.ReadTag()) != 0;) {
+  while (size <= limit && reader.position() < end && !reader.AtEnd()) {
+    const std::optional<wire::Field> field = reader.Next();
+    if (!field) return std::nullopt;
     size += kBytesPerField;
-    const FieldDescriptor* field =
-        type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
-    // Proto3 has no groups, and protobuf would keep each field of one.
-    if (WireFormatLite::GetTagWireType(tag) ==
-        WireFormatLite::WIRETYPE_START_GROUP)
-      return limit + 1;
-    const bool has_length = WireFormatLite::GetTagWireType(tag) ==
-                            WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
-    if (has_length && field != nullptr && field->message_type() != nullptr) {
-      const CodedInputStream::Limit outer = input.ReadLengthAndPushLimit();
-      size += ParsedSize(input, *field->message_type(), limit - size);
-      input.PopLimit(outer);
+    const FieldDescriptor* known = type.FindFieldByNumber(field->number());
+    if (field->type() == wire::kLengthDelimited && known != nullptr &&
+        known->message_type() != nullptr) {
+      const std::optional<int64_t> inner =
+          ParsedSize(reader, reader.position() + field->size,
+                     *known->message_type(), limit - size);
+      if (!inner) return std::nullopt;
+      size += *inner;
       continue;
     }
-    const int begin = input.CurrentPosition();
-    if (!WireFormatLite::SkipField(&input, tag)) break;
-    const int64_t length = input.CurrentPosition() - begin;
-    if (field != nullptr && field->is_packable()) {
+    if (!reader.Read(field->size, [](auto /*skipped*/) {})) return std::nullopt;
+    const auto length = static_cast<int64_t>(field->size);
+    if (known != nullptr && known->is_packable()) {
       size += 9 * length;  // A byte can be a 64-bit number.
-    } else if (field == nullptr || field->name() != "chunk") {
+    } else if (known == nullptr || known->name() != "chunk") {
       size += 2 * length;
     }
   }
@@ -63,9 +60,13 @@ absl::StatusOr<Parsed> Parse(grpc::ByteBuffer& bytes,
   Parsed parsed;
   if (bytes.Length() >= kSmallMessageBytes) {
     const int64_t limit = kMaxGrowth * frontend.options.max_message_size;
-    grpc::ProtoBufferReader reader(&bytes);
-    CodedInputStream input(&reader);
-    const int64_t size = ParsedSize(input, *message.GetDescriptor(), limit);
+    std::vector<grpc::Slice> slices;
+    GATHERD_RETURN_IF_ERROR(wire::FromGrpc(bytes.Dump(&slices)));
+    wire::FieldReader reader(slices);
+    const std::optional<int64_t> bound =
+        ParsedSize(reader, bytes.Length(), *message.GetDescriptor(), limit);
+    if (!bound) return wire::MalformedError(message);
+    const int64_t size = *bound;
     GATHERD_RETURN_IF_ERROR(CheckLimit("bytes or more in the parsed message",
                                        size, limit,
                                        "16 times --max-message-size"));

@@ -23,22 +23,34 @@ RequestScope::RequestScope(Frontend& frontend, Call& call, absl::string_view op)
   call.in_request = true;
 }
 
+RequestScope::~RequestScope() {
+  call.in_request = false;
+  frontend.calls.NoteChange();
+}
+
 absl::Status RequestScope::Authorize() {
   GATHERD_ASSIGN_OR_RETURN(access_, frontend.tokens.Check(call.token));
-  if (frontend.engine.draining)
-    return absl::UnavailableError("the server is shutting down");
+  if (frontend.draining) {
+    return WithReason(Reason::kShuttingDown,
+                      absl::UnavailableError("the server is shutting down"));
+  }
   return call.CheckPlace(frontend.options.max_streams);
 }
 
 absl::Status RequestScope::CheckMayWrite() const {
-  if (access_ != Access::kWrite)
-    return absl::PermissionDeniedError(
-        "the token is read-only, so it cannot store or drop tensors");
-  if (!frontend.engine.replica) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "the server is one of several replicas, so it cannot store or drop "
-      "tensors; change the files that the replicas --load, and send each "
-      "SIGHUP");
+  if (access_ != Access::kWrite) {
+    return WithReason(
+        Reason::kReadOnlyToken,
+        absl::PermissionDeniedError(
+            "the token is read-only, so it cannot store or drop tensors"));
+  }
+  if (!frontend.options.replica) return absl::OkStatus();
+  return WithReason(
+      Reason::kReplica,
+      absl::FailedPreconditionError(
+          "the server is one of several replicas, so it cannot store or drop "
+          "tensors; change the files that the replicas --load, and send each "
+          "SIGHUP"));
 }
 
 absl::Status RequestScope::Finish(absl::Status status) const {
@@ -53,7 +65,7 @@ absl::Status RequestScope::Finish(absl::Status status) const {
   Log(level, status.ok() ? "request served" : "request failed",
       {{"request_id", id},
        {"op", std::string(record.op)},
-       {"device", std::string(record.device)},
+       {"device", std::string(record.usage.device)},
        {"status", absl::StatusCodeToString(status.code())},
        {"error", std::string(status.message())},
        {"duration_us", time / std::chrono::microseconds(1)},

@@ -12,19 +12,19 @@
 #include "server/rpc/call.h"
 #include "server/rpc/metrics.h"
 #include "server/rpc/options.h"
-#include "server/rpc/thread_pool.h"
+#include "server/shared_memory/arenas.h"
 
 namespace gatherd {
 
 // What all handlers share. It outlives every call.
 struct Frontend {
   Engine& engine;
+  Arenas& arenas;
   const ServerOptions options;
   Tokens tokens{options.write_tokens, options.read_tokens};
   std::unique_ptr<Metrics> metrics = nullptr;  // Null unless they are served.
-  std::atomic<int64_t> held_by_waiters = 0;    // In bytes.
+  std::atomic<bool> draining = false;
   Calls calls{options.stall_timeout};
-  ThreadPool threads = {};  // Last, since its threads may be ending calls.
 };
 
 // One request, from its arrival to its answer: the unit that is authorised,
@@ -35,7 +35,7 @@ class RequestScope {
   RequestScope(Frontend& frontend, Call& call, absl::string_view op);
   RequestScope(const RequestScope&) = delete;
   RequestScope& operator=(const RequestScope&) = delete;
-  ~RequestScope() { call.in_request = false; }
+  ~RequestScope();
 
   // Checks the token, the number of streams and that the server is not
   // draining. Tokens can change, so a stream does this for each request.

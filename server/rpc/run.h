@@ -1,29 +1,51 @@
-// The handlers that feed a Job from gRPC.
+// Runs programs for the services. run_stream.h builds on this.
 
 #ifndef GATHERD_SERVER_RPC_RUN_H_
 #define GATHERD_SERVER_RPC_RUN_H_
 
+#include <memory>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "gatherd/v1/gatherd.pb.h"
+#include "server/engine/job.h"
 #include "server/rpc/service.h"
+#include "server/shared_memory/arena.h"
 
 namespace gatherd {
 
+// What gRPC may buffer for a call that nobody reads.
+inline constexpr int64_t kWindowBytes = 2 << 20;
+
+// A RunRequest as a program, with the shared memory that it names.
+struct OpenedRequest {
+  std::shared_ptr<Arena> arena;
+  Arena::Hold input_block;
+  Program program;
+};
+absl::StatusOr<OpenedRequest> OpenRequest(const Frontend& frontend,
+                                          const v1::RunRequest& request);
+
+// Checks that the caller may run the program, and runs it.
+Task<absl::StatusOr<Outcome>> RunProgram(RequestScope& scope,
+                                         const Program& program,
+                                         Caller& caller);
+
+// The error for streamed inputs that take `size` bytes, but got only
+// `received`.
+absl::Status MissingChunksError(int64_t received, int64_t size);
+
 struct WholeAnswer {
   std::vector<Tensor> results;
-  v1::Outcome outcome;
+  Outcome outcome;
 };
 
-// Runs an authorised request whose inputs and results fit in a message each.
+// Runs a program whose inputs and results each fit in one message.
 Task<absl::StatusOr<WholeAnswer>> RunWhole(RequestScope& scope,
-                                           const v1::RunRequest& request);
+                                           const Program& program);
 
+// The handler of the unary Run.
 Task<Answer> RunUnary(RequestScope& scope, const v1::RunRequest& request);
-
-// Serves requests until the client stops. Returns the status to finish with.
-Task<absl::Status> RunStream(Frontend& frontend, Call& call, RawStream& stream);
 
 }  // namespace gatherd
 

@@ -72,15 +72,16 @@ void AskForShortSlices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-void Poll(Queue* queue, const ThreadPool* threads) {
+void Poll(Queue* queue, Frontend* frontend) {
   AskForShortSlices();
   // Long enough for a client to get from one call to the next.
   wire::Poller poller(*queue, std::chrono::microseconds(250));
   void* tag = nullptr;
   bool ok = false;
-  while (poller.Next(&tag, &ok, /*may_spin=*/!threads->busy(),
+  while (poller.Next(&tag, &ok, /*may_spin=*/!frontend->engine.threads.busy(),
                      std::chrono::system_clock::time_point::max())) {
     static_cast<Operation*>(tag)->Complete(ok);
+    frontend->calls.NoteChange();
   }
 }
 
@@ -97,8 +98,9 @@ void WarnIfGrpcIsOld() {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(const ServerOptions& options, Engine& engine)
-      : tls_(options.tls), frontend_{.engine = engine, .options = options} {
+  GrpcServer(const ServerOptions& options, Engine& engine, Arenas& arenas)
+      : tls_(options.tls),
+        frontend_{.engine = engine, .arenas = arenas, .options = options} {
     services_.push_back(NewTensorService());
     services_.push_back(NewHealthService());
     services_.push_back(oip::NewInferenceService());
@@ -139,7 +141,8 @@ class GrpcServer final : public Server {
     if (!options.metrics_listen.empty()) {
       GATHERD_ASSIGN_OR_RETURN(
           frontend_.metrics,
-          Metrics::Serve(options.metrics_listen, frontend_.engine));
+          Metrics::Serve(options.metrics_listen, frontend_.engine,
+                         frontend_.arenas));
     }
     std::vector<std::unique_ptr<Listener>> listeners;
     std::vector<std::string> addresses;
@@ -159,22 +162,18 @@ class GrpcServer final : public Server {
   absl::Status ReloadCertificates() override { return tls_.Load(); }
 
   void Drain() override {
-    frontend_.engine.draining = true;
+    frontend_.draining = true;
+    frontend_.engine.devices.health_changes().Announce();
     if (frontend_.options.drain_timeout.count() == 0) return;
     const auto deadline = Calls::Clock::now() + frontend_.options.drain_timeout;
-    while (frontend_.calls.busy()) {
-      if (Calls::Clock::now() >= deadline) {
-        Log(LogLevel::kWarn,
-            "cancelling the requests that outlasted --drain-timeout");
-        return;
-      }
-      std::this_thread::sleep_for(milliseconds(2));
+    if (!frontend_.calls.AwaitIdle(deadline)) {
+      Log(LogLevel::kWarn,
+          "cancelling the requests that outlasted --drain-timeout");
+      return;
     }
     // Lets health watchers hear, and the kernel send the last answers.
-    const auto end =
-        std::min(deadline, Calls::Clock::now() + milliseconds(200));
-    while (frontend_.calls.any_open() && Calls::Clock::now() < end)
-      std::this_thread::sleep_for(milliseconds(2));
+    frontend_.calls.AwaitClosed(
+        std::min(deadline, Calls::Clock::now() + milliseconds(200)));
   }
 
  private:
@@ -190,7 +189,7 @@ class GrpcServer final : public Server {
       builder.RegisterService(&service->grpc_service());
     // Pollers that outnumber the free cores only pass the work between them.
     queues_.resize(
-        std::clamp(std::thread::hardware_concurrency() / 2, 1U, 16U));
+        std::clamp<int64_t>(frontend_.engine.limits.threads / 2, 1, 16));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
     acceptor_.emplace(
         builder, tls_.enabled() ? &tls_ : nullptr,
@@ -199,7 +198,7 @@ class GrpcServer final : public Server {
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
     for (const auto& queue : queues_) {
       for (const auto& service : services_) service->Accept(frontend_, *queue);
-      pollers_.emplace_back(Poll, queue.get(), &frontend_.threads);
+      pollers_.emplace_back(Poll, queue.get(), &frontend_);
     }
     return absl::OkStatus();
   }
@@ -217,8 +216,8 @@ class GrpcServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Create(
-    const ServerOptions& options, Engine& engine) {
-  auto server = std::make_unique<GrpcServer>(options, engine);
+    const ServerOptions& options, Engine& engine, Arenas& arenas) {
+  auto server = std::make_unique<GrpcServer>(options, engine, arenas);
   GATHERD_RETURN_IF_ERROR(server->Prepare());
   return server;
 }

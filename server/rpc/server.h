@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/engine/engine.h"
 #include "server/rpc/options.h"
+#include "server/shared_memory/arenas.h"
 
 namespace gatherd {
 
@@ -16,9 +17,9 @@ namespace gatherd {
 class Server {
  public:
   // Checks the options and reads the tokens and certificates, but does not
-  // listen yet. `engine` must outlive the server.
+  // listen yet. `engine` and `arenas` must outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Create(
-      const ServerOptions& options, Engine& engine);
+      const ServerOptions& options, Engine& engine, Arenas& arenas);
 
   virtual ~Server() = default;
 

@@ -15,7 +15,7 @@
 #include "grpcpp/support/async_unary_call.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
-#include "server/rpc/coroutine.h"
+#include "server/async/task.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/request_scope.h"
 
@@ -78,6 +78,9 @@ Detached ServeCalls(Frontend& frontend, Queue& queue, Method method,
   co_await call.write.Wait();
   if (const std::string id = RequestIdOf(status); !id.empty())
     call.context.AddTrailingMetadata(wire::kRequestIdTrailer, id);
+  if (const Reason reason = ReasonOf(status); reason != Reason::kNone)
+    call.context.AddTrailingMetadata(wire::kReasonTrailer,
+                                     wire::NameOf(reason));
   if constexpr (!std::is_same_v<Responder, UnaryResponder>) {
     responder.Finish(wire::ToGrpc(status), call.write.Start());
   } else if (!status.ok()) {
@@ -102,7 +105,7 @@ Task<Answer> AnswerMessage(RequestScope& scope, grpc::ByteBuffer& bytes,
                            const Handler& handler) {
   if (const absl::Status status = scope.Authorize(); !status.ok())
     co_return status;
-  co_await scope.frontend.threads.Enter(CanParseQuickly(bytes));
+  co_await scope.frontend.engine.threads.Enter(CanParseQuickly(bytes));
   Request request;
   absl::StatusOr<Parsed> parsed = Parse(bytes, request, scope.frontend);
   if (!parsed.ok()) co_return parsed.status();

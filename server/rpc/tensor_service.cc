@@ -3,8 +3,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "gatherd/v1/gatherd.grpc.pb.h"
-#include "server/engine/catalog.h"
+#include "server/rpc/catalog.h"
 #include "server/rpc/run.h"
+#include "server/rpc/run_stream.h"
 #include "server/rpc/service.h"
 
 namespace gatherd {
@@ -24,7 +25,7 @@ enum class Work : char { kQuick, kSlow, kWrite };
 template <typename Method, typename Request, typename Response>
 void ServeCatalog(Frontend& frontend, Queue& queue, Method method,
                   const char* op,
-                  absl::StatusOr<Response> (*answer)(Engine&, const Request&),
+                  absl::StatusOr<Response> (*answer)(Frontend&, const Request&),
                   Work work) {
   ServeUnary<Request>(
       frontend, queue, method, op,
@@ -33,16 +34,16 @@ void ServeCatalog(Frontend& frontend, Queue& queue, Method method,
         const absl::Status allowed =
             work == Work::kWrite ? scope.CheckMayWrite() : absl::OkStatus();
         if (!allowed.ok()) co_return allowed;
-        co_await scope.frontend.threads.Enter(work == Work::kQuick);
-        co_return Encode(answer(scope.frontend.engine, request));
+        co_await scope.frontend.engine.threads.Enter(work == Work::kQuick);
+        co_return Encode(answer(scope.frontend, request));
       });
 }
 
 // Sends what `open` makes, and closes that when the call ends.
 template <typename Method, typename Response>
 void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
-                   const char* op, absl::StatusOr<Response> (*open)(Engine&),
-                   void (*close)(Engine&, const Response&)) {
+                   const char* op, absl::StatusOr<Response> (*open)(Frontend&),
+                   void (*close)(Frontend&, const Response&)) {
   ServeCalls<Writer>(
       frontend, queue, method,
       [op, open, close](Frontend& frontend, Call& call,
@@ -51,15 +52,16 @@ void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
         {
           RequestScope scope(frontend, call, op);
           const absl::Status allowed = scope.Authorize();
-          opened = allowed.ok() ? open(frontend.engine) : allowed;
+          opened = allowed.ok() ? open(frontend) : allowed;
           if (const absl::Status status = scope.Finish(opened.status());
               !status.ok())
             co_return status;
           writer.Write(wire::Encode(*opened), call.write.Start());
         }
         co_await call.end.Wait();
-        co_await frontend.threads.Enter();  // Freeing gigabytes takes a while.
-        close(frontend.engine, *opened);
+        co_await frontend.engine.threads
+            .Enter();  // Freeing gigabytes takes a while.
+        close(frontend, *opened);
         co_return absl::OkStatus();
       });
 }
@@ -71,13 +73,13 @@ Task<Answer> LendBlock(RequestScope& scope,
         absl::StrCat("size is ", request.size(), ", but must be above 0"));
   }
   const absl::StatusOr<std::shared_ptr<Arena>> found =
-      scope.frontend.engine.arenas.Find(request.arena());
+      scope.frontend.arenas.Find(request.arena());
   if (!found.ok()) co_return found.status();
   Arena& arena = **found;
-  co_await scope.frontend.threads.Enter(
-      arena.CanAcquireQuickly(request.size()));
+  TimeSlice slice(scope.frontend.engine.threads);
+  const Arena::Hold block = co_await arena.Acquire(request.size(), slice);
   v1::LendBlockResponse response;
-  if (const Arena::Hold block = arena.Acquire(request.size())) {
+  if (block != nullptr) {
     arena.Lend(block, request.revocable());
     response.set_block(block->id);
   }

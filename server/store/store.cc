@@ -13,24 +13,26 @@ namespace gatherd {
 namespace {
 
 absl::Status NotFound(const ResidentKey& key) {
-  return absl::NotFoundError(
-      key.named ? absl::StrCat("there is no tensor named ", Quote(key.text))
-                : "the unnamed tensor is gone: it was dropped, its client "
-                  "closed, or the server restarted");
+  return WithReason(
+      Reason::kNoSuchTensor,
+      absl::NotFoundError(
+          key.named ? absl::StrCat("there is no tensor named ", Quote(key.text))
+                    : "the unnamed tensor is gone: it was dropped, its client "
+                      "closed, or the server restarted"));
 }
 
 }  // namespace
 
 std::string Store::OpenLease() {
   std::string lease = RandomId();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   leases_.try_emplace(lease);
   return lease;
 }
 
 void Store::CloseLease(const std::string& lease) {
   std::vector<ResidentPtr> dropped;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto closed = leases_.extract(lease);
   if (!closed) return;
   for (const ResidentKey& key : closed.mapped())
@@ -50,11 +52,13 @@ absl::StatusOr<Store::Committed> Store::Commit(
     needs_lease = true;
   }
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto owner = leases_.find(lease);
   if (needs_lease && owner == leases_.end()) {
-    return absl::FailedPreconditionError(
-        "the lease has ended, so it cannot own an unnamed tensor");
+    return WithReason(
+        Reason::kLeaseEnded,
+        absl::FailedPreconditionError(
+            "the lease has ended, so it cannot own an unnamed tensor"));
   }
   absl::flat_hash_set<ResidentKey> leaving;
   for (const std::string& name : outdated) {
@@ -88,7 +92,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
     std::span<const ResidentKey> keys) const {
   std::vector<ResidentPtr> found;
   found.reserve(keys.size());
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const ResidentKey& key : keys) {
     const auto entry = residents_.find(key);
     if (entry == residents_.end()) return NotFound(key);
@@ -100,7 +104,7 @@ absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
 std::vector<ResidentPtr> Store::List() const {
   std::vector<ResidentPtr> named;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [key, resident] : residents_) {
       if (key.named) named.push_back(resident);
     }
@@ -112,16 +116,16 @@ std::vector<ResidentPtr> Store::List() const {
 }
 
 Store::Totals Store::totals() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Totals totals{.tensors = std::ssize(residents_)};
   for (const auto& [key, resident] : residents_)
-    totals.bytes += resident->tensor.buffer.size();
+    totals.bytes += resident->data.bytes().size();
   return totals;
 }
 
 absl::Status Store::Drop(const ResidentKey& key) {
   ResidentPtr dropped;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   auto entry = residents_.extract(key);
   if (!entry) return NotFound(key);
   dropped = std::move(entry.mapped());

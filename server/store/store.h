@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <utility>
@@ -13,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "kernels/tensor/key.h"
 #include "kernels/tensor/tensor.h"
 #include "server/devices/device.h"
@@ -34,9 +34,9 @@ struct ResidentKey {
 
 struct Resident {
   ResidentKey key;
-  Tensor tensor;  // The host copy.
+  TensorType type;
   Device* device = nullptr;
-  Residency residency = nullptr;
+  Snapshot data;                               // Pinned for that device.
   Convention convention = Convention::kNumpy;  // Of the library that made it.
   bool from_file = false;                      // Or else a client stored it.
   uint64_t generation = 0;
@@ -87,10 +87,12 @@ class Store {
 
  private:
   const int64_t max_tensors_;
-  mutable std::mutex mutex_;  // Guards all below.
-  absl::flat_hash_map<ResidentKey, ResidentPtr> residents_;
-  absl::flat_hash_map<std::string, absl::flat_hash_set<ResidentKey>> leases_;
-  uint64_t generation_ = 0;
+  mutable Mutex mutex_;
+  absl::flat_hash_map<ResidentKey, ResidentPtr> residents_
+      ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, absl::flat_hash_set<ResidentKey>> leases_
+      ABSL_GUARDED_BY(mutex_);
+  uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gatherd

@@ -1,95 +1,79 @@
 #include "server/worker/protocol.h"
 
-#include <type_traits>
-#include <utility>
+#include "absl/strings/str_cat.h"
 
 namespace gatherd::worker {
 namespace {
 
-// Walks a message field by field. `Direction` says whether each goes out or
-// comes in, so that the layout is written once.
-template <typename Direction>
-class Archive : public Direction {
- public:
-  using Direction::Direction;
-
-  template <typename... Fields>
-  void Move(Fields&... fields) {
-    (MoveOne(fields), ...);
-  }
-
- private:
-  template <typename T>
-  void MoveOne(T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      this->Bytes(reinterpret_cast<char*>(&value), sizeof(value));
-    } else {
-      auto size = static_cast<uint32_t>(value.size());
-      Move(size);
-      value.resize(size);
-      for (auto& element : value) Move(element);
-    }
-  }
-
-  void MoveOne(Affine& affine) { Move(affine.constant, affine.strides); }
-  void MoveOne(Lookup& lookup) {
-    Move(lookup.table.narrow, lookup.position, lookup.scale);
-  }
-  void MoveOne(Formula& formula) { Move(formula.affine, formula.lookups); }
-
-  void MoveOne(Plan& plan) {
-    bool masked = plan.mask.has_value();
-    Move(plan.type.dtype, plan.type.shape, plan.offset, plan.guards, masked);
-    if (masked) plan.mask.emplace(Buffer(), Buffer());
-  }
-
-  void MoveOne(Command& command) {
-    Move(command.kind, command.buffer, command.size, command.plan,
-         command.tables, command.range, command.keep, command.frees);
-  }
-
-  void MoveOne(Reply& reply) {
-    absl::StatusCode code = reply.status.code();
-    std::string message(reply.status.message());
-    Move(code, message, reply.memory);
-    reply.status = absl::Status(code, message);
-  }
-};
-
-struct Out {
-  void Bytes(const char* data, size_t size) { bytes.append(data, size); }
-
-  std::string bytes;
-};
-
-struct In {
-  explicit In(absl::string_view bytes) : rest(bytes) {}
-  void Bytes(char* data, size_t size) {
-    rest.remove_prefix(rest.copy(data, size));
-  }
-
-  absl::string_view rest;
-};
-
 template <typename Message>
-std::string Write(Message& message) {
-  Archive<Out> archive;
-  archive.Move(message);
-  return std::move(archive.bytes);
+absl::StatusOr<Message> Parse(const std::string& bytes) {
+  Message message;
+  if (message.ParseFromString(bytes) && message.version() == kVersion)
+    return message;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the server and its worker come from different releases: one speaks "
+      "version ",
+      kVersion, " of their protocol, and the other ", message.version()));
 }
 
-template <typename Message>
-Message Read(absl::string_view bytes) {
-  Message message;
-  Archive<In>(bytes).Move(message);
-  return message;
+void Write(const Affine& affine, AffineMessage& message) {
+  message.set_constant(affine.constant);
+  message.mutable_strides()->Assign(affine.strides.begin(),
+                                    affine.strides.end());
+}
+
+Affine Read(const AffineMessage& message) {
+  return {message.constant(),
+          Dims(message.strides().begin(), message.strides().end())};
+}
+
+void Write(const Formula& formula, FormulaMessage& message) {
+  Write(formula.affine, *message.mutable_affine());
+  for (const Lookup& lookup : formula.lookups) {
+    LookupMessage& written = *message.add_lookups();
+    written.set_narrow(lookup.table.narrow);
+    Write(lookup.position, *written.mutable_position());
+    written.set_scale(lookup.scale);
+  }
+}
+
+Formula Read(const FormulaMessage& message) {
+  Formula formula{Read(message.affine())};
+  for (const LookupMessage& lookup : message.lookups()) {
+    Lookup& read = formula.lookups.emplace_back();
+    read.table.narrow = lookup.narrow();
+    read.position = Read(lookup.position());
+    read.scale = lookup.scale();
+  }
+  return formula;
 }
 
 }  // namespace
 
-std::string Encode(Command command) { return Write(command); }
-std::string Encode(Reply reply) { return Write(reply); }
-Command DecodeCommand(absl::string_view bytes) { return Read<Command>(bytes); }
-Reply DecodeReply(absl::string_view bytes) { return Read<Reply>(bytes); }
+absl::StatusOr<Command> ParseCommand(const std::string& bytes) {
+  return Parse<Command>(bytes);
+}
+
+absl::StatusOr<Reply> ParseReply(const std::string& bytes) {
+  return Parse<Reply>(bytes);
+}
+
+void WritePlan(const Plan& plan, PlanMessage& message) {
+  message.set_dtype(static_cast<int>(plan.type.dtype));
+  message.mutable_shape()->Assign(plan.shape().begin(), plan.shape().end());
+  Write(plan.offset, *message.mutable_offset());
+  for (const Formula& guard : plan.guards) Write(guard, *message.add_guards());
+  message.set_masked(plan.mask.has_value());
+}
+
+Plan ReadPlan(const PlanMessage& message) {
+  Plan plan{{static_cast<DType>(message.dtype()),
+             Shape(message.shape().begin(), message.shape().end())},
+            Read(message.offset())};
+  for (const FormulaMessage& guard : message.guards())
+    plan.guards.push_back(Read(guard));
+  if (message.masked()) plan.mask.emplace(Buffer(), Buffer());
+  return plan;
+}
 
 }  // namespace gatherd::worker

@@ -7,13 +7,13 @@
 #include <cstring>
 #include <iostream>
 #include <latch>
-#include <mutex>
 #include <thread>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "base/mutex.h"
 #include "base/process.h"
 #include "base/socket.h"
 #include "base/status.h"
@@ -41,41 +41,44 @@ class Context {
   }
 
   void Add(BufferId id, DeviceBuffer buffer) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     buffers_[id] = std::make_unique<DeviceBuffer>(std::move(buffer));
   }
 
   DeviceBuffer& At(BufferId id) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return *buffers_.at(id);
   }
 
   void Free(BufferId id) {
-    std::unique_lock lock(mutex_);
-    const auto freed = buffers_.extract(id);
-    lock.unlock();
+    Buffers::node_type freed;  // Outlives the lock.
+    const MutexLock lock(mutex_);
+    freed = buffers_.extract(id);
   }
 
   // Called by each lane as it ends, since freeing needs a thread with a stream.
   void FreeAllTogether() {
     lanes_running_.arrive_and_wait();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     buffers_.clear();
   }
 
-  MemoryReport Report() {
-    if (!backend_.ok()) return {};
-    const std::lock_guard lock(mutex_);
-    return {++reports_, (*backend_)->memory_used(),
-            (*backend_)->memory_limit()};
+  void Report(MemoryReport& report) {
+    if (!backend_.ok()) return;
+    const MutexLock lock(mutex_);
+    report.set_sequence(++reports_);
+    report.set_used((*backend_)->memory_used());
+    report.set_limit((*backend_)->memory_limit());
   }
 
  private:
+  using Buffers = absl::flat_hash_map<BufferId, std::unique_ptr<DeviceBuffer>>;
+
   const absl::StatusOr<std::unique_ptr<Backend>> backend_;
   std::latch lanes_running_{kLanes};
-  std::mutex mutex_;  // Guards all below.
-  absl::flat_hash_map<BufferId, std::unique_ptr<DeviceBuffer>> buffers_;
-  int64_t reports_ = 0;
+  Mutex mutex_;
+  Buffers buffers_ ABSL_GUARDED_BY(mutex_);
+  int64_t reports_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 class Lane {
@@ -87,34 +90,40 @@ class Lane {
   void Serve(int socket) {
     while (const std::optional<SocketMessage> message =
                ReceiveMessage(socket)) {
-      Command command = DecodeCommand(message->bytes);
-      for (const BufferId id : command.frees) context_.Free(id);
-      absl::Status status = Execute(command, message->attached.get());
-      SendMessage(socket, Encode(Reply{std::move(status), context_.Report()}));
+      const absl::Status status = Execute(*message);
+      Reply reply;
+      reply.set_version(kVersion);
+      reply.set_code(status.raw_code());
+      reply.set_message(std::string(status.message()));
+      context_.Report(*reply.mutable_memory());
+      SendMessage(socket, reply.SerializeAsString());
     }
     context_.FreeAllTogether();
   }
 
  private:
-  absl::Status Execute(Command& command, int memfd) {
-    switch (command.kind) {
-      case Command::Kind::kOpen:
-        return Open(command, memfd);
-      case Command::Kind::kAllocate:
-      case Command::Kind::kUpload:
-        return Add(command, memfd);
-      case Command::Kind::kRun:
-      case Command::Kind::kName:
+  absl::Status Execute(const SocketMessage& message) {
+    GATHERD_ASSIGN_OR_RETURN(const Command command,
+                             ParseCommand(message.bytes));
+    for (const BufferId id : command.frees()) context_.Free(id);
+    switch (command.kind()) {
+      case Command::KIND_OPEN:
+        return Open(command, message.attached.get());
+      case Command::KIND_ALLOCATE:
+      case Command::KIND_UPLOAD:
+        return Add(command, message.attached.get());
+      case Command::KIND_RUN:
+      case Command::KIND_NAME:
         return Run(command);
-      case Command::Kind::kFree:
+      default:
         break;
     }
     return absl::OkStatus();
   }
 
   absl::Status Open(const Command& command, int memfd) {
-    GATHERD_ASSIGN_OR_RETURN(
-        result_area_, Buffer::Map(memfd, command.size, Buffer::Access::kWrite));
+    GATHERD_ASSIGN_OR_RETURN(result_area_, Buffer::Map(memfd, command.size(),
+                                                       Buffer::Access::kWrite));
     GATHERD_ASSIGN_OR_RETURN(stream_, context_.OpenStream(result_area_));
     return absl::OkStatus();
   }
@@ -123,36 +132,38 @@ class Lane {
     DeviceBuffer buffer;
     // Read-only, so that a faulting worker cannot damage the host copy.
     GATHERD_ASSIGN_OR_RETURN(
-        buffer.host, Buffer::Map(memfd, command.size, Buffer::Access::kRead));
-    GATHERD_ASSIGN_OR_RETURN(buffer.memory, stream_->Allocate(command.size));
-    if (command.kind == Command::Kind::kUpload) {
+        buffer.host, Buffer::Map(memfd, command.size(), Buffer::Access::kRead));
+    GATHERD_ASSIGN_OR_RETURN(buffer.memory, stream_->Allocate(command.size()));
+    if (command.kind() == Command::KIND_UPLOAD) {
       GATHERD_RETURN_IF_ERROR(
           stream_->Upload(buffer.host.bytes(), *buffer.memory));
     }
-    context_.Add(command.buffer, std::move(buffer));
+    context_.Add(command.buffer(), std::move(buffer));
     return absl::OkStatus();
   }
 
-  absl::Status Run(Command& command) {
+  absl::Status Run(const Command& command) {
+    Plan plan = ReadPlan(command.plan());
+    const Range range{command.begin(), command.end()};
     std::vector<Buffer> on_host;
     std::vector<const DeviceMemory*> on_device;
-    for (const BufferId id : command.tables) {
+    for (const BufferId id : command.tables()) {
       const DeviceBuffer& table = context_.At(id);
       on_host.push_back(table.host);
       on_device.push_back(table.memory.get());
     }
-    SetTables(command.plan, on_host);
-    const DeviceBuffer& source = context_.At(command.buffer);
-    if (command.kind == Command::Kind::kName) {
+    SetTables(plan, on_host);
+    const DeviceBuffer& source = context_.At(command.buffer());
+    if (command.kind() == Command::KIND_NAME) {
       const std::string name =
-          vendor_.name_kernel(command.plan, command.range, source.host.size());
+          vendor_.name_kernel(plan, range, source.host.size());
       std::memcpy(result_area_.data(), name.c_str(), name.size() + 1);
       return absl::OkStatus();
     }
-    DeviceMemory* keep =
-        command.keep == 0 ? nullptr : context_.At(command.keep).memory.get();
-    return stream_->Run({command.plan, *source.memory, on_device},
-                        command.range, keep);
+    DeviceMemory* keep = command.keep() == 0
+                             ? nullptr
+                             : context_.At(command.keep()).memory.get();
+    return stream_->Run({plan, *source.memory, on_device}, range, keep);
   }
 
   const Vendor& vendor_;

@@ -1,4 +1,4 @@
-// The planner and the CPU device without gRPC, so that Python can time them
+// The planner and the CPU kernel without gRPC, so that Python can time them
 // beside PyTorch and NumPy. Memory comes from a pool, as it does in the server.
 
 #include <algorithm>
@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/gather.h"
 #include "kernels/plan/ops.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/ndarray.h"
 #include "nanobind/stl/vector.h"
-#include "server/devices/cpu_device.h"
 
 namespace gatherd {
 namespace {
@@ -72,7 +72,7 @@ struct Chain {
   // Computes the steps so far, so that the next ones do not fuse with them.
   Chain Settle() const {
     const Buffer out = Unwrap(pool.Allocate(plan.type.byte_size()));
-    Unwrap(MakeCpuDevice(pool)->Compute(plan, source, out, Cancellation()));
+    cpu::Gather(plan, source.bytes(), {0, plan.size()}, out.data());
     return {pool, out, Plan::Identity(plan.type)};
   }
 

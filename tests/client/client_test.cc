@@ -51,6 +51,8 @@ TEST_F(ClientTest, RunsEachOp) {
               ElementsAre(2, 0, 5, 3));
   EXPECT_THAT(ValuesOf(client_.IndexSelect(matrix_, 0, Tensor::View(ids))),
               ElementsAre(3, 4, 5, 0, 1, 2));
+  EXPECT_THAT(ValuesOf(client_.Gather(matrix_, 1, Tensor::View(ids, {2, 1}))),
+              ElementsAre(2, 3));
   EXPECT_THAT(ValuesOf(client_.Tril(matrix_)), ElementsAre(0, 0, 0, 3, 4, 0));
   EXPECT_THAT(ValuesOf(client_.Triu(matrix_, 1)),
               ElementsAre(0, 1, 2, 0, 0, 5));

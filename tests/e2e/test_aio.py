@@ -38,6 +38,7 @@ def test_each_verb():
             out = np.empty_like(X)
             assert await (await gd.tensor("t")).triu(out=out) is out
             assert_same(out, np.triu(X))
+            assert_same(await gd.gather(X, 1, [[3]]), X[:, [3]].copy())
             with gd.fuse("s"):
                 lower = gd.lazy(X).tril()
             row, stored = await gd.run(lower[1], lower.store())

@@ -45,6 +45,10 @@ def test_a_torch_table_needs_a_library_only_where_the_two_differ(gd, table):
             table.index_select(0, index)
     with pytest.raises(gatherd.OutOfRangeError):
         table.index_select(0, [-1, 2])
+    assert_same(table.gather(0, np.ones((1, 3, 3), int)), X[1:])
+    for index in [[[0]]], np.full((1, 3, 3), -1):
+        with pytest.raises(gatherd.InvalidKeyError, match=REFUSED):
+            table.gather(0, index)
     assert_same(np.take(table, [-1], 0), X[[-1]])
 
 

@@ -363,3 +363,10 @@ def test_a_put_keeps_that_a_tensor_came_from_torch(ctl, server):
                 gd.tensor(name)[0, :, [1]]
         gd.drop("from file")
         gd.drop("from name")
+
+
+def test_gather(ctl):
+    index = np.array([[[[3, 0]]]])
+    np.save(ctl.folder / "index.npy", index)
+    for operand in "index.npy", "[[[[3, 0]]]]":
+        assert_computes(ctl, ["gather", "x", -1, operand], np.take_along_axis(X, index, -1))

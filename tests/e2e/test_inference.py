@@ -36,6 +36,7 @@ CALLS = [
     ("index_select", {"index": IDS}, {}, X[IDS]),
     ("index_select", {"index": IDS}, {"dim": -1, "convention": "numpy"}, X[:, IDS]),
     ("index_select", {"index": IDS[:0]}, {}, X[:0]),
+    ("gather", {"index": IDS[None]}, {"dim": 1}, X[:, IDS]),
     ("tril", {}, {"device": "cpu"}, np.tril(X)),
     ("tril", {}, {"diagonal": -1}, np.tril(X, -1)),
     ("triu", {}, {"diagonal": 2}, np.triu(X, 2)),
@@ -152,7 +153,7 @@ def test_descriptions(client):
         ("output", "FP32", [-1, WIDE.shape[1]]),
     ]
     names = [model.name for model in client.get_model_repository_index(headers=TOKEN).models]
-    ops = ["index", "index_select", "tril", "triu"]
+    ops = ["index", "index_select", "gather", "tril", "triu"]
     assert names == [prefix + op for prefix in ("", "a.b:c.", "wide.") for op in ops]
     assert all(client.is_model_ready(name, headers=TOKEN) for name in names)
     for name, message in [

@@ -21,6 +21,8 @@ def test_what_the_server_can_answer_is_not_downloaded():
         assert (np.ndim(t), np.shape(t), np.size(t), np.size(t, 1)) == (3, x.shape, x.size, 4)
         assert_same(np.take(t, [7, -1], axis=0), x[[7, -1]])
         assert_same(np.take(a=t, indices=[[123_456]]), x.ravel()[[[123_456]]])
+        index = np.array([[[9_999]], [[5]]])
+        assert_same(np.take_along_axis(t, index, 0), np.take_along_axis(x, index, 0))
         with pytest.raises(MemoryError):
             np.sum(t)
 

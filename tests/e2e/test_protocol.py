@@ -274,3 +274,31 @@ def test_grpcurl_works_through_reflection(server, step, expected):
     answer = grpcurl("-d", json.dumps(body), server.address, "gatherd.v1.TensorService/Run")
     (result,) = json_format.Parse(answer, pb.RunResponse()).results
     assert_same(stock.to_array(result, result.data), expected)
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (request([inline(X)], outputs=[{"store": {}}], lease="x"), "LEASE_ENDED"),
+        (request([inline(X)], arena="x"), "SHARED_MEMORY_GONE"),
+        (request([{"resident": {"name": "none"}}]), "NO_SUCH_TENSOR"),
+        (request([inline(X)], {"tril": {}, "device": "none"}), "NO_SUCH_DEVICE"),
+        (request([inline(X)], {"gather": {"dim": 9}}), "INVALID_KEY"),
+        (request([floats([1] * 65, 4)]), "PAST_LIMIT"),
+        (request([{"streamed": {"dtype": 12, "shape": [2**50]}}]), "OUT_OF_MEMORY"),
+    ],
+)
+def test_an_error_carries_its_reason(stub, bad, reason):
+    outcome, _, _ = stock.read_answer(stream(stub, {"request": bad}))
+    assert pb.Reason.Name(outcome.reason) == f"REASON_{reason}"
+    with pytest.raises(grpc.RpcError) as raised:
+        stub.Run(bad)
+    assert dict(raised.value.trailing_metadata())["gatherd-reason"] == f"REASON_{reason}"
+
+
+def test_python_has_the_reason_too(gd):
+    with pytest.raises(KeyError) as unary:
+        gd.tensor("none")
+    with pytest.raises(KeyError) as streamed:
+        gd.tril(X, device="none")
+    assert (unary.value.reason, streamed.value.reason) == ("no_such_tensor", "no_such_device")

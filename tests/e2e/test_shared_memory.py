@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -143,6 +144,7 @@ def test_all_clients_together_stay_within_the_limit(server, gd, table):
         # The server may still hold the last chunk that it sent.
         eventually(lambda: 50 * MIB < memory_used(gd) <= 65 * MIB, seconds=5)
     assert all(np.array_equal(result, TABLE[::-1]) for result in kept)
+    kept.clear()
     eventually(lambda: memory_used(gd) < 3 * MIB)
 
 
@@ -346,3 +348,22 @@ def test_indices_that_change_under_the_server_are_still_checked(gd, stub, reader
                 os.sched_yield()
     outcomes = {(outcome.code, frozenset(data)) for outcome, _, data in answers.result()}
     assert outcomes == {(0, frozenset([7])), (grpc.StatusCode.OUT_OF_RANGE.value[0], frozenset())}
+
+
+def test_results_that_outlive_their_client_stay_in_the_budget_until_they_go():
+    x = arange(1024, 1024)
+    with (
+        Server("--memory-limit=128MiB") as server,
+        gatherd.connect(server.address, shared_memory=False) as watcher,
+    ):
+        watcher.put(x, name="x")
+        at_rest, kept = memory_used(watcher), []
+        for _ in range(16):
+            with gatherd.connect(server.address) as gd:
+                kept.append(gd.tensor("x")[:])
+        time.sleep(1.5)  # The server looks once a second.
+        # Past the 32 MiB for sharing, they came through gRPC.
+        assert 24 << 20 <= memory_used(watcher) - at_rest <= 32 << 20
+        assert all(np.array_equal(result, x) for result in kept)
+        kept.clear()
+        eventually(lambda: memory_used(watcher) == at_rest)

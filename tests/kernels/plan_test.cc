@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "kernels/plan/bounds.h"
 #include "kernels/plan/ops.h"
+#include "tests/support/random_chain.h"
 #include "tests/support/status_matchers.h"
 
 namespace gatherd {
@@ -25,6 +27,30 @@ Plan Floats(Shape shape) {
 Plan Unwrap(const Fused& fused) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
   return fused.value().value();
+}
+
+TEST(BoundsTest, EveryRandomPlanPassesWithItsSource) {
+  for (int seed = 0; seed < 2000; ++seed) {
+    const RandomChain chain = MakeRandomChain(seed, 500);
+    const int64_t width = WidthOf(chain.plan.type.dtype);
+    ASSERT_THAT(CheckBounds(chain.plan, chain.source.size() / width), IsOk())
+        << seed;
+  }
+}
+
+TEST(BoundsTest, APlanThatStraysIsCaught) {
+  const auto caught = [](const char* where) {
+    return StatusIs(absl::StatusCode::kInternal, where);
+  };
+  const std::vector<int64_t> rows = {2, 0};
+  Plan plan = Unwrap(PlanIndexSelect(Floats({3, 4}), 0, Tensor::View(rows),
+                                     Convention::kNumpy, MemoryPool(1 << 20)));
+  EXPECT_THAT(CheckBounds(plan, 12), IsOk());
+  EXPECT_THAT(CheckBounds(plan, 11), caught("a source"));
+  plan.offset.affine.constant = -1;
+  EXPECT_THAT(CheckBounds(plan, 12), caught("a source"));
+  plan.type.shape[0] = 3;
+  EXPECT_THAT(CheckBounds(plan, 12), caught("a table"));
 }
 
 class PlanTest : public testing::Test {

@@ -1,10 +1,10 @@
 #include "server/engine/job.h"
 
-#include <memory>
+#include <array>
+#include <functional>
 #include <string>
+#include <vector>
 
-#include "base/status.h"
-#include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
 #include "tests/support/status_matchers.h"
 
@@ -14,90 +14,106 @@ namespace {
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
-v1::RunRequest Parse(const std::string& text) {
-  v1::RunRequest request;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request));
-  return request;
+constexpr std::array<int8_t, 1024> kZeros{};
+
+// Value 3 is a (1024, 1024) outer product of one byte.
+Program Megabyte() {
+  return {.inputs = {Tensor::View(std::span(kZeros).first(1), {1, 1}),
+                     Tensor::View(kZeros, {1024, 1}), Tensor::View(kZeros)},
+          .steps = {{.key = {ValueNumber{1}, ValueNumber{2}}}}};
 }
 
-// Value 3 is a (1024, 1024) uint8 outer product of one element.
-std::string Megabyte() {
-  const std::string zeros = [] {
-    std::string escaped;
-    for (int n = 0; n < 1024; ++n) escaped += "\\0";
-    return escaped;
-  }();
-  return R"(inputs { tensor { dtype: DATA_TYPE_UINT8 shape: [1, 1] data: "x" } }
-            inputs { tensor { dtype: DATA_TYPE_INT8 shape: [1024, 1] data: ")" +
-         zeros + R"(" } }
-            inputs { tensor { dtype: DATA_TYPE_INT8 shape: 1024 data: ")" +
-         zeros + R"(" } }
-            steps { index { key { array: 1 } key { array: 2 } } })";
+Output Stored(uint32_t value, const std::string& name) {
+  return {value, Output::Keep{name}};
 }
+
+// Takes results 1,000 bytes at a time, and calls `before_part` each time.
+class FakeCaller final : public Caller, Sink {
+ public:
+  int64_t BytesHeldWhileWaiting() const override { return 0; }
+
+  Task<absl::Status> Receive(std::span<const Buffer> /*inputs*/) override {
+    co_return absl::OkStatus();
+  }
+
+  Task<absl::StatusOr<Sink*>> OpenSink(std::span<const TensorType> /*types*/,
+                                       int64_t /*bytes*/,
+                                       TimeSlice& /*slice*/) override {
+    co_return static_cast<Sink*>(this);
+  }
+
+  Task<absl::StatusOr<std::span<std::byte>>> NextPart(
+      int64_t bytes, int64_t /*width*/) override {
+    ++parts;
+    before_part();
+    co_return std::span(memory_).first(std::min<size_t>(bytes, memory_.size()));
+  }
+
+  std::function<void()> before_part = [] {};
+  int parts = 0;
+
+ private:
+  std::array<std::byte, 1000> memory_{};
+};
 
 class JobTest : public testing::Test {
  protected:
-  absl::Status Prepare(const std::string& text) {
-    request_ = Parse(text);
-    GATHERD_RETURN_IF_ERROR(job_->Check());
-    GATHERD_RETURN_IF_ERROR(job_->Open());
-    return job_->Prepare();
+  absl::Status Run() {
+    return BlockOn(
+               RunJob(engine_, program_, caller_, stop_.get_token(), usage_))
+        .status();
   }
 
   // Room for one megabyte, but not two.
-  Engine engine_{.limits = {.memory = 3 << 19}};
-  Cancellation cancellation_;
-  v1::RunRequest request_;
-  std::unique_ptr<Job> job_ =
-      std::make_unique<Job>(engine_, request_, cancellation_);
+  Engine engine_{Limits(), MemoryPool(3 << 19)};
+  Program program_ = Megabyte();
+  FakeCaller caller_;
+  std::stop_source stop_;
+  Usage usage_;
 };
 
-TEST_F(JobTest, AChainIsPlannedWithoutAnyIntermediate) {
-  ASSERT_THAT(Prepare(Megabyte() + "steps { data: 3 tril {} } steps { data: 4 "
-                                   "triu {} } outputs { value: 5 }"),
-              IsOk());
-  EXPECT_EQ(job_->unread_bytes(), 1 << 20);
-  EXPECT_LT(engine_.pool.bytes_in_use(), 1 << 15);
+TEST_F(JobTest, AChainIsComputedWithoutAnyIntermediate) {
+  program_.steps.push_back({.op = Op::kTril, .data = 3});
+  program_.steps.push_back({.op = Op::kTriu, .data = 4});
+  program_.outputs = {{5}};
+  ASSERT_THAT(Run(), IsOk());
+  EXPECT_EQ(usage_.bytes_returned, 1 << 20);
+  EXPECT_LT(engine_.pool.bytes_allocated(), 1 << 15);
 }
 
-TEST_F(JobTest, CancellationStopsAResultBetweenRanges) {
-  ASSERT_THAT(Prepare(Megabyte() + "outputs { value: 3 }"), IsOk());
-  EXPECT_EQ(job_->Read(1000).value().size(), 1000);
-  cancellation_.Cancel();
-  EXPECT_THAT(job_->Read(1000), StatusIs(absl::StatusCode::kCancelled));
+TEST_F(JobTest, AStopEndsAResultBetweenParts) {
+  program_.outputs = {{3}};
+  caller_.before_part = [&] {
+    if (caller_.parts == 2) stop_.request_stop();
+  };
+  EXPECT_THAT(Run(), StatusIs(absl::StatusCode::kCancelled));
+  EXPECT_EQ(caller_.parts, 2);
 }
 
-TEST_F(JobTest, NothingIsStoredBeforeTheCommit) {
-  ASSERT_THAT(Prepare(Megabyte() + R"(outputs { value: 3 store { name: "a" } }
-                                           outputs { value: 0 store { name: "b" } })"),
-              IsOk());
-  EXPECT_THAT(engine_.store.List(), IsEmpty());
-  ASSERT_THAT(job_->Commit(), IsOk());
+TEST_F(JobTest, NothingIsStoredBeforeTheResultsHaveLeft) {
+  program_.outputs = {Stored(3, "a"), Stored(0, "b"), {1}};
+  caller_.before_part = [&] { EXPECT_THAT(engine_.store.List(), IsEmpty()); };
+  ASSERT_THAT(Run(), IsOk());
+  EXPECT_EQ(caller_.parts, 2);
   EXPECT_THAT(engine_.store.List(), SizeIs(2));
 }
 
 TEST_F(JobTest, RunningOutOfMemoryStoresNothingAndFreesAll) {
-  EXPECT_THAT(Prepare(Megabyte() + R"(steps { data: 3 tril {} }
-                                             outputs { value: 3 store { name: "a" } }
-                                             outputs { value: 4 store { name: "b" } })"),
-              StatusIs(absl::StatusCode::kResourceExhausted,
-                       "output 1: cannot allocate"));
-  job_.reset();
+  program_.steps.push_back({.op = Op::kTril, .data = 3});
+  program_.outputs = {Stored(3, "a"), Stored(4, "b")};
+  const absl::Status status = Run();
+  EXPECT_THAT(status, StatusIs(absl::StatusCode::kResourceExhausted,
+                               "output 1: cannot allocate"));
+  EXPECT_EQ(ReasonOf(status), Reason::kOutOfMemory);
   EXPECT_THAT(engine_.store.List(), IsEmpty());
   EXPECT_EQ(engine_.pool.bytes_in_use(), 0);
 }
 
 TEST_F(JobTest, ALeaseThatEndsBeforeTheCommitStoresNothing) {
-  const std::string lease = engine_.store.OpenLease();
-  ASSERT_THAT(
-      Prepare(
-          Megabyte() +
-          R"(outputs { store { name: "a" } } outputs { store {} } lease: ")" +
-          lease + '"'),
-      IsOk());
-  engine_.store.CloseLease(lease);
-  EXPECT_THAT(job_->Commit(),
-              StatusIs(absl::StatusCode::kFailedPrecondition, "lease"));
+  program_.lease = engine_.store.OpenLease();
+  program_.outputs = {Stored(0, "a"), Stored(0, ""), {0}};
+  caller_.before_part = [&] { engine_.store.CloseLease(program_.lease); };
+  EXPECT_EQ(ReasonOf(Run()), Reason::kLeaseEnded);
   EXPECT_THAT(engine_.store.List(), IsEmpty());
 }
 

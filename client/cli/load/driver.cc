@@ -6,10 +6,10 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "base/mutex.h"
 #include "client/cli/load/interrupt.h"
 
 namespace gatherd::cli {
@@ -82,7 +82,7 @@ class Driver {
   }
 
   void Count(const Verdict& verdict, Clock::duration latency, int64_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     ++finished_;
     switch (verdict.kind) {
       case Verdict::kCorrect:
@@ -105,6 +105,7 @@ class Driver {
   // Requests that never got their turn count with the time that they have
   // waited. Leaving them out would hide a stall at the end of the stage.
   void CountUnsent(double rate) {
+    const MutexLock lock(mutex_);
     const auto due = static_cast<int64_t>(
         std::ceil(Seconds(end_.load() - start_).count() * rate - 1e-6));
     tally_.due = due;
@@ -118,7 +119,7 @@ class Driver {
   }
 
   Stage Snapshot() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return {pace_, Seconds(Clock::now() - start_).count(), tally_};
   }
 
@@ -129,9 +130,9 @@ class Driver {
   std::atomic<Clock::time_point> end_;
   std::atomic<int64_t> next_ = 0;
 
-  std::mutex mutex_;  // Guards all below, while there are threads.
-  Tally tally_;
-  int64_t finished_ = 0;
+  Mutex mutex_;
+  Tally tally_ ABSL_GUARDED_BY(mutex_);
+  int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace

@@ -45,8 +45,9 @@ absl::StatusOr<Expr> Lodge(const Client& client, const Tensor& table,
   absl::StatusOr<RemoteTensor> stored =
       client.Put(table, {.device = options.device});
   if (stored.ok()) return Expr(*std::move(stored));
-  const bool forbidden = absl::IsFailedPrecondition(stored.status()) ||
-                         absl::IsPermissionDenied(stored.status());
+  const Reason reason = ReasonOf(stored.status());
+  const bool forbidden =
+      reason == Reason::kReplica || reason == Reason::kReadOnlyToken;
   return WithContext(forbidden ? "only --tensor NAME or --send can work here"
                                : "cannot store the table",
                      stored.status());

@@ -78,7 +78,7 @@ Arena::Arena(Connection::Ptr connection, std::string id, UniqueFd socket)
 absl::StatusOr<Arena::Block> Arena::Borrow(int64_t size, Connection& connection,
                                            Patience& patience) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ReadNotices();
     if (spare_.memory.size() >= size) return std::exchange(spare_, {});
     // For less, asking pays only if it makes the spare larger.
@@ -97,19 +97,21 @@ absl::StatusOr<Arena::Block> Arena::Borrow(int64_t size, Connection& connection,
   if (lent.block() == 0) return Block();
   const std::optional<Buffer> memory = View(lent.block(), Use::kInputs);
   if (!memory || memory->size() < size)
-    return absl::FailedPreconditionError("the block did not arrive");
+    return WithReason(
+        Reason::kSharedMemoryGone,
+        absl::FailedPreconditionError("the block did not arrive"));
   return Block{lent.block(), *memory, ask.revocable()};
 }
 
 void Arena::KeepSpare(Block block) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (block.revocable && block.memory.size() > spare_.memory.size() &&
       mappings_.contains(block.id))
     spare_ = std::move(block);
 }
 
 std::optional<Buffer> Arena::View(uint64_t block, Use use) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // The server sends a block's memfd before it names the block in an answer.
   if (!mappings_.contains(block)) ReadNotices();
   const auto found = mappings_.find(block);
@@ -138,7 +140,7 @@ void Arena::ReadNotices() {
 
 bool Arena::IsHoarding(int64_t size) {
   constexpr int64_t kLarge = 16 << 20;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const int64_t held = std::ranges::count_if(mappings_, [&](const auto& entry) {
     const int64_t other = entry.second->memory.size();
     return entry.second.use_count() > 1 && other >= size / 2 &&

@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "client/cpp/internal/connection.h"
 #include "client/cpp/internal/mapping.h"
 
@@ -56,16 +56,17 @@ class Arena {
   class Loan;
 
   std::optional<Buffer> View(uint64_t block, Use use);
-  void ReadNotices();  // Needs the mutex.
+  void ReadNotices() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Connection::Ptr connection_;  // The arena lasts as long as its call.
   const std::string id_;
   const std::shared_ptr<const UniqueFd> socket_;
 
-  std::mutex mutex_;  // Guards all below, and reading from the socket.
-  std::map<uint64_t, std::shared_ptr<Mapping>> mappings_;
-  Block spare_;
-  int64_t largest_small_ask_ = 0;
+  Mutex mutex_;  // Also for reading from the socket.
+  std::map<uint64_t, std::shared_ptr<Mapping>> mappings_
+      ABSL_GUARDED_BY(mutex_);
+  Block spare_ ABSL_GUARDED_BY(mutex_);
+  int64_t largest_small_ask_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gatherd::internal

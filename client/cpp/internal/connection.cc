@@ -13,6 +13,15 @@ using WallClock = std::chrono::system_clock;
 // One write and one read.
 constexpr int kPollsOfSmallCall = 2;
 
+// Whether a call was cut off, rather than refused. The server gives each of its
+// refusals an id. gRPC uses the first three codes for a connection that fails,
+// and the server the last for a client that stalls.
+bool BrokeOff(const absl::Status& status) {
+  return RequestIdOf(status).empty() &&
+         (absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+          absl::IsUnknown(status) || absl::IsDeadlineExceeded(status));
+}
+
 }  // namespace
 
 void Connection::Closer::operator()(Connection* connection) const {
@@ -66,7 +75,8 @@ absl::Status Connection::Call(const std::string& method, Exchange& exchange,
       stub_, queue_, method, endpoint_.authorization(), Stream::Requests::kOne);
   absl::Status status = Drive(stream, exchange, patience);
   // A refusal, unlike a lost connection, says nothing against the socket.
-  reusable_ |= !stream.busy() && !absl::IsUnavailable(status);
+  reusable_ |= !stream.busy() && !RequestIdOf(status).empty() &&
+               ReasonOf(status) != Reason::kShuttingDown;
   return status;
 }
 
@@ -85,13 +95,10 @@ absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
   if (!exchange.answered()) {
     absl::Status status = stream.status();
     status.Update(absl::UnavailableError("the server ended the call"));
-    // gRPC uses the first two for a call that a dying server cuts off, and the
-    // server the third for one that has stalled. Another try may succeed.
-    if ((absl::IsCancelled(status) || absl::IsUnknown(status) ||
-         absl::IsDeadlineExceeded(status)) &&
-        RequestIdOf(status).empty())
-      status = absl::UnavailableError(status.message());
-    return absl::IsUnavailable(status) ? endpoint_.NoAnswer(status) : status;
+    if (!BrokeOff(status)) return status;
+    return endpoint_.NoAnswer(status.message(),
+                              channel_->GetState(/*try_to_connect=*/false) ==
+                                  GRPC_CHANNEL_TRANSIENT_FAILURE);
   }
   reusable_ = true;
   last_heard_ = Clock::now();

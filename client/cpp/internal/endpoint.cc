@@ -58,13 +58,11 @@ void KeepAlive(std::chrono::milliseconds period,
 }
 
 // Whether the peer accepted a socket and closed it before any call began, as a
-// TLS server does on hearing plaintext. Only failures to connect have a "last
-// error", so a server that dies during a call does not count.
-bool HungUpAtOnce(const absl::Status& status) {
-  const auto says = [&](absl::string_view words) {
-    return absl::StrContains(status.message(), words);
-  };
-  return says("last error") && (says("Socket closed") || says("reset by peer"));
+// TLS server does on hearing plaintext. Only the wording of a hint rests on
+// this.
+bool HungUpAtOnce(absl::string_view account) {
+  return absl::StrContains(account, "Socket closed") ||
+         absl::StrContains(account, "reset by peer");
 }
 
 }  // namespace
@@ -127,39 +125,29 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
       GrpcTargetOfReplicas(address_), credentials_, arguments));
 }
 
-absl::Status Endpoint::NoAnswer(const absl::Status& status) const {
-  // A server that rejects a client's certificate may just hang up.
-  if (tls_files_ && (IsTlsFailure(status) || HungUpAtOnce(status))) {
-    if (const absl::Status dates = CheckDates(status); !dates.ok()) {
-      return absl::UnavailableError(absl::StrCat(
-          address_, ": the TLS handshake failed: ", dates.message()));
-    }
-  }
-  if (IsTlsFailure(status)) {
-    return WithContext(
-        absl::StrCat("the TLS handshake with ", address_,
-                     " failed; check that it serves TLS, the CA file and the "
-                     "server's name"),
-        status);
+absl::Status Endpoint::NoAnswer(absl::string_view account,
+                                bool could_not_connect) const {
+  const std::optional<std::string> tls_fault =
+      could_not_connect && tls_files_
+          ? FindTlsFault(*tls_files_, AuthorityOf(address_),
+                         CommonArguments(server_name_))
+          : std::nullopt;
+  if (tls_fault) {
+    return WithReason(Reason::kTlsHandshake,
+                      absl::UnavailableError(absl::StrCat(
+                          "the TLS handshake with ", address_, " failed; ",
+                          *tls_fault, ": ", account)));
   }
   std::string context =
       absl::StrCat("no answer from ", address_, tls_files_ ? " over TLS" : "");
-  if (HungUpAtOnce(status)) {
-    context += ", which may ";
-    if (!IsUnixSocket(address_)) {
-      context += tls_files_ ? "want a client certificate, or "
-                            : "serve TLS while this client uses none, or ";
-    }
+  if (could_not_connect && HungUpAtOnce(account)) {
+    context += tls_files_ || IsUnixSocket(address_)
+                   ? ", which may "
+                   : ", which may serve TLS while this client uses none, or ";
     context += "be out of descriptors";
   }
-  return WithContext(context, status);
-}
-
-absl::Status Endpoint::CheckDates(const absl::Status& failure) const {
-  GATHERD_RETURN_IF_ERROR(CheckOwnDates(*tls_files_));
-  if (!IsTlsFailure(failure)) return absl::OkStatus();
-  return CheckServerDates(*tls_files_, AuthorityOf(address_),
-                          CommonArguments(server_name_));
+  return WithReason(Reason::kNoAnswer, absl::UnavailableError(absl::StrCat(
+                                           context, ": ", account)));
 }
 
 }  // namespace gatherd::internal

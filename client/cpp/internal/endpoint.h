@@ -30,8 +30,10 @@ class Endpoint {
   std::shared_ptr<grpc::Channel> OpenBalancedChannel(
       const std::string& socket_pool) const;
 
-  // Adds what gRPC's account of a lost or refused connection leaves out.
-  absl::Status NoAnswer(const absl::Status& status) const;
+  // The error for a call that broke off, or that `could_not_connect`. Adds what
+  // gRPC's `account` leaves out.
+  absl::Status NoAnswer(absl::string_view account,
+                        bool could_not_connect) const;
 
   const std::string& address() const { return address_; }
 
@@ -40,9 +42,6 @@ class Endpoint {
 
  private:
   Endpoint() = default;
-
-  // Fails if a certificate that is out of date explains `failure`.
-  absl::Status CheckDates(const absl::Status& failure) const;
 
   std::string address_;
   std::string authorization_;

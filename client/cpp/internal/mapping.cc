@@ -2,11 +2,11 @@
 
 #include <sys/mman.h>
 
-#include <mutex>
 #include <set>
 #include <tuple>
 #include <utility>
 
+#include "base/mutex.h"
 #include "client/cpp/internal/fork.h"
 
 namespace gatherd::internal {
@@ -18,12 +18,14 @@ struct ForkGuard::Registry {
     return *kRegistry;
   }
 
-  std::mutex mutex;
-  std::set<ForkGuard*> guards;
+  Mutex mutex;
+  std::set<ForkGuard*> guards ABSL_GUARDED_BY(mutex);
 };
 
 void ForkGuard::BeforeFork() {
-  for (ForkGuard* guard : Registry::Get().guards) {
+  Registry& registry = Registry::Get();
+  const MutexLock lock(registry.mutex);
+  for (ForkGuard* guard : registry.guards) {
     // A second time would undo the writes since the first.
     if (std::exchange(guard->forked_, true)) continue;
     const auto& [memfd, memory] = guard->mapping_;
@@ -36,20 +38,20 @@ void ForkGuard::BeforeFork() {
 bool ForkGuard::HasRoom() {
   constexpr size_t kMaxGuards = 256;
   Registry& registry = Registry::Get();
-  const std::lock_guard lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   return registry.guards.size() < kMaxGuards;
 }
 
 ForkGuard::ForkGuard(const Mapping& mapping) : mapping_(mapping) {
   Registry& registry = Registry::Get();
-  const std::lock_guard lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   registry.guards.insert(this);
 }
 
 bool ForkGuard::Lift() {
   const NoFork no_fork;
   Registry& registry = Registry::Get();
-  const std::lock_guard lock(registry.mutex);
+  const MutexLock lock(registry.mutex);
   registry.guards.erase(this);
   return forked_;
 }

@@ -14,21 +14,22 @@ constexpr std::chrono::milliseconds kRenewalAfterFailure{500};
 }  // namespace
 
 std::shared_ptr<grpc::Channel> Replicas::Channel(bool after_failure) {
-  std::unique_lock lock(mutex_);
-  if (next_ != nullptr &&
-      next_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY)
-    current_ = std::move(next_);
-  const Clock::time_point now = Clock::now();
-  if (current_ != nullptr &&
-      now < renewed_ + (after_failure ? kRenewalAfterFailure : kRenewal))
-    return current_;
-  renewed_ = now;
-
-  lock.unlock();  // Resolving a list's names may take a while.
+  {
+    const MutexLock lock(mutex_);
+    if (next_ != nullptr &&
+        next_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY)
+      current_ = std::move(next_);
+    const Clock::time_point now = Clock::now();
+    if (current_ != nullptr &&
+        now < renewed_ + (after_failure ? kRenewalAfterFailure : kRenewal))
+      return current_;
+    renewed_ = now;
+  }
+  // Resolving a list's names may take a while.
   std::shared_ptr<grpc::Channel> channel =
       endpoint_.OpenBalancedChannel(socket_pool_);
   channel->GetState(/*try_to_connect=*/true);
-  lock.lock();
+  const MutexLock lock(mutex_);
   (current_ == nullptr ? current_ : next_) = std::move(channel);
   return current_;
 }

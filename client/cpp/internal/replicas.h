@@ -2,9 +2,9 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_REPLICAS_H_
 
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "base/mutex.h"
 #include "base/random_id.h"
 #include "client/cpp/internal/endpoint.h"
 #include "client/cpp/internal/patience.h"
@@ -26,10 +26,11 @@ class Replicas {
   const Endpoint& endpoint_;
   const std::string socket_pool_ = RandomId();
 
-  std::mutex mutex_;  // Guards all below.
-  std::shared_ptr<grpc::Channel> current_;
-  std::shared_ptr<grpc::Channel> next_;  // Takes over once it is ready.
-  Clock::time_point renewed_;
+  Mutex mutex_;
+  std::shared_ptr<grpc::Channel> current_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<grpc::Channel> next_
+      ABSL_GUARDED_BY(mutex_);  // Takes over once it is ready.
+  Clock::time_point renewed_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd::internal

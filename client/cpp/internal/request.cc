@@ -58,6 +58,8 @@ void Renumber(const Node& node, const Numbers& numbers, v1::Step& step) {
   step.set_data(number(0));
   if (step.has_index_select())
     step.mutable_index_select()->set_index(number(step.index_select().index()));
+  if (step.has_gather())
+    step.mutable_gather()->set_index(number(step.gather().index()));
   if (!step.has_index()) return;
   for (v1::KeyItem& item : *step.mutable_index()->mutable_key()) {
     if (item.has_array()) item.set_array(number(item.array()));

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "client/cpp/internal/address.h"
-#include "client/cpp/internal/tls.h"
 
 namespace gatherd::internal {
 namespace {
@@ -21,6 +20,13 @@ constexpr milliseconds kReleaseTimeout{1000};
 
 // No server restarts this fast, so a connection heard from since needs no ping.
 constexpr milliseconds kFresh{2};
+
+// Whether the same call may succeed in a moment.
+bool MayPass(const absl::Status& status) {
+  const Reason reason = ReasonOf(status);
+  return reason == Reason::kNoAnswer || reason == Reason::kShuttingDown ||
+         reason == Reason::kDeviceUnavailable;
+}
 
 }  // namespace
 
@@ -50,7 +56,7 @@ absl::StatusOr<Answer> Session::RunUnderLease(Request& request,
   GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/"", patience));
   absl::StatusOr<Answer> answer = Run(request, Effect::kChanges, patience);
   // The lease ended, as a restart makes it do. Nothing was stored.
-  if (!absl::IsFailedPrecondition(answer.status())) return answer;
+  if (ReasonOf(answer.status()) != Reason::kLeaseEnded) return answer;
   GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/lease, patience));
   return Run(request, Effect::kChanges, patience);
 }
@@ -78,10 +84,9 @@ void Session::Release(const std::string& id) {
 bool Session::Reaches(const std::string& address) {
   if (address == endpoint_.address()) return true;
   const NoFork no_fork;
-  if (const std::lock_guard lock(mutex_); aliases_.contains(address))
-    return true;
+  if (const MutexLock lock(mutex_); aliases_.contains(address)) return true;
   if (!ShareAServer(address, endpoint_.address())) return false;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   aliases_.insert(address);
   return true;
 }
@@ -89,7 +94,7 @@ bool Session::Reaches(const std::string& address) {
 std::shared_ptr<Workers> Session::workers() {
   const NoFork no_fork;
   LeaveParent();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (workers_ == nullptr) workers_ = std::make_shared<Workers>();
   return workers_;
 }
@@ -98,11 +103,15 @@ absl::Status Session::Admit(Effect effect, Patience& patience) {
   GATHERD_RETURN_IF_ERROR(CheckGrpcUsable());
   LeaveParent();
   if (effect == Effect::kChanges && uses_replicas()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "this client spreads its calls over the replicas at ", address(),
-        ", so a put or a drop would reach only one of them; start each with "
-        "--load and send it SIGHUP to reload, or connect to the IP address of "
-        "one server that is not a --replica"));
+    return WithReason(
+        Reason::kReplica,
+        absl::FailedPreconditionError(absl::StrCat(
+            "this client spreads its calls over the replicas at ", address(),
+            ", so a put or a drop would reach only one of them; start each "
+            "with "
+            "--load and send it SIGHUP to reload, or connect to the IP address "
+            "of "
+            "one server that is not a --replica")));
   }
   return patience.Check();
 }
@@ -134,8 +143,7 @@ absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
   absl::Status status = attempt(*connection);
   const Clock::time_point give_up =
       patience.deadline().value_or(Clock::now() + kDefaultRetryPeriod);
-  for (milliseconds pause{0};
-       absl::IsUnavailable(status) && !IsTlsFailure(status);) {
+  for (milliseconds pause{0}; MayPass(status);) {
     // An attempt that the deadline cut short would no longer say what is wrong.
     if (Clock::now() + pause + std::min(pause, kTimeToBeRefused) >= give_up) {
       std::this_thread::sleep_until(give_up);
@@ -159,7 +167,7 @@ absl::StatusOr<std::string> Session::Lease(const std::string& ended,
                                            Patience& patience) {
   const NoFork no_fork;
   GATHERD_RETURN_IF_ERROR(Admit(Effect::kChanges, patience));
-  if (const std::lock_guard lock(mutex_); lease_ != ended) return lease_;
+  if (const MutexLock lock(mutex_); lease_ != ended) return lease_;
 
   Connection::Ptr connection = Connection::Create(endpoint_);
   v1::OpenLeaseResponse response;
@@ -167,7 +175,7 @@ absl::StatusOr<std::string> Session::Lease(const std::string& ended,
     SingleExchange exchange(v1::OpenLeaseRequest(), response);
     return holder.Call("OpenLease", exchange, patience);
   }));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // Another thread may have been quicker.
   if (lease_ == ended && !closed_) {
     lease_ = response.lease();
@@ -178,18 +186,20 @@ absl::StatusOr<std::string> Session::Lease(const std::string& ended,
 
 std::shared_ptr<grpc::Channel> Session::SharedChannel(bool after_failure) {
   if (!uses_replicas()) return nullptr;
-  std::unique_lock lock(mutex_);
-  if (replicas_ == nullptr) replicas_ = std::make_shared<Replicas>(endpoint_);
-  // A call that races with Close must leave no socket behind.
-  const auto replicas = closed_ ? std::move(replicas_) : replicas_;
-  lock.unlock();
+  std::shared_ptr<Replicas> replicas;
+  {
+    const MutexLock lock(mutex_);
+    if (replicas_ == nullptr) replicas_ = std::make_shared<Replicas>(endpoint_);
+    // A call that races with Close must leave no socket behind.
+    replicas = closed_ ? std::move(replicas_) : replicas_;
+  }
   return replicas->Channel(after_failure);
 }
 
 Connection::Ptr Session::TakeConnection() {
   std::shared_ptr<grpc::Channel> shared =
       SharedChannel(/*after_failure=*/false);
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+  if (const MutexLock lock(mutex_); !idle_.empty()) {
     Connection::Ptr connection = std::move(idle_.back());
     idle_.pop_back();
     if (shared == nullptr || shared == connection->channel()) return connection;
@@ -199,14 +209,14 @@ Connection::Ptr Session::TakeConnection() {
 }
 
 void Session::ReturnConnection(Connection::Ptr connection) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (connection->reusable() && !closed_)
     idle_.push_back(std::move(connection));
 }
 
 void Session::LeaveParent() {
   if (fork_depth_ == ForkDepth()) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (fork_depth_ == ForkDepth()) return;
   std::ignore = server_.release();  // Destroying it would stop the server.
   // These know not to harm the parent.
@@ -224,11 +234,11 @@ void Session::Close() {
   std::unique_ptr<PrivateServer> server;  // Stops last, and holds up no fork.
   const NoFork no_fork;
   LeaveParent();
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   server = std::move(server_);
   const auto closing = std::tuple(
       std::move(replicas_), std::move(lease_connection_), std::move(idle_));
-  lock.unlock();
+  mutex_.Unlock();
   transport_.Close();
 }
 

@@ -3,13 +3,13 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "client/cpp/internal/connection.h"
 #include "client/cpp/internal/exchanges.h"
 #include "client/cpp/internal/fork.h"
@@ -108,14 +108,16 @@ class Session {
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> fork_depth_ = ForkDepth();
 
-  std::mutex mutex_;  // Guards all below.
-  std::unique_ptr<PrivateServer> server_;
-  std::shared_ptr<Replicas> replicas_;  // Made on first use, as is the next.
-  std::shared_ptr<Workers> workers_;
-  std::vector<Connection::Ptr> idle_;
-  Connection::Ptr lease_connection_;
-  std::string lease_;
-  std::set<std::string> aliases_;  // Other addresses of the same server.
+  Mutex mutex_;
+  std::unique_ptr<PrivateServer> server_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Replicas> replicas_
+      ABSL_GUARDED_BY(mutex_);  // Made on first use, as is the next.
+  std::shared_ptr<Workers> workers_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Connection::Ptr> idle_ ABSL_GUARDED_BY(mutex_);
+  Connection::Ptr lease_connection_ ABSL_GUARDED_BY(mutex_);
+  std::string lease_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> aliases_
+      ABSL_GUARDED_BY(mutex_);  // Other addresses of the same server.
 };
 
 }  // namespace gatherd::internal

@@ -72,10 +72,15 @@ void Stream::Finish() {
 
 void Stream::OnFinish(bool /*ok*/) {
   const auto& trailers = context_.GetServerTrailingMetadata();
-  const auto found = trailers.find(wire::kRequestIdTrailer);
-  const grpc::string_ref id = found == trailers.end() ? "" : found->second;
+  const auto trailer = [&](const char* name) {
+    const auto found = trailers.find(name);
+    if (found == trailers.end()) return std::string();
+    return std::string(found->second.begin(), found->second.end());
+  };
   status_.Update(
-      WithRequestId(wire::FromGrpc(grpc_status_), {id.data(), id.size()}));
+      WithRequestId(WithReason(wire::ReadReason(trailer(wire::kReasonTrailer)),
+                               wire::FromGrpc(grpc_status_)),
+                    trailer(wire::kRequestIdTrailer)));
 }
 
 }  // namespace gatherd::internal

@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <utility>
 
+#include "base/mutex.h"
 #include "client/cpp/internal/fork.h"
 #include "grpc/event_engine/event_engine.h"
 
@@ -25,7 +25,7 @@ class TimerEngine final : public events::EventEngine {
   using Task = absl::AnyInvocable<void()>;
 
   TaskHandle RunAfter(Duration delay, Task task) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const intptr_t id = ++last_id_;
     tasks_.emplace(id, std::move(task));
     std::thread([this, alive = shared_from_this(), delay, id] {
@@ -69,14 +69,14 @@ class TimerEngine final : public events::EventEngine {
  private:
   // Null if it has run or been cancelled.
   Task Take(intptr_t id) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     auto entry = tasks_.extract(id);
     return entry.empty() ? nullptr : std::move(entry.mapped());
   }
 
-  std::mutex mutex_;  // Guards all below.
-  std::map<intptr_t, Task> tasks_;
-  intptr_t last_id_ = 0;
+  Mutex mutex_;
+  std::map<intptr_t, Task> tasks_ ABSL_GUARDED_BY(mutex_);
+  intptr_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace

@@ -3,13 +3,13 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/certificates.h"
+#include "base/mutex.h"
 #include "base/status.h"
 #include "base/text_file.h"
 #include "grpcpp/create_channel.h"
@@ -39,8 +39,8 @@ absl::StatusOr<std::string> ReadPem(const std::string& path,
 }
 
 struct SeenChain {
-  std::mutex mutex;  // Guards `pem`, which a thread of gRPC's may write.
-  std::string pem;
+  Mutex mutex;  // A thread of gRPC's may write.
+  std::string pem ABSL_GUARDED_BY(mutex);
 };
 
 // Notes the server's certificates, and rejects them.
@@ -53,7 +53,7 @@ class ChainReader final : public grpc_tls::ExternalCertificateVerifier {
               std::function<void(grpc::Status)> /*later*/,
               grpc::Status* verdict) override {
     const grpc::string_ref chain = request->peer_cert_full_chain();
-    const std::lock_guard lock(seen_->mutex);
+    const MutexLock lock(seen_->mutex);
     seen_->pem.assign(chain.begin(), chain.end());
     *verdict = {grpc::StatusCode::UNAUTHENTICATED, "only looking"};
     return true;
@@ -66,6 +66,23 @@ class ChainReader final : public grpc_tls::ExternalCertificateVerifier {
   const std::shared_ptr<SeenChain> seen_;
 };
 
+// Returns the state that the attempt has reached.
+grpc_connectivity_state TryToConnect(
+    const std::shared_ptr<grpc::ChannelCredentials>& credentials,
+    const std::string& target, grpc::ChannelArguments arguments) {
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  const auto channel =
+      grpc::CreateCustomChannel(target, credentials, arguments);
+  const auto deadline =
+      std::chrono::system_clock::now() + std::chrono::seconds(1);
+  grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
+  while (state != GRPC_CHANNEL_READY &&
+         state != GRPC_CHANNEL_TRANSIENT_FAILURE &&
+         channel->WaitForStateChange(state, deadline))
+    state = channel->GetState(/*try_to_connect=*/false);
+  return state;
+}
+
 // Empty if the server shows none.
 std::string FetchChain(const std::string& target,
                        const grpc::ChannelArguments& arguments) {
@@ -74,21 +91,9 @@ std::string FetchChain(const std::string& target,
   options.set_verify_server_certs(false);
   options.set_certificate_verifier(
       grpc_tls::ExternalCertificateVerifier::Create<ChainReader>(seen));
-  const auto channel = grpc::CreateCustomChannel(
-      target, grpc_tls::TlsCredentials(options), arguments);
-  const auto deadline =
-      std::chrono::system_clock::now() + std::chrono::seconds(1);
-  grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
-  while (state != GRPC_CHANNEL_TRANSIENT_FAILURE &&
-         channel->WaitForStateChange(state, deadline))
-    state = channel->GetState(/*try_to_connect=*/false);
-  const std::lock_guard lock(seen->mutex);
+  TryToConnect(grpc_tls::TlsCredentials(options), target, arguments);
+  const MutexLock lock(seen->mutex);
   return seen->pem;
-}
-
-absl::Status Blame(absl::string_view where, const absl::Status& status) {
-  return status.ok() ? status
-                     : WithNote(status, absl::StrCat(" (", where, ")"));
 }
 
 }  // namespace
@@ -109,22 +114,30 @@ absl::StatusOr<grpc::SslCredentialsOptions> ReadTlsFiles(
   return files;
 }
 
-absl::Status CheckOwnDates(const grpc::SslCredentialsOptions& files) {
-  return Blame("this client's own", CheckDatesOfChain(files.pem_cert_chain));
-}
-
-absl::Status CheckServerDates(const grpc::SslCredentialsOptions& files,
-                              const std::string& target,
-                              const grpc::ChannelArguments& arguments) {
-  GATHERD_RETURN_IF_ERROR(
-      Blame("the server's", CheckDatesOfChain(FetchChain(target, arguments))));
-  return Blame("in the CA file", CheckDatesOfAuthorities(files.pem_root_certs));
-}
-
-// gRPC tells these apart from other failures to connect only in words.
-bool IsTlsFailure(const absl::Status& status) {
-  return absl::StrContains(status.message(), " handshake failed") ||
-         absl::StrContains(status.message(), "is not in peer certificate");
+std::optional<std::string> FindTlsFault(
+    const grpc::SslCredentialsOptions& files, const std::string& target,
+    const grpc::ChannelArguments& arguments) {
+  const std::string chain = FetchChain(target, arguments);
+  if (chain.empty()) {
+    if (TryToConnect(grpc::InsecureChannelCredentials(), target, arguments) !=
+        GRPC_CHANNEL_READY)
+      return std::nullopt;
+    return "it does not serve TLS";
+  }
+  // The server may have come up only just now.
+  if (TryToConnect(grpc::SslCredentials(files), target, arguments) !=
+      GRPC_CHANNEL_TRANSIENT_FAILURE)
+    return std::nullopt;
+  for (const auto& [whose, dates] :
+       {std::pair("the server's", CheckDatesOfChain(chain)),
+        std::pair("in the CA file",
+                  CheckDatesOfAuthorities(files.pem_root_certs)),
+        std::pair("this client's own",
+                  CheckDatesOfChain(files.pem_cert_chain))}) {
+    if (!dates.ok()) return absl::StrCat(dates.message(), " (", whose, ")");
+  }
+  return "check the CA file, the server's name and whether it wants a client "
+         "certificate";
 }
 
 }  // namespace gatherd::internal

@@ -3,6 +3,7 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_TLS_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_TLS_H_
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -15,18 +16,12 @@ namespace gatherd::internal {
 // Reads and checks the files.
 absl::StatusOr<grpc::SslCredentialsOptions> ReadTlsFiles(const TlsOptions& tls);
 
-// Fails if the client's own certificate is out of date.
-absl::Status CheckOwnDates(const grpc::SslCredentialsOptions& files);
-
-// After a failed handshake with `target`: fails if the server's certificate or
-// the trusted ones are out of date. To see the server's, this begins another
-// handshake, which it never completes and gives a second at most.
-absl::Status CheckServerDates(const grpc::SslCredentialsOptions& files,
-                              const std::string& target,
-                              const grpc::ChannelArguments& arguments);
-
-// Whether an UNAVAILABLE comes from a TLS handshake, which will fail again.
-bool IsTlsFailure(const absl::Status& status);
+// After a failure to connect to `target`: says why, if TLS is to blame, and so
+// another try would fail too. gRPC tells that only in words, so this finds out
+// with connections of its own, which carry no call and get a second each.
+std::optional<std::string> FindTlsFault(
+    const grpc::SslCredentialsOptions& files, const std::string& target,
+    const grpc::ChannelArguments& arguments);
 
 }  // namespace gatherd::internal
 

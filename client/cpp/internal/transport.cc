@@ -90,13 +90,13 @@ std::optional<absl::StatusOr<Answer>> Transport::RunShared(
     Discard(arena);
     return answer;
   }
-  if (absl::IsFailedPrecondition(answer.status())) {
+  if (ReasonOf(answer.status()) == Reason::kSharedMemoryGone) {
     Discard(arena);
     return std::nullopt;
   }
   if (block.ok() && block->id != 0) {
     // The block itself may have taken the memory that was missing.
-    if (absl::IsResourceExhausted(answer.status())) return std::nullopt;
+    if (ReasonOf(answer.status()) == Reason::kOutOfMemory) return std::nullopt;
     arena->KeepSpare(*std::move(block));
   }
   if (!answer.ok() || ViewResults(*arena, results_, *answer)) return answer;
@@ -119,29 +119,30 @@ absl::StatusOr<Answer> Transport::Send(const Request& request,
 absl::StatusOr<std::shared_ptr<Arena>> Transport::CurrentArena(
     Patience& patience) {
   if (!shared_memory_) return nullptr;
-  if (const std::lock_guard lock(mutex_); arena_ != nullptr) return arena_;
+  if (const MutexLock lock(mutex_); arena_ != nullptr) return arena_;
   GATHERD_ASSIGN_OR_RETURN(std::shared_ptr<Arena> opened,
                            Arena::Open(endpoint_, patience));
   if (opened == nullptr) shared_memory_ = false;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // Another thread may have been quicker.
   if (arena_ == nullptr) arena_.swap(opened);
   return arena_;
 }
 
 void Transport::Discard(const std::shared_ptr<Arena>& arena) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (arena_ == arena) arena_.reset();
 }
 
 void Transport::Close() {
   results_.Trim();
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Arena> closing = std::move(arena_);
-  lock.unlock();
+  std::shared_ptr<Arena> closing;  // Outlives the lock.
+  const MutexLock lock(mutex_);
+  closing.swap(arena_);
 }
 
 void Transport::Restart() {
+  const MutexLock lock(mutex_);
   arena_.reset();
   // Some thread of the parent may have held the old one's lock.
   results_ = MemoryPool(results_.limit_bytes());

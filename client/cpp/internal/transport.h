@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "client/cpp/internal/arena.h"
 #include "client/cpp/internal/exchanges.h"
 
@@ -48,8 +48,8 @@ class Transport {
   const Endpoint& endpoint_;
   MemoryPool results_;
   std::atomic<bool> shared_memory_;
-  std::mutex mutex_;  // Guards `arena_`.
-  std::shared_ptr<Arena> arena_;
+  Mutex mutex_;
+  std::shared_ptr<Arena> arena_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd::internal

@@ -28,7 +28,7 @@ class Workers::Task {
 
 void Workers::Submit(std::function<void()> task, const std::stop_token& stop) {
   auto entry = std::make_shared<Task>(std::move(task), stop);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   waiting_.push_back(std::move(entry));
   if (threads_ == kMaxThreads) return;
   ++threads_;
@@ -36,17 +36,18 @@ void Workers::Submit(std::function<void()> task, const std::stop_token& stop) {
 }
 
 void Workers::Work() {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (waiting_.empty()) {
-      --threads_;
-      return;
-    }
-    const std::shared_ptr<Task> task = std::move(waiting_.front());
-    waiting_.pop_front();
-    lock.unlock();
-    task->RunOnce();
+  while (const std::shared_ptr<Task> task = TakeNext()) task->RunOnce();
+}
+
+std::shared_ptr<Workers::Task> Workers::TakeNext() {
+  const MutexLock lock(mutex_);
+  if (waiting_.empty()) {
+    --threads_;
+    return nullptr;
   }
+  std::shared_ptr<Task> task = std::move(waiting_.front());
+  waiting_.pop_front();
+  return task;
 }
 
 }  // namespace gatherd::internal

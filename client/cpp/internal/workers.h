@@ -4,8 +4,9 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <stop_token>
+
+#include "base/mutex.h"
 
 namespace gatherd::internal {
 
@@ -21,10 +22,11 @@ class Workers : public std::enable_shared_from_this<Workers> {
   class Task;
 
   void Work();
+  std::shared_ptr<Task> TakeNext();  // Null if the thread is to end.
 
-  std::mutex mutex_;  // Guards all below.
-  std::deque<std::shared_ptr<Task>> waiting_;
-  int threads_ = 0;
+  Mutex mutex_;
+  std::deque<std::shared_ptr<Task>> waiting_ ABSL_GUARDED_BY(mutex_);
+  int threads_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gatherd::internal

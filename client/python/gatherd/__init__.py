@@ -1,4 +1,4 @@
-"""The Python client of gatherd, which runs index, index_select, tril and triu over gRPC."""
+"""The Python client of gatherd, which runs indexing ops over gRPC."""
 
 from . import aio
 from ._client import Client, Device, connect

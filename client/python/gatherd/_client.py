@@ -1,6 +1,7 @@
 """The client, and how to get one."""
 
 import weakref
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -11,6 +12,7 @@ from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
 from ._libraries import Array, Unnamed, library_named
 from ._remote import Handle, RemoteTensor
 from ._settings import Settings, Tls, checked_seconds, joined
+from ._verbs import ClientVerbs
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def connect(
     return client
 
 
-class Client:
+class Client(ClientVerbs[Array]):
     """A connection to a server. Threads may share it, and their calls overlap.
 
     Wherever a method takes a tensor, it may be an ndarray, a torch tensor, a list, a RemoteTensor
@@ -74,55 +76,6 @@ class Client:
     def transport(self) -> Literal["shared_memory", "grpc"]:
         """How large tensors travel."""
         return "shared_memory" if self._dialled().uses_shared_memory else "grpc"
-
-    def index(
-        self,
-        x: object,
-        key: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        """Returns x[key]."""
-        return self._compute(as_lazy(x).index(key, device=device), out, timeout)
-
-    def index_select(
-        self,
-        x: object,
-        dim: int,
-        index: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        """Returns the positions `index` along axis `dim`."""
-        return self._compute(as_lazy(x).index_select(dim, index, device=device), out, timeout)
-
-    def tril(
-        self,
-        x: object,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        """Zeroes what lies above a diagonal of the last two axes."""
-        return self._compute(as_lazy(x).tril(diagonal, device=device), out, timeout)
-
-    def triu(
-        self,
-        x: object,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        """Zeroes what lies below a diagonal of the last two axes."""
-        return self._compute(as_lazy(x).triu(diagonal, device=device), out, timeout)
 
     def lazy(self, x: object) -> Lazy:
         """Starts an expression."""
@@ -241,7 +194,10 @@ class Client:
                 core.close()
         return self._core if timeout is None else self._core.with_timeout(checked_seconds(timeout))
 
-    def _compute(self, lazy: Lazy, out: Array | None, timeout: float | None) -> Array:
+    def _compute(
+        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+    ) -> Array:
+        lazy = build()
         library = lazy._library if out is None else _out.library_for(out)
         (returned,), _ = self._dialled(timeout).run([lazy._expr], [])
         result = library.wrap(*returned)

@@ -1,5 +1,6 @@
 """Exceptions. Each is a gatherd.Error, and the built-in that NumPy's users would catch."""
 
+from enum import Enum
 from typing import NoReturn
 
 
@@ -8,6 +9,9 @@ class Error(Exception):
 
     request_id: str | None = None
     """What to look for in the server's log, if the error came from there."""
+
+    reason: str | None = None
+    """Such as "out_of_memory", where the class has several causes."""
 
 
 class OutOfRangeError(Error, IndexError):
@@ -69,28 +73,27 @@ _BY_GRPC_CODE: dict[int, type[Error]] = {
     8: ResourceExhaustedError,
     9: FailedPreconditionError,
     11: OutOfRangeError,
-    13: DeviceError,
     14: UnavailableError,
     16: PermissionDeniedError,
 }
 
+_BY_REASON: dict[str, type[Error]] = {
+    "CLOSED": ClosedError,
+    "DEVICE_FAULT": DeviceError,
+    "INVALID_KEY": InvalidKeyError,
+}
 
-def raise_status(
-    code: int, message: bytes, invalid_key: bool, closed: bool, request_id: str
-) -> NoReturn:
+
+def raise_status(code: int, message: bytes, reason: Enum, request_id: str) -> NoReturn:
     """Called by _core when a call fails."""
-    kind = (
-        InvalidKeyError
-        if invalid_key
-        else ClosedError
-        if closed
-        else _BY_GRPC_CODE.get(code, Error)
-    )
-    raise _identified(kind(message.decode(errors="replace")), request_id)
+    kind = _BY_REASON.get(reason.name) or _BY_GRPC_CODE.get(code, Error)
+    raise _identified(kind(message.decode(errors="replace")), reason, request_id)
 
 
 # Apart, since a frame that named its own exception would keep the call's arrays in a cycle.
-def _identified(error: Error, request_id: str) -> Error:
+def _identified(error: Error, reason: Enum, request_id: str) -> Error:
+    if reason.value:
+        error.reason = reason.name.lower()
     if request_id:
         error.request_id = request_id
         error.add_note(f"The server's log knows this request as {request_id}.")

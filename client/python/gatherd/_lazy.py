@@ -52,6 +52,12 @@ class Lazy:
         )
         return Lazy(expr, self._library)
 
+    def gather(self, dim: int, index: object, *, device: str | None = None) -> "Lazy":
+        expr = self._expr.gather(
+            _strict_int("dim", dim), _index(index, self._library), self._options(device, (index,))
+        )
+        return Lazy(expr, self._library)
+
     def tril(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
         expr = self._expr.tril(_strict_int("diagonal", diagonal), self._options(device))
         return Lazy(expr, self._library)

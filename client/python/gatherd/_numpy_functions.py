@@ -68,6 +68,12 @@ def _key_for_take(
     return np.unravel_index(np.where(positions < 0, positions + size, positions), shape)
 
 
+def _take_along_axis(arr: Any, indices: object, axis: Any = -1) -> Any:
+    if isinstance(arr, np.ndarray) or axis is None:
+        return NotImplemented
+    return arr._client.run(as_numpy(arr).gather(axis, indices))
+
+
 def _triangle(op: Callable[[Lazy, int], Lazy], m: "RemoteTensor", k: int = 0) -> Any:
     # NumPy repeats a vector to make a matrix, and takes any number for a diagonal.
     if m.ndim < 2 or isinstance(k, bool) or not isinstance(k, int | np.integer):
@@ -77,6 +83,7 @@ def _triangle(op: Callable[[Lazy, int], Lazy], m: "RemoteTensor", k: int = 0) ->
 
 ON_SERVER: dict[Callable[..., Any], Callable[..., Any]] = {
     np.take: _take,
+    np.take_along_axis: _take_along_axis,
     np.tril: functools.partial(_triangle, Lazy.tril),
     np.triu: functools.partial(_triangle, Lazy.triu),
 }

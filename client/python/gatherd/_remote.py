@@ -11,6 +11,7 @@ from . import _core, _numpy_functions
 from ._errors import InvalidArgumentError, InvalidTypeError
 from ._lazy import Lazy
 from ._libraries import NUMPY, Array, Library
+from ._verbs import TensorVerbs
 
 if TYPE_CHECKING:
     from ._client import Client  # noqa: F401  (Named in a string below.)
@@ -86,53 +87,13 @@ class Handle(Generic[ClientT]):
         )
 
 
-class RemoteTensor(Handle["Client"]):
+class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
     """A tensor on the server. Its ops run there and return arrays."""
 
-    def __getitem__(self, key: object) -> Array:
-        return self._client._compute(self.lazy[key], None, None)
-
-    def index(
-        self,
-        key: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
+    def _compute(
+        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
     ) -> Array:
-        return self._client._compute(self.lazy.index(key, device=device), out, timeout)
-
-    def index_select(
-        self,
-        dim: int,
-        index: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        selected = self.lazy.index_select(dim, index, device=device)
-        return self._client._compute(selected, out, timeout)
-
-    def tril(
-        self,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return self._client._compute(self.lazy.tril(diagonal, device=device), out, timeout)
-
-    def triu(
-        self,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return self._client._compute(self.lazy.triu(diagonal, device=device), out, timeout)
+        return self._client._compute(build, out, timeout)
 
     # Without these two, Python and NumPy would fetch one row per call.
 

@@ -4,22 +4,24 @@ import asyncio
 import contextvars
 import functools
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, Literal, NoReturn, Self, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
 
 from . import _client, _core, _remote
 from ._errors import DeadlineExceededError, InvalidTypeError, UnavailableError
 from ._lazy import Lazy
 from ._libraries import Array
 from ._settings import Settings, Tls, checked_seconds, joined
+from ._verbs import ClientVerbs, TensorVerbs
 
 __all__ = ["Client", "RemoteTensor", "connect"]
 
 _MAX_CALLS_UNDER_WAY = 8
 
 _T = TypeVar("_T")
+_Pending: TypeAlias = Coroutine[Any, Any, Array]
 
 
 def connect(
@@ -38,7 +40,7 @@ def connect(
     return Client(_client.Client(settings))
 
 
-class Client:
+class Client(ClientVerbs[_Pending]):
     """Eight calls are under way at a time; the wait of any others counts towards their timeout.
 
     Cancelling a task cancels its call, and the task ends once the call has let go of its arrays.
@@ -55,52 +57,6 @@ class Client:
     @property
     def transport(self) -> Literal["shared_memory", "grpc"]:
         return self._blocking.transport
-
-    async def index(
-        self,
-        x: object,
-        key: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._call(self._blocking.index, timeout, x, key, device=device, out=out)
-
-    async def index_select(
-        self,
-        x: object,
-        dim: int,
-        index: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        verb = self._blocking.index_select
-        return await self._call(verb, timeout, x, dim, index, device=device, out=out)
-
-    async def tril(
-        self,
-        x: object,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._call(self._blocking.tril, timeout, x, diagonal, device=device, out=out)
-
-    async def triu(
-        self,
-        x: object,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._call(self._blocking.triu, timeout, x, diagonal, device=device, out=out)
 
     def lazy(self, x: object) -> Lazy:
         return self._blocking.lazy(x)
@@ -171,6 +127,11 @@ class Client:
     def __repr__(self) -> str:
         return f"aio.{self._blocking!r}"
 
+    def _compute(
+        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+    ) -> _Pending:
+        return self._call(self._blocking._compute, timeout, build, out)
+
     def _adopt(self, tensor: _remote.RemoteTensor) -> "RemoteTensor":
         return RemoteTensor(self, tensor._handle, tensor._library)
 
@@ -217,53 +178,13 @@ async def _wait_for(job: Future[Any], timeout: float | None) -> None:
     await woken
 
 
-class RemoteTensor(_remote.Handle[Client]):
+class RemoteTensor(_remote.Handle[Client], TensorVerbs[_Pending]):
     """A tensor on the server, whose ops are awaited: `await table[ids]`."""
 
-    async def index(
-        self,
-        key: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._client.index(self, key, device=device, out=out, timeout=timeout)
-
-    __getitem__ = index
-
-    async def index_select(
-        self,
-        dim: int,
-        index: object,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._client.index_select(
-            self, dim, index, device=device, out=out, timeout=timeout
-        )
-
-    async def tril(
-        self,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._client.tril(self, diagonal, device=device, out=out, timeout=timeout)
-
-    async def triu(
-        self,
-        diagonal: int = 0,
-        *,
-        device: str | None = None,
-        out: Array | None = None,
-        timeout: float | None = None,
-    ) -> Array:
-        return await self._client.triu(self, diagonal, device=device, out=out, timeout=timeout)
+    def _compute(
+        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+    ) -> _Pending:
+        return self._client._compute(build, out, timeout)
 
     def __iter__(self, *_: object, **__: object) -> NoReturn:
         raise InvalidTypeError("reading the elements takes a call; use `await client.run(tensor)`")

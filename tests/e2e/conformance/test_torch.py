@@ -27,7 +27,7 @@ def assert_same(torch, actual, expected):
     assert torch.equal(*(t.as_strided(t.shape, (1,)).view(torch.uint8) for t in as_bytes))
 
 
-@pytest.mark.parametrize("name", ["index_select", "tril", "triu", "__getitem__"])
+@pytest.mark.parametrize("name", ["index_select", "gather", "tril", "triu", "__getitem__"])
 def test_opinfo_samples(torch, gd, device, name):
     from torch.testing._internal.common_methods_invocations import op_db
 
@@ -72,6 +72,17 @@ def test_index_follows_torch(torch, gd, device, data, shape):
         assert 0 in shape or any(np.size(item) == 0 for item in key)
         assume(False)
     assert_same(torch, gd.index(x, torch_key, device=device), expected)
+
+
+def test_gather_follows_torch(torch, gd, device):
+    x = torch.arange(12).view(3, 4)
+    for index in [[2, 0]], [[1], [0], [2], [2]]:
+        index = torch.tensor(index)
+        assert_same(torch, gd.gather(x, 0, index, device=device), x.gather(0, index))
+    with pytest.raises(gatherd.OutOfRangeError, match="do not wrap"):
+        gd.gather(x, 0, torch.tensor([[-1]]), device=device)
+    with pytest.raises(gatherd.InvalidKeyError, match="no longer in dim 0"):
+        gd.gather(x[:1], 1, torch.tensor([[0], [0]]), device=device)
 
 
 def test_the_library_of_the_data_decides(torch, gd, device):

@@ -2,8 +2,11 @@
 
 import contextlib
 import itertools
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -14,7 +17,7 @@ import gatherd
 from support import stock
 from support.arrays import arange, assert_same
 from support.servers import eventually, state_of
-from support.standins import CURSES, DEVICES, Fault
+from support.standins import CURSES, DEVICES, Fault, StandInServer
 
 TABLE = arange(600, 1024)
 
@@ -227,3 +230,36 @@ def test_a_request_waits_for_a_hung_worker_only_until_its_deadline(server, gd, d
     eventually(lambda: state_of(gd, device).restarts == 1)
     assert "hung" in state_of(gd, device).last_fault
     eventually(lambda: usage(server, gd) == baseline)
+
+
+def test_calls_that_wait_for_a_hung_device_hold_no_thread_and_stop_nothing_else():
+    def threads():
+        return len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
+
+    x = arange(4096, 256)
+    select = {"data": 0, "index": {"key": [{"integer": 1}]}}
+    with (
+        StandInServer("--threads=2") as server,
+        gatherd.connect(server.address, timeout=60) as gd,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        tables = {name: gd.put(x, name, device=name) for name in ("cpu", "cuda:0", "npu:0")}
+        [worker] = (pid for pid, command in server.workers().items() if "cuda" in command[0])
+        before = threads()
+        os.kill(worker, signal.SIGSTOP)
+        run = stock.pb_grpc.TensorServiceStub(channel).Run
+        lookup = stock.request([{"resident": {"name": "cuda:0"}}], select)
+        calls = [run.future(lookup) for _ in range(400)]
+        run(stock.request([], outputs=[]))  # It follows them on the connection.
+
+        ids = np.arange(16_384) % 4096
+        assert_same(tables["cpu"][ids], x[ids])
+        assert_same(tables["npu:0"][[1]], x[[1]])
+        assert gd.put(x, "another").name in [tensor.name for tensor in gd.tensors()]
+        assert threads() < before + 30
+
+        for call in calls[200:]:
+            call.cancel()
+        eventually(lambda: len(server.logged("request failed")) >= 196)  # Four are in its lanes.
+        os.kill(worker, signal.SIGCONT)
+        assert all(call.result().results[0].data == x[1].tobytes() for call in calls[:200])

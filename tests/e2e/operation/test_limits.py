@@ -1,6 +1,7 @@
 """Stated limits, overload, and clients that stall."""
 
 import contextlib
+import os
 import queue
 import re
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -112,7 +114,7 @@ def test_a_request_keeps_its_input_block_while_it_waits_for_memory():
     ):
         with stalled_upload(server.address, np.ones(54 * MIB, np.uint8)):
             eventually(lambda: memory_used(gd) >= 54 * MIB)
-            waiting = pool.submit(gd.index, np.ones((3, MIB), np.uint8), (0, 0))
+            waiting = pool.submit(gd.index, np.ones((4, MIB), np.uint8), (0, 0))
             with pytest.raises(TimeoutError):
                 waiting.result(0.3)
             # Before it refuses, the server takes back every block that it can.
@@ -208,3 +210,39 @@ def test_ten_times_the_memory_limit_at_once(clients, mib):
         assert answers.count("served") > clients / 2
         assert server.memory("VmHWM") < 1.25 * 2**30
         assert_same(kept[:], X)
+
+
+@pytest.mark.parametrize("resident_mib", [0, 58])
+def test_lookups_pass_a_slow_upload_and_those_that_wait_behind_it(resident_mib):
+    ids = np.zeros(33_000, int)  # 258 KiB.
+    large = np.zeros((64 - resident_mib) * MIB * 7 // 8, np.uint8)
+    with (
+        Server("--memory-limit=64MiB") as server,
+        gatherd.connect(server.address, shared_memory=False, timeout=20) as gd,
+        ThreadPoolExecutor() as pool,
+    ):
+        table = gd.put(np.ones(max(resident_mib * MIB, 1), np.uint8))
+        with stalled_upload(server.address, large):
+            eventually(lambda: memory_used(gd) >= table.nbytes + large.nbytes)
+            waiting = pool.submit(gd.index, large, 0)
+            for _ in range(20):
+                assert table[ids].all()
+            assert not waiting.done()
+        assert waiting.result() == 0
+
+
+def test_threads_follow_the_affinity_mask_unless_they_are_given():
+    def count(*flags):
+        with Server(*flags) as server, gatherd.connect(server.address) as gd:
+            gd.tril(np.ones((4096, 4096), np.uint8))
+            [line] = server.logged("starting")
+            return line["threads"], len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        few, many = count(), count("--threads=32")
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert (few[0], many[0]) == (1, 32)
+    assert many[1] >= few[1] + 15  # Its pollers.

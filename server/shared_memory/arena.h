@@ -1,17 +1,20 @@
-#ifndef GATHERD_SERVER_STORE_ARENA_H_
-#define GATHERD_SERVER_STORE_ARENA_H_
+#ifndef GATHERD_SERVER_SHARED_MEMORY_ARENA_H_
+#define GATHERD_SERVER_SHARED_MEMORY_ARENA_H_
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "base/unique_fd.h"
 #include "kernels/tensor/buffer.h"
+#include "server/async/task.h"
+#include "server/async/thread_pool.h"
+#include "server/shared_memory/kept_blocks.h"
 
 namespace gatherd {
 
@@ -22,9 +25,10 @@ class Arena : public std::enable_shared_from_this<Arena> {
  public:
   // What all arenas draw on; it outlives them.
   struct Quota {
-    const MemoryPool& pool;
-    const int64_t limit;  // Each arena may take a quarter.
-    std::atomic<int64_t> used = 0;
+    const MemoryPool pool;
+    const int64_t limit;            // Each arena may take a quarter.
+    std::atomic<int64_t> used = 0;  // With the kept blocks.
+    KeptBlocks kept = {};
   };
 
   struct Block {
@@ -46,12 +50,9 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // In the abstract namespace, less the leading zero byte.
   const std::string& socket_name() const { return socket_name_; }
 
-  // Returns a block of at least `size` bytes whose memfd the client has been
+  // Yields a block of at least `size` bytes whose memfd the client has been
   // sent, or null if a limit or the client is in the way.
-  Hold Acquire(int64_t size);
-
-  // Whether that would need no large new block, which takes a while.
-  bool CanAcquireQuickly(int64_t size);
+  Task<Hold> Acquire(int64_t size, TimeSlice& slice);
 
   // From now on the block is the client's, until the client releases it or, if
   // it is `revocable`, Trim frees it.
@@ -62,11 +63,16 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // Frees the blocks that have been idle for at least `age`.
   void Trim(std::chrono::seconds age);
 
+  // The size of those that it would free at age 0.
+  int64_t IdleBytes();
+
  private:
   using Clock = std::chrono::steady_clock;
 
   struct Entry : Block {
     bool idle() const { return holds == 0 && !lent; }
+    // Whether the client may read it, whatever the server does.
+    bool in_clients_hands() const { return retired || (lent && !revocable); }
 
     int holds = 0;
     bool lent = false;
@@ -76,29 +82,32 @@ class Arena : public std::enable_shared_from_this<Arena> {
   };
   using Entries = std::list<Entry>;
 
-  // These need the mutex.
-  bool Connected();
-  void ReadNotices();
-  Entries::iterator FindIdle(int64_t size);
-  Hold HoldOn(Entry& entry);
-  bool Reserve(int64_t size, Entries& evicted);
-  void Evict(Entries::iterator entry, Entries& evicted);
+  Hold Reuse(int64_t size);
+  Hold Add(int64_t size);
+  bool Reserve(int64_t size, Entries& evicted) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Gives the pages back, although the client may still map them.
-  static void Discard(const Entries& evicted);
+  bool Connected() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReadNotices() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Hold HoldOn(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Evict(Entries::iterator entry, Entries& evicted)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // Frees the evicted blocks, which takes a while, or hands them to `kept`.
+  void Dispose(Entries evicted);
 
   Quota& quota_;
   const std::string id_;
   const std::string socket_name_;
 
-  std::mutex mutex_;  // Guards all below.
-  UniqueFd listener_;
-  UniqueFd socket_;
-  Entries entries_;  // The most recently acquired comes first.
-  int64_t bytes_ = 0;
-  uint64_t last_id_ = 0;
+  Mutex mutex_;
+  UniqueFd listener_ ABSL_GUARDED_BY(mutex_);
+  UniqueFd socket_ ABSL_GUARDED_BY(mutex_);
+  // The most recently acquired comes first.
+  Entries entries_ ABSL_GUARDED_BY(mutex_);
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gatherd
 
-#endif  // GATHERD_SERVER_STORE_ARENA_H_
+#endif  // GATHERD_SERVER_SHARED_MEMORY_ARENA_H_

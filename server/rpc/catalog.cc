@@ -1,4 +1,4 @@
-#include "server/engine/catalog.h"
+#include "server/rpc/catalog.h"
 
 #include <memory>
 #include <vector>
@@ -12,34 +12,35 @@ static_assert(static_cast<int>(DeviceHealth::kUnavailable) ==
               v1::DeviceHealth_MAX);
 
 absl::StatusOr<v1::GetTensorResponse> GetTensor(
-    Engine& engine, const v1::GetTensorRequest& request) {
+    Frontend& frontend, const v1::GetTensorRequest& request) {
   GATHERD_ASSIGN_OR_RETURN(const ResidentKey key, ReadRef(request.ref()));
   GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
-                           engine.store.Find({&key, 1}));
+                           frontend.engine.store.Find({&key, 1}));
   v1::GetTensorResponse response;
   *response.mutable_tensor() = Describe(*found.front());
   return response;
 }
 
 absl::StatusOr<v1::ListTensorsResponse> ListTensors(
-    Engine& engine, const v1::ListTensorsRequest& /*request*/) {
+    Frontend& frontend, const v1::ListTensorsRequest& /*request*/) {
   v1::ListTensorsResponse response;
-  for (const ResidentPtr& resident : engine.store.List())
+  for (const ResidentPtr& resident : frontend.engine.store.List())
     *response.add_tensors() = Describe(*resident);
   return response;
 }
 
 absl::StatusOr<v1::DropTensorResponse> DropTensor(
-    Engine& engine, const v1::DropTensorRequest& request) {
+    Frontend& frontend, const v1::DropTensorRequest& request) {
   GATHERD_ASSIGN_OR_RETURN(const ResidentKey key, ReadRef(request.ref()));
-  GATHERD_RETURN_IF_ERROR(engine.store.Drop(key));
+  GATHERD_RETURN_IF_ERROR(frontend.engine.store.Drop(key));
+  frontend.engine.admission.Reconsider();
   return v1::DropTensorResponse();
 }
 
 absl::StatusOr<v1::ListDevicesResponse> ListDevices(
-    Engine& engine, const v1::ListDevicesRequest& /*request*/) {
+    Frontend& frontend, const v1::ListDevicesRequest& /*request*/) {
   v1::ListDevicesResponse response;
-  for (const auto& device : engine.devices.all()) {
+  for (const auto& device : frontend.engine.devices.all()) {
     const DeviceState state = device->state();
     v1::Device& described = *response.add_devices();
     described.set_name(device->name());
@@ -56,34 +57,35 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
 }
 
 absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
-    Engine& engine, const v1::DescribeServerRequest& /*request*/) {
+    Frontend& frontend, const v1::DescribeServerRequest& /*request*/) {
   v1::DescribeServerResponse response;
   response.set_version(GATHERD_VERSION);
-  response.set_replica(engine.replica);
+  response.set_replica(frontend.options.replica);
   return response;
 }
 
-absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Engine& engine) {
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend) {
   v1::OpenLeaseResponse response;
-  response.set_lease(engine.store.OpenLease());
+  response.set_lease(frontend.engine.store.OpenLease());
   return response;
 }
 
-void CloseLease(Engine& engine, const v1::OpenLeaseResponse& opened) {
-  engine.store.CloseLease(opened.lease());
+void CloseLease(Frontend& frontend, const v1::OpenLeaseResponse& opened) {
+  frontend.engine.store.CloseLease(opened.lease());
+  frontend.engine.admission.Reconsider();
 }
 
-absl::StatusOr<v1::OpenArenaResponse> OpenArena(Engine& engine) {
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend) {
   GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
-                           engine.arenas.Open());
+                           frontend.arenas.Open());
   v1::OpenArenaResponse response;
   response.set_arena(arena->id());
   response.set_socket(arena->socket_name());
   return response;
 }
 
-void CloseArena(Engine& engine, const v1::OpenArenaResponse& opened) {
-  engine.arenas.Close(opened.arena());
+void CloseArena(Frontend& frontend, const v1::OpenArenaResponse& opened) {
+  frontend.arenas.Close(opened.arena());
 }
 
 absl::StatusOr<ResidentKey> ReadRef(const v1::TensorRef& ref) {
@@ -100,7 +102,7 @@ v1::ResidentTensor Describe(const Resident& resident) {
   } else {
     described.mutable_ref()->set_id(resident.key.text);
   }
-  wire::WriteType(resident.tensor.type, *described.mutable_type());
+  wire::WriteType(resident.type, *described.mutable_type());
   described.set_device(resident.device->name());
   described.set_generation(resident.generation);
   described.set_convention(wire::WriteConvention(resident.convention));

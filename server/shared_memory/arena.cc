@@ -1,6 +1,4 @@
-#include "server/store/arena.h"
-
-#include <sys/mman.h>
+#include "server/shared_memory/arena.h"
 
 #include <algorithm>
 #include <optional>
@@ -23,8 +21,6 @@ using wire::SendNotice;
 // buffer.
 constexpr size_t kMaxBlocks = 64;
 constexpr int64_t kLargeBlockBytes = 1 << 20;
-// Fresh pages take up to 2 ms per MiB.
-constexpr int64_t kQuicklyMadeBytes = 256 << 10;
 
 // Leaves room for the next result to be a little larger, as a mask's may be.
 int64_t BlockSizeFor(int64_t size) {
@@ -48,33 +44,52 @@ Arena::Arena(Quota& quota, std::string socket_name, UniqueFd listener)
       socket_name_(std::move(socket_name)),
       listener_(std::move(listener)) {}
 
-Arena::~Arena() { quota_.used -= bytes_; }
-
-Arena::Hold Arena::Acquire(int64_t size) {
-  if (size > quota_.limit / 4) return nullptr;
-  std::unique_lock lock(mutex_);
-  if (!Connected()) return nullptr;
-  if (const auto found = FindIdle(size); found != entries_.end()) {
-    entries_.splice(entries_.begin(), entries_, found);
-    return HoldOn(*found);
-  }
-
-  const int64_t block_size = BlockSizeFor(size);
+Arena::~Arena() {
   Entries evicted;
-  const bool reserved = Reserve(block_size, evicted);
-  lock.unlock();
-  Discard(evicted);
-  evicted.clear();
+  {
+    const MutexLock lock(mutex_);
+    ReadNotices();
+    while (!entries_.empty()) Evict(entries_.begin(), evicted);
+  }
+  Dispose(std::move(evicted));
+}
+
+Task<Arena::Hold> Arena::Acquire(int64_t size, TimeSlice& slice) {
+  if (size > quota_.limit / 4) co_return nullptr;
+  if (Hold idle = Reuse(size)) co_return idle;
+  // Fresh shared pages take up to 2 ms per MiB.
+  co_await slice.Spend(8 * CostOfBytes(size));
+  co_return Add(BlockSizeFor(size));
+}
+
+Arena::Hold Arena::Reuse(int64_t size) {
+  const MutexLock lock(mutex_);
+  ReadNotices();
+  const int64_t largest = 2 * BlockSizeFor(size);
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.idle() && !entry.retired && entry.memory.size() >= size &&
+           entry.memory.size() <= largest;
+  });
+  if (found == entries_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found);
+  return HoldOn(*found);
+}
+
+Arena::Hold Arena::Add(int64_t size) {
+  Entries evicted;
+  const bool reserved = Reserve(size, evicted);
+  Dispose(std::move(evicted));
   if (!reserved) return nullptr;
   const absl::StatusOr<Buffer> memory =
-      quota_.pool.Allocate(block_size, Sharing::kExported);
+      quota_.pool.Allocate(size, Sharing::kExported);
+  const UniqueFd memfd = memory.ok() ? OpenForClient(*memory) : UniqueFd();
 
-  lock.lock();
+  const MutexLock lock(mutex_);
   const uint64_t id = ++last_id_;
-  if (!memory.ok() || !SendNotice(socket_.get(), {Notice::kNew, id, block_size},
-                                  memory->fd())) {
-    bytes_ -= block_size;
-    quota_.used -= block_size;
+  if (!memfd.valid() ||
+      !SendNotice(socket_.get(), {Notice::kNew, id, size}, memfd.get())) {
+    bytes_ -= size;
+    quota_.used -= size;
     return nullptr;
   }
   Entry& entry = entries_.emplace_front();
@@ -83,26 +98,22 @@ Arena::Hold Arena::Acquire(int64_t size) {
   return HoldOn(entry);
 }
 
-bool Arena::CanAcquireQuickly(int64_t size) {
-  if (size <= kQuicklyMadeBytes || size > quota_.limit / 4) return true;
-  const std::lock_guard lock(mutex_);
-  return Connected() && FindIdle(size) != entries_.end();
-}
-
 void Arena::Lend(const Hold& hold, bool revocable) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Entry& entry = *std::ranges::find(entries_, hold->id, &Entry::id);
   entry.lent = true;
   entry.revocable = revocable;
 }
 
 absl::StatusOr<Arena::Hold> Arena::FindLent(uint64_t id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = std::ranges::find(entries_, id, &Entry::id);
   if (entry != entries_.end() && entry->lent) return HoldOn(*entry);
   if (entry == entries_.end() && id <= last_id_) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "input_block is ", id, ", but the server has taken that block back"));
+    return WithReason(Reason::kSharedMemoryGone,
+                      absl::FailedPreconditionError(absl::StrCat(
+                          "input_block is ", id,
+                          ", but the server has taken that block back")));
   }
   return absl::InvalidArgumentError(
       absl::StrCat("input_block is ", id,
@@ -112,8 +123,8 @@ absl::StatusOr<Arena::Hold> Arena::FindLent(uint64_t id) {
 void Arena::Trim(std::chrono::seconds age) {
   Entries evicted;
   {
-    const std::lock_guard lock(mutex_);
-    if (socket_.valid()) ReadNotices();
+    const MutexLock lock(mutex_);
+    ReadNotices();
     for (auto next = entries_.begin(); next != entries_.end();) {
       const auto entry = next++;
       if (entry->holds == 0 && (!entry->lent || entry->revocable) &&
@@ -121,7 +132,18 @@ void Arena::Trim(std::chrono::seconds age) {
         Evict(entry, evicted);
     }
   }
-  Discard(evicted);
+  Dispose(std::move(evicted));
+}
+
+int64_t Arena::IdleBytes() {
+  const MutexLock lock(mutex_);
+  ReadNotices();
+  int64_t bytes = 0;
+  for (const Entry& entry : entries_) {
+    if (entry.holds == 0 && !entry.in_clients_hands())
+      bytes += entry.memory.size();
+  }
+  return bytes;
 }
 
 // The client connects and sends the id before its first request, so there is
@@ -140,7 +162,7 @@ bool Arena::Connected() {
 }
 
 void Arena::ReadNotices() {
-  for (size_t count = 0; count < 2 * kMaxBlocks; ++count) {
+  for (size_t count = 0; socket_.valid() && count < 2 * kMaxBlocks; ++count) {
     const std::optional<wire::ReceivedNotice> notice =
         wire::ReceiveNotice(socket_.get());
     if (!notice) return;
@@ -152,19 +174,10 @@ void Arena::ReadNotices() {
   }
 }
 
-Arena::Entries::iterator Arena::FindIdle(int64_t size) {
-  ReadNotices();
-  const int64_t largest = 2 * BlockSizeFor(size);
-  return std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.idle() && !entry.retired && entry.memory.size() >= size &&
-           entry.memory.size() <= largest;
-  });
-}
-
 Arena::Hold Arena::HoldOn(Entry& entry) {
   ++entry.holds;
   return {&entry, [arena = shared_from_this()](Entry* held) {
-            const std::lock_guard lock(arena->mutex_);
+            const MutexLock lock(arena->mutex_);
             --held->holds;
             held->last_used = Clock::now();
           }};
@@ -172,6 +185,8 @@ Arena::Hold Arena::HoldOn(Entry& entry) {
 
 // Makes room by evicting idle blocks, the oldest first.
 bool Arena::Reserve(int64_t size, Entries& evicted) {
+  const MutexLock lock(mutex_);
+  if (!Connected()) return false;
   // Small results that are kept must not take the places of large ones.
   const size_t max_blocks =
       size < kLargeBlockBytes ? kMaxBlocks / 2 : kMaxBlocks;
@@ -196,14 +211,17 @@ bool Arena::Reserve(int64_t size, Entries& evicted) {
 void Arena::Evict(Entries::iterator entry, Entries& evicted) {
   SendNotice(socket_.get(), {Notice::kForget, entry->id});
   bytes_ -= entry->memory.size();
-  quota_.used -= entry->memory.size();
+  if (!entry->in_clients_hands()) quota_.used -= entry->memory.size();
   evicted.splice(evicted.end(), entries_, entry);
 }
 
-void Arena::Discard(const Entries& evicted) {
-  for (const Entry& entry : evicted) {
-    if (!entry.retired)
-      madvise(entry.memory.data(), entry.memory.size(), MADV_REMOVE);
+void Arena::Dispose(Entries evicted) {
+  for (Entry& entry : evicted) {
+    if (entry.in_clients_hands()) {
+      quota_.kept.Add(std::move(entry.memory));
+    } else {
+      DiscardPages(entry.memory);
+    }
   }
 }
 

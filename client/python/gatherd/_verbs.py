@@ -1,0 +1,149 @@
+"""The ops that compute at once, for the blocking classes and for asyncio's alike.
+
+Each builds the expression of the same name on Lazy. It does so in a function, since converting the
+arguments may copy them, which must not happen on an event loop's thread.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from ._lazy import Lazy, as_lazy
+from ._libraries import Array
+
+ResultT = TypeVar("ResultT")
+"""An array, or a coroutine that gives one."""
+
+
+class Computes(ABC, Generic[ResultT]):
+    @abstractmethod
+    def _compute(
+        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+    ) -> ResultT: ...
+
+
+class ClientVerbs(Computes[ResultT]):
+    def index(
+        self,
+        x: object,
+        key: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Returns x[key]."""
+        return self._compute(lambda: as_lazy(x).index(key, device=device), out, timeout)
+
+    def index_select(
+        self,
+        x: object,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Returns the positions `index` along axis `dim`."""
+        return self._compute(
+            lambda: as_lazy(x).index_select(dim, index, device=device), out, timeout
+        )
+
+    def gather(
+        self,
+        x: object,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Picks a position along `dim` for each element: torch.gather, or np.take_along_axis."""
+        return self._compute(lambda: as_lazy(x).gather(dim, index, device=device), out, timeout)
+
+    def tril(
+        self,
+        x: object,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Zeroes what lies above a diagonal of the last two axes."""
+        return self._compute(lambda: as_lazy(x).tril(diagonal, device=device), out, timeout)
+
+    def triu(
+        self,
+        x: object,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Zeroes what lies below a diagonal of the last two axes."""
+        return self._compute(lambda: as_lazy(x).triu(diagonal, device=device), out, timeout)
+
+
+class TensorVerbs(Computes[ResultT]):
+    lazy: Lazy
+
+    def __getitem__(self, key: object) -> ResultT:
+        return self._compute(lambda: self.lazy[key], None, None)
+
+    def index(
+        self,
+        key: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        return self._compute(lambda: self.lazy.index(key, device=device), out, timeout)
+
+    def index_select(
+        self,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        return self._compute(
+            lambda: self.lazy.index_select(dim, index, device=device), out, timeout
+        )
+
+    def gather(
+        self,
+        dim: int,
+        index: object,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        return self._compute(lambda: self.lazy.gather(dim, index, device=device), out, timeout)
+
+    def tril(
+        self,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        return self._compute(lambda: self.lazy.tril(diagonal, device=device), out, timeout)
+
+    def triu(
+        self,
+        diagonal: int = 0,
+        *,
+        device: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        return self._compute(lambda: self.lazy.triu(diagonal, device=device), out, timeout)

@@ -1,0 +1,26 @@
+#ifndef GATHERD_SERVER_DEVICES_PASS_H_
+#define GATHERD_SERVER_DEVICES_PASS_H_
+
+#include <vector>
+
+#include "kernels/plan/plan.h"
+#include "server/async/thread_pool.h"
+#include "server/devices/device.h"
+#include "server/devices/storage.h"
+
+namespace gatherd {
+
+// One run of a kernel: a plan, with all that it reads pinned for one device.
+struct Pass {
+  // How long running all of it keeps the calling thread busy.
+  Cost cost() const { return device->CostOf(plan); }
+
+  Device* device = nullptr;
+  Plan plan;
+  Snapshot source;
+  std::vector<Snapshot> tables = {};  // In the order of TablesOf(plan).
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_DEVICES_PASS_H_

@@ -1,0 +1,69 @@
+// All that the engine knows of a transport.
+
+#ifndef GATHERD_SERVER_ENGINE_CALLER_H_
+#define GATHERD_SERVER_ENGINE_CALLER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "kernels/tensor/tensor.h"
+#include "server/async/task.h"
+#include "server/async/thread_pool.h"
+
+namespace gatherd {
+
+// Where a request's results go. The engine fills them in order, a part at a
+// time.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  // Gives the memory for the next part of a result that still lacks `bytes`: at
+  // least one element of `width` bytes. The part before it is complete by now.
+  virtual Task<absl::StatusOr<std::span<std::byte>>> NextPart(
+      int64_t bytes, int64_t width) = 0;
+};
+
+// Lays whole results out in memory that exists already, each on a multiple of
+// `alignment`.
+class MemorySink final : public Sink {
+ public:
+  MemorySink(std::span<std::byte> memory, int64_t alignment)
+      : rest_(memory), alignment_(alignment) {}
+
+  Task<absl::StatusOr<std::span<std::byte>>> NextPart(
+      int64_t bytes, int64_t /*width*/) override {
+    const std::span<std::byte> part = rest_.first(bytes);
+    rest_ = rest_.subspan((bytes + alignment_ - 1) / alignment_ * alignment_);
+    co_return part;
+  }
+
+ private:
+  std::span<std::byte> rest_;
+  const int64_t alignment_;
+};
+
+// The front end's side of one request. The engine calls each method once at
+// most, in this order.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+
+  // What the request holds, outside the budget, while it waits for memory.
+  virtual int64_t BytesHeldWhileWaiting() const = 0;
+
+  // Fills the inputs that the program has only the types of, now that there is
+  // room for them.
+  virtual Task<absl::Status> Receive(std::span<const Buffer> inputs) = 0;
+
+  // Chooses where results of these types, `bytes` in all, will go. They count
+  // only if the request succeeds.
+  virtual Task<absl::StatusOr<Sink*>> OpenSink(
+      std::span<const TensorType> types, int64_t bytes, TimeSlice& slice) = 0;
+};
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_ENGINE_CALLER_H_

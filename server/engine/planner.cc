@@ -1,0 +1,163 @@
+#include "server/engine/planner.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/plan/bounds.h"
+#include "server/async/waiter.h"
+#include "server/engine/item.h"
+#include "server/engine/step.h"
+
+namespace gatherd {
+namespace {
+
+class Planner {
+ public:
+  Planner(JobContext& job, std::vector<Value> inputs, std::vector<Uses> uses,
+          Explainer* explainer)
+      : job_(job),
+        explainer_(explainer),
+        uses_(std::move(uses)),
+        values_(std::move(inputs)) {
+    values_.reserve(uses_.size());
+  }
+
+  Task<absl::Status> AddStep(const Step& step) {
+    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(job_.stop));
+    GATHERD_CO_RETURN_IF_ERROR(CheckReferences(step));
+    Device* const home = &values_[step.data].device();
+    GATHERD_CO_ASSIGN_OR_RETURN(Device* const device,
+                                job_.engine.devices.Find(step.device, home));
+    if (device != home) {
+      GATHERD_CO_RETURN_IF_ERROR(
+          co_await Compute(step.data, Boundary::kChangesDevice));
+    }
+    // Runs twice at most: any step fuses with computed data.
+    while (true) {
+      co_await job_.slice.Spend(CostOfPlanning(step, values_));
+      GATHERD_CO_ASSIGN_OR_RETURN(const bool fused, TryToFuse(step, *device));
+      if (fused) break;
+      GATHERD_CO_RETURN_IF_ERROR(
+          co_await Compute(step.data, Boundary::kTooCostly));
+    }
+    const uint32_t result = values_.size() - 1;
+    if (!uses_[result].needs_tensor()) co_return absl::OkStatus();
+    co_return co_await Compute(result, uses_[result].boundary);
+  }
+
+  // For an explanation, if there is to be one.
+  bool MustNote(uint32_t value) const {
+    return explainer_ != nullptr && value >= job_.program.inputs.size();
+  }
+  Task<absl::Status> NotePass(uint32_t value, Boundary reason, bool allocated) {
+    return explainer_->AddPass(value - job_.program.inputs.size(),
+                               values_[value], reason, allocated, job_.stop);
+  }
+
+  Value Take(uint32_t value) {
+    return --uses_[value].count == 0 ? std::move(values_[value])
+                                     : values_[value];
+  }
+
+ private:
+  absl::Status CheckReferences(const Step& step) const {
+    uint32_t last = step.data;
+    step.ForEachIndex([&](uint32_t value) { last = std::max(last, value); });
+    if (last < values_.size()) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("the step reads value ", last, ", but only ",
+                     values_.size(), " values come before it"));
+  }
+
+  // Adds the step's value, unless its data had better be computed first.
+  absl::StatusOr<bool> TryToFuse(const Step& step, Device& device) {
+    GATHERD_ASSIGN_OR_RETURN(std::optional<Plan> plan,
+                             PlanStep(step, values_, job_.engine.pool));
+    if (!plan) return false;
+    GATHERD_RETURN_IF_ERROR(job_.engine.limits.CheckRank(Rank(plan->shape())));
+    const Value& data = values_[step.data];
+    if constexpr (kChecksPlans) {
+      GATHERD_RETURN_IF_ERROR(CheckBounds(
+          *plan,
+          data.pass().source.bytes().size() / WidthOf(plan->type.dtype)));
+    }
+    absl::InlinedVector<const Value*, 4> indices;
+    step.ForEachIndex(
+        [&](uint32_t index) { indices.push_back(&values_[index]); });
+    Value result = data.Then(*std::move(plan), indices, device);
+    Release(step.data);
+    step.ForEachIndex([&](uint32_t index) { Release(index); });
+    const bool used = uses_[values_.size()].count > 0;
+    values_.push_back(used ? std::move(result) : Value());
+    return true;
+  }
+
+  Task<absl::Status> Compute(uint32_t value, Boundary reason) {
+    if (MustNote(value))
+      GATHERD_CO_RETURN_IF_ERROR(
+          co_await NotePass(value, reason, /*allocated=*/true));
+    co_return co_await values_[value].Compute(job_.engine.pool, job_.slice,
+                                              job_.stop);
+  }
+
+  // Frees a value after its last use, so that a long program stays small.
+  void Release(uint32_t value) {
+    if (--uses_[value].count == 0) values_[value] = {};
+  }
+
+  JobContext& job_;
+  Explainer* const explainer_;
+  std::vector<Uses> uses_;  // Their counts are of those still to come.
+  std::vector<Value> values_;
+};
+
+// Names the resident tensor that a step's data comes from, if there is one.
+// Clients number the steps, so a number alone tells their users little.
+std::string TableUnder(const Program& program, int step) {
+  const uint32_t inputs = program.inputs.size();
+  uint32_t value = program.steps[step].data;
+  if (value >= inputs + step) return "";  // That is the step's fault.
+  while (value >= inputs) value = program.steps[value - inputs].data;
+  const auto* key = std::get_if<ResidentKey>(&program.inputs[value]);
+  if (key == nullptr || !key->named) return "";
+  return " (in tensor " + Quote(key->text) + ")";
+}
+
+absl::Status InStep(const Program& program, int step,
+                    const absl::Status& status) {
+  const absl::Status named =
+      WithContext(InfoOf(program.steps[step].op).name, status);
+  if (program.steps.size() == 1) return named;
+  return InItem("step", step, WithNote(named, TableUnder(program, step)));
+}
+
+}  // namespace
+
+Task<absl::StatusOr<std::vector<Value>>> PlanProgram(JobContext& job,
+                                                     std::vector<Value> inputs,
+                                                     std::vector<Uses> uses,
+                                                     Explainer* explainer) {
+  const Program& program = job.program;
+  Planner planner(job, std::move(inputs), std::move(uses), explainer);
+  for (int n = 0; n < std::ssize(program.steps); ++n) {
+    GATHERD_CO_RETURN_IF_ERROR(InItem("step", n, program.steps[n].malformed));
+    const absl::Status status = co_await planner.AddStep(program.steps[n]);
+    if (!status.ok()) co_return InStep(program, n, status);
+  }
+  std::vector<Value> outputs;
+  outputs.reserve(program.outputs.size());
+  for (const Output& output : program.outputs) {
+    if (planner.MustNote(output.value)) {
+      GATHERD_CO_RETURN_IF_ERROR(co_await planner.NotePass(
+          output.value, Boundary::kOutput, output.store.has_value()));
+    }
+    outputs.push_back(planner.Take(output.value));
+  }
+  co_return std::move(outputs);
+}
+
+}  // namespace gatherd

@@ -1,0 +1,24 @@
+#ifndef GATHERD_SERVER_ENGINE_PLANNER_H_
+#define GATHERD_SERVER_ENGINE_PLANNER_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/engine/explainer.h"
+#include "server/engine/graph.h"
+#include "server/engine/job_context.h"
+#include "server/engine/value.h"
+
+namespace gatherd {
+
+// Validates and plans the steps in order, and returns the outputs' values. It
+// computes those that cannot fuse into their readers, and leaves the rest for
+// whoever reads the outputs. `explainer` may be null.
+Task<absl::StatusOr<std::vector<Value>>> PlanProgram(JobContext& job,
+                                                     std::vector<Value> inputs,
+                                                     std::vector<Uses> uses,
+                                                     Explainer* explainer);
+
+}  // namespace gatherd
+
+#endif  // GATHERD_SERVER_ENGINE_PLANNER_H_

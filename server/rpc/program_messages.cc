@@ -1,0 +1,211 @@
+#include "server/rpc/program_messages.h"
+
+#include <algorithm>
+#include <iterator>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/shared_memory.h"
+#include "server/engine/item.h"
+#include "server/rpc/catalog.h"
+
+namespace gatherd {
+namespace {
+
+absl::StatusOr<Input> ReadInline(const v1::Tensor& message) {
+  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message));
+  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(type, std::ssize(message.data())));
+  return Tensor{std::move(type),
+                Buffer::Borrow(std::as_bytes(std::span(message.data())))};
+}
+
+// `offset` is where the next tensor starts.
+absl::StatusOr<Input> TakeFromBlock(TensorType type, const Buffer& block,
+                                    int64_t& offset) {
+  const int64_t size = type.byte_size();
+  const int64_t room = block.size() - offset;
+  if (size > room) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it takes ", size, " bytes, but the block has only ", room, " left"));
+  }
+  const int64_t start =
+      std::exchange(offset, offset + wire::SpaceInBlock(size));
+  return Tensor{std::move(type), block.Part(start, size)};
+}
+
+absl::StatusOr<Input> ReadInput(const v1::Input& message, const Limits& limits,
+                                const Buffer* block, int64_t& offset) {
+  GATHERD_RETURN_IF_ERROR(limits.CheckRank(std::max(
+      message.tensor().shape_size(), message.streamed().shape_size())));
+  if (message.has_resident()) return ReadRef(message.resident());
+  if (message.has_tensor()) return ReadInline(message.tensor());
+  if (!message.has_streamed()) {
+    return absl::InvalidArgumentError(
+        "it is empty, but needs tensor, streamed or resident");
+  }
+  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.streamed()));
+  if (block == nullptr) return type;
+  return TakeFromBlock(std::move(type), *block, offset);
+}
+
+Slice ReadSlice(const v1::Slice& message) {
+  Slice slice;
+  if (message.has_start()) slice.start = message.start();
+  if (message.has_stop()) slice.stop = message.stop();
+  if (message.has_step()) slice.step = message.step();
+  return slice;
+}
+
+absl::Status ReadKey(const v1::Index& index, Step& step) {
+  auto& key = step.key;
+  key.reserve(index.key_size());
+  for (const v1::KeyItem& item : index.key()) {
+    switch (item.item_case()) {
+      case v1::KeyItem::kInteger:
+        key.emplace_back(item.integer());
+        break;
+      case v1::KeyItem::kSlice:
+        key.emplace_back(ReadSlice(item.slice()));
+        break;
+      case v1::KeyItem::kNewAxis:
+        key.emplace_back(NewAxis());
+        break;
+      case v1::KeyItem::kEllipsis:
+        key.emplace_back(Ellipsis());
+        break;
+      case v1::KeyItem::kFlag:
+        key.emplace_back(item.flag());
+        break;
+      case v1::KeyItem::kArray:
+        key.emplace_back(ValueNumber{item.array()});
+        break;
+      case v1::KeyItem::ITEM_NOT_SET:
+        return InvalidKeyError(absl::StrCat(
+            "key[", key.size(), "] is empty, but needs one of its fields"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadOp(const v1::Step& message, Step& step) {
+  const auto along_axis = [&](Op op, const auto& arguments) {
+    step.op = op;
+    step.dim = arguments.dim();
+    step.index = arguments.index();
+    return absl::OkStatus();
+  };
+  const auto triangle = [&](Op op, const v1::Triangle& arguments) {
+    step.op = op;
+    step.diagonal = arguments.diagonal();
+    return absl::OkStatus();
+  };
+  switch (message.op_case()) {
+    case v1::Step::kIndex:
+      step.op = Op::kIndex;
+      return ReadKey(message.index(), step);
+    case v1::Step::kIndexSelect:
+      return along_axis(Op::kIndexSelect, message.index_select());
+    case v1::Step::kGather:
+      return along_axis(Op::kGather, message.gather());
+    case v1::Step::kTril:
+      return triangle(Op::kTril, message.tril());
+    case v1::Step::kTriu:
+      return triangle(Op::kTriu, message.triu());
+    case v1::Step::OP_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError("the step needs " + ListOps());
+}
+
+absl::Status ReadStep(const v1::Step& message, Step& step) {
+  if (!v1::Convention_IsValid(message.convention())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("convention is ", int{message.convention()},
+                     ", but must be NumPy's (1) or PyTorch's (2)"));
+  }
+  step.data = message.data();
+  step.convention = message.conventions_must_agree()
+                        ? Convention::kBoth
+                        : wire::ReadConvention(message.convention());
+  step.device = message.device();
+  step.scope = message.scope();
+  return ReadOp(message, step);
+}
+
+absl::Status ReadOutput(const v1::Output& message, const Limits& limits,
+                        Output& output) {
+  output.value = message.value();
+  if (!message.has_store()) return absl::OkStatus();
+  const v1::Output::Store& store = message.store();
+  GATHERD_RETURN_IF_ERROR(limits.CheckName(store.name()));
+  output.store = {store.name(), store.device(),
+                  wire::ReadConvention(store.convention())};
+  return absl::OkStatus();
+}
+
+void WritePass(const ExplainedPass& pass, v1::Pass& message) {
+  message.set_step(pass.step);
+  message.set_op(std::string(InfoOf(pass.op).name));
+  wire::WriteType(pass.type, *message.mutable_type());
+  message.set_device(pass.device);
+  message.set_reason(pass.reason);
+  message.set_allocated(pass.allocated);
+  message.set_kernel(pass.kernel);
+  message.set_bytes_moved(pass.bytes_moved);
+  message.set_index_bytes(pass.index_bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<Program> ReadProgram(const v1::RunRequest& request,
+                                    const Limits& limits, const Buffer* block) {
+  GATHERD_RETURN_IF_ERROR(limits.CheckInputs(request.inputs_size()));
+  GATHERD_RETURN_IF_ERROR(InItem(
+      "step", limits.steps,
+      CheckLimit("steps", request.steps_size(), limits.steps, "--max-steps")));
+  GATHERD_RETURN_IF_ERROR(CheckLimit("outputs", request.outputs_size(),
+                                     limits.outputs, "--max-outputs"));
+  Program program{.lease = request.lease(), .explain = request.explain()};
+  program.inputs.reserve(request.inputs_size());
+  for (int64_t offset = 0; const v1::Input& message : request.inputs()) {
+    absl::StatusOr<Input> input = ReadInput(message, limits, block, offset);
+    if (!input.ok())
+      return InItem("input", std::ssize(program.inputs), input.status());
+    program.inputs.push_back(*std::move(input));
+  }
+  program.steps.resize(request.steps_size());
+  for (int n = 0; n < request.steps_size(); ++n) {
+    const v1::Step& step = request.steps(n);
+    GATHERD_RETURN_IF_ERROR(
+        InItem("step", n, limits.CheckKeyItems(step.index().key_size())));
+    program.steps[n].malformed = ReadStep(step, program.steps[n]);
+  }
+  program.outputs.resize(request.outputs_size());
+  for (int n = 0; n < request.outputs_size(); ++n) {
+    GATHERD_RETURN_IF_ERROR(
+        InItem("output", n,
+               ReadOutput(request.outputs(n), limits, program.outputs[n])));
+  }
+  return program;
+}
+
+void WriteOutcome(const Program& program, const Outcome& outcome,
+                  v1::Outcome& message) {
+  for (const ResidentPtr& resident : outcome.stored)
+    *message.add_stored() = Describe(*resident);
+  if (!program.explain) return;
+  v1::Explanation& explanation = *message.mutable_explanation();
+  for (const ExplainedGroup& group : outcome.explanation) {
+    v1::Group& written = *explanation.add_groups();
+    written.set_scope(group.scope);
+    written.mutable_steps()->Assign(group.steps.begin(), group.steps.end());
+    for (const ExplainedPass& pass : group.passes)
+      WritePass(pass, *written.add_passes());
+  }
+}
+
+}  // namespace gatherd

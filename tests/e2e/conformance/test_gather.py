@@ -1,0 +1,65 @@
+"""gather, which is np.take_along_axis or torch.gather."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gatherd
+from support import keys
+from support.arrays import arange, assert_same
+
+X = arange(3, 4)
+
+
+@settings(keys.SEEDED, max_examples=1000)
+@given(st.data(), st.lists(st.sampled_from([0, 1, 1, 2, 3, 5]), min_size=1, max_size=4))
+def test_it_is_take_along_axis_also_inside_a_chain(gd, device, data, shape):
+    x = arange(*shape, dtype=data.draw(st.sampled_from(["uint8", "float32", "complex128"])))
+    dim = data.draw(st.integers(-len(shape), len(shape) - 1))
+    extents = [data.draw(st.sampled_from([n, n, n, 1, 3])) for n in shape]
+    dtype = data.draw(st.sampled_from(["int8", "int32", "int64"]))
+    index = keys.array_of(data.draw, keys.positions(data.draw, shape[dim]), extents, dtype)
+    steps = [slice(None), slice(None, None, -1), np.arange(shape[0])[::-1]]
+    before = data.draw(st.sampled_from(steps))
+    after = data.draw(st.sampled_from([..., (..., slice(1, None, 2)), None]))
+    lazy = gd.lazy(x)[before].gather(dim, index, device=device)[after]
+    try:
+        expected = np.take_along_axis(x[before], index, dim)[after]
+    except IndexError:
+        with pytest.raises(IndexError):
+            gd.run(lazy)
+        return
+    assert_same(gd.run(lazy), expected.copy())
+
+
+def test_it_fuses_and_reads_no_table_but_its_index(gd, device):
+    x, index = arange(300, 200), np.random.default_rng(0).integers(0, 100, (300, 50), np.int32)
+    table, ids = gd.put(x, device=device), gd.put(index, device=device)
+    chain = table.lazy[:, ::2].gather(1, ids).tril()
+    [group] = gd.explain(chain).groups
+    [only] = group.passes
+    assert (group.steps, only.allocated, only.index_bytes) == ([0, 1, 2], False, index.nbytes)
+    assert_same(gd.run(chain), np.tril(np.take_along_axis(x[:, ::2], index, 1)))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_a_result_of_several_pieces(gd, device, dim):
+    x = arange(130, 129, 131)
+    index = np.random.default_rng(dim).integers(-129, 129, x.shape)
+    assert_same(gd.gather(x, dim, index, device=device), np.take_along_axis(x, index, dim))
+
+
+@pytest.mark.parametrize(
+    ("dim", "index", "error", "message"),
+    [
+        (1, [[0], [4], [0]], gatherd.OutOfRangeError, r"index\[1, 0\] is 4, but dim 1 has size 4"),
+        (2, [[0]], gatherd.InvalidKeyError, r"dim is 2, but must lie in \[-2, 1\]"),
+        (0, [0], gatherd.InvalidKeyError, "ranks must be equal"),
+        (0, [[0, 0]], gatherd.InvalidKeyError, "broadcast in dim 1"),
+        (0, [[True]], gatherd.InvalidKeyError, "must hold integers"),
+    ],
+)
+def test_an_error_names_its_cause(gd, device, dim, index, error, message):
+    with pytest.raises(error, match=f"gather: .*{message}"):
+        gd.gather(X, dim, index, device=device)
