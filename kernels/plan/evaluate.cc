@@ -28,29 +28,43 @@ HWY_INLINE void AddScaled(Base base, const Entry* HWY_RESTRICT in,
     out[k * out_step] = base(k) + scale * in[k * in_step];
 }
 
+// Fetches the entries that later lines will read. The moves between two lines
+// make the hardware lose track of the table.
+template <typename Entry>
+HWY_INLINE void FetchAhead(const Entry* entries, int64_t count) {
+  constexpr int64_t kAhead = 1024;
+  constexpr int64_t kLine = 64 / sizeof(Entry);
+  for (int64_t k = 0; k < count; k += kLine)
+    __builtin_prefetch(entries + kAhead + k, /*rw=*/0, /*locality=*/2);
+}
+
 // Evaluates `count` elements along `axis`, from `position` on.
 template <typename OutStep>
-HWY_INLINE void EvaluateLine(const Formula& formula, const Dims& position,
-                             int axis, int64_t count, int64_t* out,
-                             OutStep out_step) {
-  int64_t value = formula.affine.At(position);
-  for (const Lookup& lookup : formula.lookups) {
-    if (lookup.position.strides[axis] != 0) continue;
-    value += lookup.scale * lookup.table[lookup.position.At(position)];
+HWY_INLINE void EvaluateLine(const Affine& affine,
+                             std::span<const Lookup> lookups,
+                             const Dims& position, int axis, int64_t count,
+                             int64_t* out, OutStep out_step) {
+  int64_t value = affine.At(position);
+  bool written = true;  // The first lookup can write where the others add.
+  for (const Lookup& lookup : lookups) {
+    if (lookup.position.strides[axis] != 0) {
+      written = false;
+    } else {
+      value += lookup.scale * lookup.table[lookup.position.At(position)];
+    }
   }
-  const int64_t stride = formula.affine.strides[axis];
-  // Along a plain gather, the first lookup can write where the others add.
-  bool written = stride != 0 || !formula.LooksUpAlong(axis);
+  const int64_t stride = affine.strides[axis];
   for (int64_t k = 0, next = value; written && k < count; ++k, next += stride)
     out[k * out_step] = next;
 
-  for (const Lookup& lookup : formula.lookups) {
+  for (const Lookup& lookup : lookups) {
     const int64_t step = lookup.position.strides[axis];
     if (step == 0) continue;
     const auto add_to = [&](auto base) HWY_ATTR {
       lookup.table.Visit([&](const auto* entries) HWY_ATTR {
         const auto* in = entries + lookup.position.At(position);
         if (step == 1) {
+          FetchAhead(in, count);
           AddScaled(base, in, UnitStep(), lookup.scale, count, out, out_step);
         } else {
           AddScaled(base, in, step, lookup.scale, count, out, out_step);
@@ -60,7 +74,7 @@ HWY_INLINE void EvaluateLine(const Formula& formula, const Dims& position,
     if (std::exchange(written, true)) {
       add_to([=](int64_t k) { return out[k * out_step]; });
     } else {
-      add_to([=](int64_t /*k*/) { return value; });
+      add_to([=](int64_t k) { return value + k * stride; });
     }
   }
 }
@@ -88,9 +102,39 @@ int LongAxis(const Shape& shape, const Dims& position, int64_t left,
   return axis;
 }
 
+// Whether the lookup reads consecutive entries over the axes from `first` on.
+bool ReadsInOrder(const Lookup& lookup, const Shape& shape, int first) {
+  int64_t stride = 1;
+  for (int axis = Rank(shape) - 1; axis >= first; stride *= shape[axis--]) {
+    if (lookup.position.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+// Evaluates `count` steps along `axis`, of `tile` elements each.
+void EvaluateTiles(const Formula& formula, const Shape& shape,
+                   const Dims& position, int axis, int64_t count, int64_t tile,
+                   int64_t* out) {
+  // A table that is shaped like the result needs no lines, however short.
+  const std::span<const Lookup> all = formula.lookups;
+  const bool flat = !all.empty() && ReadsInOrder(all.back(), shape, axis);
+  const std::span<const Lookup> by_line =
+      all.first(all.size() - (flat ? 1 : 0));
+  Dims start = position;
+  for (int64_t k = 0; k < tile; ++k, Advance(start, shape, Rank(shape) - 1, 1))
+    EvaluateLine(formula.affine, by_line, start, axis, count, out + k, tile);
+  if (!flat) return;
+  const Lookup& lookup = all.back();
+  lookup.table.Visit([&](const auto* entries) HWY_ATTR {
+    const auto* in = entries + lookup.position.At(position);
+    FetchAhead(in, count * tile);
+    AddScaled([=](int64_t k) { return out[k]; }, in, UnitStep(), lookup.scale,
+              count * tile, out, UnitStep());
+  });
+}
+
 void EvaluateRange(const Formula& formula, const Shape& shape, int64_t first,
                    std::span<int64_t> values) {
-  const int last = Rank(shape) - 1;
   Dims position = Unravel(first, shape);
   int64_t* out = values.data();
   for (int64_t left = std::ssize(values); left > 0;) {
@@ -99,13 +143,11 @@ void EvaluateRange(const Formula& formula, const Shape& shape, int64_t first,
     int64_t count = shape[axis] - position[axis];
     if (tile == 1) {
       count = std::min(count, left);
-      EvaluateLine(formula, position, axis, count, out, UnitStep());
+      EvaluateLine(formula.affine, formula.lookups, position, axis, count, out,
+                   UnitStep());
     } else {
       count = std::min(count, left / tile);
-      Dims start = position;
-      for (int64_t k = 0; k < tile; ++k, Advance(start, shape, last, 1)) {
-        EvaluateLine(formula, start, axis, count, out + k, tile);
-      }
+      EvaluateTiles(formula, shape, position, axis, count, tile, out);
     }
     Advance(position, shape, axis, count);
     out += count * tile;

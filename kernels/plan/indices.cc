@@ -57,16 +57,23 @@ template <typename In, typename Out>
 bool CopyAs(const In* HWY_RESTRICT in, Range range, const IndexedAxis& axis,
             Out* HWY_RESTRICT out) {
   constexpr int64_t kStretch = 1024;  // Stays in the L1 cache.
-  const auto size = static_cast<uint64_t>(axis.size);
+  // The narrowest type that holds both, since it fits more in a vector.
+  using Index =
+      std::conditional_t<std::cmp_less_equal(std::numeric_limits<In>::max(),
+                                             std::numeric_limits<Out>::max()),
+                         Out, int64_t>;
+  using Position = std::make_unsigned_t<Index>;
+  const auto size = static_cast<Position>(axis.size);
   // A uint64 past 2^63 reads as negative, and must stay so.
-  const int64_t wrap = std::is_signed_v<In> && axis.wraps ? axis.size : 0;
+  const auto wrap =
+      static_cast<Index>(std::is_signed_v<In> && axis.wraps ? axis.size : 0);
   bool inside = true;
   for (int64_t first = range.begin; first < range.end; first += kStretch) {
     const int64_t end = std::min(first + kStretch, range.end);
     for (int64_t k = first; k < end; ++k) {
       // NOLINTNEXTLINE(bugprone-signed-char-misuse)
-      const auto index = static_cast<int64_t>(in[k]);
-      const uint64_t position = index + (index < 0 ? wrap : 0);
+      const auto index = static_cast<Index>(in[k]);
+      const Position position = index + (index < 0 ? wrap : 0);
       out[k] = static_cast<Out>(HWY_MIN(position, size));
     }
     // Another process may be writing to `in`, so only the copy is judged.
@@ -143,15 +150,19 @@ absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis) {
 
 absl::StatusOr<Table> CheckIndices(const Tensor& indices,
                                    const IndexedAxis& axis,
-                                   const MemoryPool& pool) {
+                                   const MemoryPool& pool, IndexBound* bound) {
   const int64_t count = ElementCount(indices.shape());
   Table table{indices.buffer, indices.dtype() == DType::kInt32};
   const auto lies_inside = [&](Range range) {
     return HWY_DYNAMIC_DISPATCH(LiesInside)(table, range, axis.size);
   };
   if ((table.narrow || indices.dtype() == DType::kInt64) &&
-      !indices.buffer.exported() && HoldsForAll(count, lies_inside)) {
-    return table;
+      !indices.buffer.exported()) {
+    if (bound != nullptr && bound->Within(axis.size)) return table;
+    if (HoldsForAll(count, lies_inside)) {
+      if (bound != nullptr) bound->Note(axis.size);
+      return table;
+    }
   }
 
   table.narrow = axis.size <= std::numeric_limits<int32_t>::max();

@@ -3,7 +3,9 @@
 #ifndef GATHERD_KERNELS_PLAN_INDICES_H_
 #define GATHERD_KERNELS_PLAN_INDICES_H_
 
+#include <atomic>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "absl/status/statusor.h"
@@ -22,15 +24,31 @@ struct IndexedAxis {
   std::optional<int> key_item = std::nullopt;
 };
 
+// Remembers the shortest axis that one tensor's elements were found to lie in,
+// so that a resident index is read once per op, not twice. Thread-safe.
+class IndexBound {
+ public:
+  bool Within(int64_t size) const {
+    return size_.load(std::memory_order_relaxed) <= static_cast<uint64_t>(size);
+  }
+  // A race may keep the longer of two axes, which is true as well.
+  void Note(int64_t size) { size_.store(size, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<uint64_t> size_ = std::numeric_limits<uint64_t>::max();
+};
+
 // Returns `index` as a position in [0, size), or OUT_OF_RANGE.
 absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis);
 
 // Does the same for a tensor of any integer dtype, and names the first bad
 // element. The table shares the tensor's buffer if it can. It is a copy if the
 // dtype or a value must change, or if a client can still write to that buffer.
+// `bound`, if there is one, belongs to `indices`.
 absl::StatusOr<Table> CheckIndices(const Tensor& indices,
                                    const IndexedAxis& axis,
-                                   const MemoryPool& pool);
+                                   const MemoryPool& pool,
+                                   IndexBound* bound = nullptr);
 
 }  // namespace gatherd
 

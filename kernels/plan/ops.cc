@@ -39,13 +39,13 @@ bool AddGuard(Affine guard, std::vector<Formula>& guards) {
 // Only NumPy lets an index of index_select or gather count from the end.
 absl::StatusOr<Table> CheckSelected(const Tensor& index, IndexedAxis axis,
                                     Convention convention,
-                                    const MemoryPool& pool) {
+                                    const MemoryPool& pool, IndexBound* bound) {
   axis.wraps = convention == Convention::kNumpy;
-  absl::StatusOr<Table> table = CheckIndices(index, axis, pool);
+  absl::StatusOr<Table> table = CheckIndices(index, axis, pool, bound);
   if (convention != Convention::kBoth || !absl::IsOutOfRange(table.status()))
     return table;
   GATHERD_RETURN_IF_ERROR(
-      CheckSelected(index, axis, Convention::kNumpy, pool).status());
+      CheckSelected(index, axis, Convention::kNumpy, pool, bound).status());
   return ConventionsDiffer("whether a negative index counts from the end");
 }
 
@@ -123,7 +123,8 @@ absl::StatusOr<Shape> GatheredShape(const Shape& input, int axis,
 }  // namespace
 
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
-                      Convention convention, const MemoryPool& pool) {
+                      Convention convention, const MemoryPool& pool,
+                      IndexBound* bound) {
   GATHERD_RETURN_IF_ERROR(CheckHoldsIntegers(index));
   GATHERD_RETURN_IF_ERROR(RefuseTorchUint8(index, convention));
   if (Rank(index.shape()) > 1) {
@@ -142,7 +143,7 @@ Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
   GATHERD_ASSIGN_OR_RETURN(
       Table table,
       CheckSelected(index, {axis, scalar ? 1 : input.shape()[axis]}, convention,
-                    pool));
+                    pool, bound));
   if (scalar) return input;
 
   Selection selection = SelectAll(input.shape());
@@ -154,7 +155,8 @@ Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
 }
 
 Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
-                 Convention convention, const MemoryPool& pool) {
+                 Convention convention, const MemoryPool& pool,
+                 IndexBound* bound) {
   GATHERD_RETURN_IF_ERROR(CheckHoldsIntegers(index));
   GATHERD_ASSIGN_OR_RETURN(const int axis, CheckDim(dim, input.shape()));
   GATHERD_ASSIGN_OR_RETURN(
@@ -168,7 +170,7 @@ Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
   GATHERD_ASSIGN_OR_RETURN(
       Table table,
       CheckSelected(index, {axis, AtLeastOneAxis(input.shape())[axis]},
-                    convention, pool));
+                    convention, pool, bound));
   // The other coordinates are the result's own, so they need no table. Axes of
   // extent 1, which broadcast, have stride 0 in any plan and in the index.
   for (int each = 0; each < Rank(input.shape()); ++each) {

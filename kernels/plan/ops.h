@@ -9,6 +9,7 @@
 #include <span>
 
 #include "kernels/plan/compose.h"
+#include "kernels/plan/indices.h"
 #include "kernels/plan/plan.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/key.h"
@@ -23,11 +24,13 @@ Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
                 Convention convention, const MemoryPool& pool);
 
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
-                      Convention convention, const MemoryPool& pool);
+                      Convention convention, const MemoryPool& pool,
+                      IndexBound* bound = nullptr);
 
 // torch.gather, or under NumPy's convention np.take_along_axis.
 Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
-                 Convention convention, const MemoryPool& pool);
+                 Convention convention, const MemoryPool& pool,
+                 IndexBound* bound = nullptr);
 
 enum class Triangle : uint8_t { kLower, kUpper };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "kernels/plan/indices.h"
 #include "kernels/tensor/buffer.h"
 
 namespace gatherd {
@@ -27,6 +28,7 @@ class Snapshot {
   Snapshot() = default;
 
   const Buffer& bytes() const;
+  IndexBound* index_bound() const;
 
   // Null if the device reads the host's bytes, or there are none.
   DeviceCopy* copy() const { return copy_.get(); }
@@ -61,12 +63,17 @@ class Storage : public std::enable_shared_from_this<Storage> {
   friend class Snapshot;
 
   const Buffer bytes_;
+  IndexBound index_bound_;
   Mutex mutex_;
   std::vector<std::pair<const Device*, std::weak_ptr<DeviceCopy>>> copies_
       ABSL_GUARDED_BY(mutex_);
 };
 
 inline const Buffer& Snapshot::bytes() const { return storage_->bytes_; }
+
+inline IndexBound* Snapshot::index_bound() const {
+  return &storage_->index_bound_;
+}
 
 inline Snapshot Snapshot::On(Device& device) const {
   return storage_->Pin(device);

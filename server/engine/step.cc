@@ -32,10 +32,12 @@ Fused PlanStep(const Step& step, std::span<const Value> values,
       return PlanIndex(input, KeyOf(step, values), step.convention, pool);
     case Op::kIndexSelect:
       return PlanIndexSelect(input, step.dim, values[step.index].tensor(),
-                             step.convention, pool);
+                             step.convention, pool,
+                             values[step.index].index_bound());
     case Op::kGather:
       return PlanGather(input, step.dim, values[step.index].tensor(),
-                        step.convention, pool);
+                        step.convention, pool,
+                        values[step.index].index_bound());
     case Op::kTril:
       return PlanTriangle(input, Triangle::kLower, step.diagonal, pool);
     case Op::kTriu:

@@ -40,6 +40,7 @@ class Value {
            type().byte_size() == pass_.source.bytes().size();
   }
   Tensor tensor() const { return {type(), pass_.source.bytes()}; }
+  IndexBound* index_bound() const { return pass_.source.index_bound(); }
 
   // Makes computed() true.
   Task<absl::Status> Compute(const MemoryPool& pool, TimeSlice& slice,

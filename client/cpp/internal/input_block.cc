@@ -9,18 +9,26 @@
 namespace gatherd::internal {
 namespace {
 
-// Converts int64 to int32, and returns whether every value fitted.
-bool Narrow(const std::byte* __restrict from, int64_t count,
-            std::byte* __restrict to) {
+// Converts int64 to a narrower type. Gives up soon after a value does not fit.
+template <typename Integer>
+bool Narrow(const Buffer& indices, std::byte* __restrict to) {
+  constexpr int64_t kStretch = 4096;
+  constexpr int kBits = 8 * sizeof(Integer);
+  const std::byte* __restrict const from = indices.data();
+  const int64_t count = indices.size() / int64_t{sizeof(int64_t)};
   uint64_t spread = 0;
-  for (int64_t n = 0; n < count; ++n) {
-    uint64_t wide = 0;
-    std::memcpy(&wide, from + n * sizeof(wide), sizeof(wide));
-    const auto narrow = static_cast<uint32_t>(wide);
-    std::memcpy(to + n * sizeof(narrow), &narrow, sizeof(narrow));
-    spread |= wide + (uint64_t{1} << 31);
+  for (int64_t first = 0; first < count; first += kStretch) {
+    const int64_t end = std::min(first + kStretch, count);
+    for (int64_t n = first; n < end; ++n) {
+      uint64_t wide = 0;
+      std::memcpy(&wide, from + n * sizeof(wide), sizeof(wide));
+      const auto narrow = static_cast<Integer>(wide);
+      std::memcpy(to + n * sizeof(narrow), &narrow, sizeof(narrow));
+      spread |= wide + (uint64_t{1} << (kBits - 1));
+    }
+    if (spread >> kBits != 0) return false;
   }
-  return spread >> 32 == 0;
+  return true;
 }
 
 // Those values whose dtype shows in a result.
@@ -46,35 +54,37 @@ InputBlock::InputBlock(v1::RunRequest& request, const wire::Payload& payload,
       continue;  // It has no buffer.
     const bool narrows =
         narrow && type->dtype() == v1::DATA_TYPE_INT64 && !data.contains(n);
-    inputs_.push_back({type, bytes, narrows, size_});
+    inputs_.push_back({type, bytes, narrows});
     size_ += wire::SpaceInBlock(bytes++->size() / (narrows ? 2 : 1));
   }
 }
 
 InputBlock::~InputBlock() {
   request_.clear_input_block();
-  SetIndexType(v1::DATA_TYPE_INT64);
+  for (const Input& input : inputs_) {
+    if (input.narrows) input.type->set_dtype(v1::DATA_TYPE_INT64);
+  }
 }
 
 bool InputBlock::Fill(uint64_t id, std::byte* memory) {
   for (const Input& input : inputs_) {
     const Buffer& from = *input.bytes;
-    std::byte* const to = memory + input.offset;
+    int64_t written = from.size();
     if (!input.narrows) {
-      std::ranges::copy(from.bytes(), to);
-    } else if (!Narrow(from.data(), from.size() / sizeof(int64_t), to)) {
+      std::ranges::copy(from.bytes(), memory);
+    } else if (Narrow<int16_t>(from, memory)) {
+      input.type->set_dtype(v1::DATA_TYPE_INT16);
+      written /= 4;
+    } else if (Narrow<int32_t>(from, memory)) {
+      input.type->set_dtype(v1::DATA_TYPE_INT32);
+      written /= 2;
+    } else {
       return false;
     }
+    memory += wire::SpaceInBlock(written);
   }
   request_.set_input_block(id);
-  SetIndexType(v1::DATA_TYPE_INT32);
   return true;
-}
-
-void InputBlock::SetIndexType(v1::DataType dtype) const {
-  for (const Input& input : inputs_) {
-    if (input.narrows) input.type->set_dtype(dtype);
-  }
 }
 
 }  // namespace gatherd::internal

@@ -14,8 +14,8 @@ namespace gatherd::internal {
 class InputBlock {
  public:
   // `payload` holds all the streamed inputs. Both must outlive this. With
-  // `narrow`, int64 indices go as int32, which halves what the client writes
-  // and the server reads.
+  // `narrow`, int64 indices go as int16 or int32, which cuts what the client
+  // writes and the server reads.
   InputBlock(v1::RunRequest& request, const wire::Payload& payload,
              bool narrow);
   InputBlock(const InputBlock&) = delete;
@@ -27,8 +27,7 @@ class InputBlock {
   int64_t size() const { return size_; }
 
   // Copies the inputs to `memory`, and makes the request take them from block
-  // `id`. Returns false, and leaves the request alone, if an index does not
-  // fit.
+  // `id`. Returns false if an index does not fit; then destroy this.
   bool Fill(uint64_t id, std::byte* memory);
 
  private:
@@ -36,10 +35,7 @@ class InputBlock {
     v1::TensorType* type;
     const Buffer* bytes;
     bool narrows;
-    int64_t offset;
   };
-
-  void SetIndexType(v1::DataType dtype) const;
 
   v1::RunRequest& request_;
   std::vector<Input> inputs_;

@@ -63,3 +63,23 @@ def test_a_result_of_several_pieces(gd, device, dim):
 def test_an_error_names_its_cause(gd, device, dim, index, error, message):
     with pytest.raises(error, match=f"gather: .*{message}"):
         gd.gather(X, dim, index, device=device)
+
+
+@pytest.mark.parametrize("op", ["gather", "index_select"])
+def test_a_resident_index_that_fitted_one_axis_is_checked_against_a_shorter(gd, device, op):
+    ids = gd.put(np.array([0, 9, 4]), device=device)
+    long, short = (getattr(gd.put(arange(n), device=device), op) for n in (10, 9))
+    for _ in range(2):
+        assert_same(long(0, ids), arange(10)[[0, 9, 4]])
+        with pytest.raises(gatherd.OutOfRangeError, match=r"index\[1\] is 9"):
+            short(0, ids)
+
+
+@pytest.mark.parametrize("last", [2**15 - 1, 2**15, -(2**15), -(2**15) - 1])
+def test_sent_indices_keep_their_values_at_any_width(gd, last):
+    x, index = arange(2**16 + 7), np.arange(300_001) % 1000
+    index[-1] = last
+    table = gd.put(x)
+    results = gd.run(table.lazy.gather(0, index), table.lazy.gather(0, index[:-1]))
+    assert_same(results[0], x[index])
+    assert_same(results[1], x[index[:-1]])
