@@ -57,6 +57,17 @@ std::vector<Buffer> TablesOf(const Plan& plan) {
   return tables;
 }
 
+int64_t TableBytes(const Plan& plan) {
+  if (plan.mask)
+    return plan.mask->word_buffer().size() + plan.mask->count_buffer().size();
+  int64_t bytes = 0;
+  ForEachFormula(plan, [&](const Formula& formula) {
+    for (const Lookup& lookup : formula.lookups)
+      bytes += lookup.table.buffer.size();
+  });
+  return bytes;
+}
+
 void SetTables(Plan& plan, std::span<const Buffer> tables) {
   if (plan.mask) plan.mask.emplace(tables[0], tables[1]);
   auto next = tables.begin();

@@ -80,6 +80,9 @@ struct Plan {
 // The index tables and mask buffers that a kernel reads beside the source.
 std::vector<Buffer> TablesOf(const Plan& plan);
 
+// The sum of their sizes.
+int64_t TableBytes(const Plan& plan);
+
 // Points the plan at copies of TablesOf(plan), given in that order.
 void SetTables(Plan& plan, std::span<const Buffer> tables);
 

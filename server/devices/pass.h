@@ -18,7 +18,9 @@ struct Pass {
   Device* device = nullptr;
   Plan plan;
   Snapshot source;
-  std::vector<Snapshot> tables = {};  // In the order of TablesOf(plan).
+  // In the order of TablesOf(plan). A local device needs none, since it reads
+  // the plan's own buffers.
+  std::vector<Snapshot> tables = {};
 };
 
 }  // namespace gatherd

@@ -41,8 +41,7 @@ Task<absl::Status> Explainer::AddPass(int step, const Value& value,
   GATHERD_CO_ASSIGN_OR_RETURN(
       pass.kernel, co_await value.device().NameKernel(value.pass(), stop));
   pass.bytes_moved = value.type().byte_size();
-  for (const Snapshot& table : value.pass().tables)
-    pass.index_bytes += table.bytes().size();
+  pass.index_bytes = TableBytes(value.plan());
   co_return absl::OkStatus();
 }
 

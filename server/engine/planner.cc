@@ -26,27 +26,35 @@ class Planner {
     values_.reserve(uses_.size());
   }
 
-  Task<absl::Status> AddStep(const Step& step) {
-    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(job_.stop));
-    GATHERD_CO_RETURN_IF_ERROR(CheckReferences(step));
-    Device* const home = &values_[step.data].device();
-    GATHERD_CO_ASSIGN_OR_RETURN(Device* const device,
-                                job_.engine.devices.Find(step.device, home));
-    if (device != home) {
+  // On failure, `n` is the step that failed. One coroutine serves all steps,
+  // since a frame for each would cost a tenth of planning it.
+  Task<absl::Status> AddSteps(int& n) {
+    for (n = 0; n < std::ssize(job_.program.steps); ++n) {
+      const Step& step = job_.program.steps[n];
+      GATHERD_CO_RETURN_IF_ERROR(step.malformed);
+      GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(job_.stop));
+      GATHERD_CO_RETURN_IF_ERROR(CheckReferences(step));
+      Device* const home = &values_[step.data].device();
+      GATHERD_CO_ASSIGN_OR_RETURN(Device* const device,
+                                  job_.engine.devices.Find(step.device, home));
+      if (device != home) {
+        GATHERD_CO_RETURN_IF_ERROR(
+            co_await Compute(step.data, Boundary::kChangesDevice));
+      }
+      // Runs twice at most: any step fuses with computed data.
+      while (true) {
+        co_await job_.slice.Spend(CostOfPlanning(step, values_));
+        GATHERD_CO_ASSIGN_OR_RETURN(const bool fused, TryToFuse(step, *device));
+        if (fused) break;
+        GATHERD_CO_RETURN_IF_ERROR(
+            co_await Compute(step.data, Boundary::kTooCostly));
+      }
+      const uint32_t result = values_.size() - 1;
+      if (!uses_[result].needs_tensor()) continue;
       GATHERD_CO_RETURN_IF_ERROR(
-          co_await Compute(step.data, Boundary::kChangesDevice));
+          co_await Compute(result, uses_[result].boundary));
     }
-    // Runs twice at most: any step fuses with computed data.
-    while (true) {
-      co_await job_.slice.Spend(CostOfPlanning(step, values_));
-      GATHERD_CO_ASSIGN_OR_RETURN(const bool fused, TryToFuse(step, *device));
-      if (fused) break;
-      GATHERD_CO_RETURN_IF_ERROR(
-          co_await Compute(step.data, Boundary::kTooCostly));
-    }
-    const uint32_t result = values_.size() - 1;
-    if (!uses_[result].needs_tensor()) co_return absl::OkStatus();
-    co_return co_await Compute(result, uses_[result].boundary);
+    co_return absl::OkStatus();
   }
 
   // For an explanation, if there is to be one.
@@ -129,6 +137,7 @@ std::string TableUnder(const Program& program, int step) {
 
 absl::Status InStep(const Program& program, int step,
                     const absl::Status& status) {
+  if (!program.steps[step].malformed.ok()) return InItem("step", step, status);
   const absl::Status named =
       WithContext(InfoOf(program.steps[step].op).name, status);
   if (program.steps.size() == 1) return named;
@@ -143,11 +152,9 @@ Task<absl::StatusOr<std::vector<Value>>> PlanProgram(JobContext& job,
                                                      Explainer* explainer) {
   const Program& program = job.program;
   Planner planner(job, std::move(inputs), std::move(uses), explainer);
-  for (int n = 0; n < std::ssize(program.steps); ++n) {
-    GATHERD_CO_RETURN_IF_ERROR(InItem("step", n, program.steps[n].malformed));
-    const absl::Status status = co_await planner.AddStep(program.steps[n]);
-    if (!status.ok()) co_return InStep(program, n, status);
-  }
+  int step = 0;
+  const absl::Status status = co_await planner.AddSteps(step);
+  if (!status.ok()) co_return InStep(program, step, status);
   std::vector<Value> outputs;
   outputs.reserve(program.outputs.size());
   for (const Output& output : program.outputs) {

@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "kernels/tensor/key.h"
 #include "kernels/tensor/op.h"
@@ -39,7 +40,7 @@ struct Step {
   uint32_t data = 0;
 
   // The op's Arguments say which of these count.
-  std::vector<BasicKeyItem<ValueNumber>> key = {};
+  absl::InlinedVector<BasicKeyItem<ValueNumber>, 2> key = {};
   int64_t dim = 0;
   uint32_t index = 0;
   int64_t diagonal = 0;

@@ -1,21 +1,22 @@
 #include "server/engine/step.h"
 
 #include <variant>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "kernels/plan/ops.h"
 
 namespace gatherd {
 namespace {
 
-std::vector<TensorKeyItem> KeyOf(const Step& step,
-                                 std::span<const Value> values) {
+using TensorKey = absl::InlinedVector<TensorKeyItem, 2>;
+
+TensorKey KeyOf(const Step& step, std::span<const Value> values) {
   const Overloaded with_tensors{
       [&](ValueNumber array) -> TensorKeyItem {
         return values[array.number].tensor();
       },
       [](const auto& item) -> TensorKeyItem { return item; }};
-  std::vector<TensorKeyItem> key;
+  TensorKey key;
   key.reserve(step.key.size());
   for (const auto& item : step.key)
     key.push_back(std::visit(with_tensors, item));
@@ -54,10 +55,9 @@ Cost CostOfPlanning(const Step& step, std::span<const Value> values) {
     cost +=
         CostOfBytes(type.byte_size()) * (type.dtype == DType::kBool ? 4 : 1);
   });
-  const Pass& input = values[step.data].pass();
-  for (const Snapshot& table : input.tables)
-    cost += CostOfBytes(table.bytes().size());
-  if (input.plan.mask) cost += CostOfBytes(8 * input.plan.mask->true_count());
+  const Plan& input = values[step.data].plan();
+  cost += CostOfBytes(TableBytes(input));
+  if (input.mask) cost += CostOfBytes(8 * input.mask->true_count());
   return cost;
 }
 

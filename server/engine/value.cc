@@ -22,6 +22,7 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
   };
   Value result;
   result.pass_ = {&device, std::move(plan), pass_.source.On(device)};
+  if (device.is_local()) return result;
   for (const Buffer& table : TablesOf(result.plan()))
     result.pass_.tables.push_back(pin(table));
   return result;
