@@ -36,7 +36,7 @@ enum class Reason : uint8_t {
   kNoSuchDevice,
   kReadOnlyToken,
   // These arise in the client.
-  kClosed = 100,  // It can make no more calls.
+  kClosed,        // It can make no more calls.
   kNoAnswer,      // There is no connection, or it broke off during the call.
   kTlsHandshake,  // The server speaks TLS, but one side rejects the other.
 };

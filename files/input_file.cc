@@ -30,8 +30,9 @@ bool TryToLease(int fd) {
   // These also answer so whenever their server has delegated nothing to them.
   struct statfs system{};
   fstatfs(fd, &system);
-  return system.f_type == NFS_SUPER_MAGIC ||
-         system.f_type == CIFS_SUPER_MAGIC || system.f_type == SMB2_SUPER_MAGIC;
+  const auto type = static_cast<uint32_t>(system.f_type);
+  return type == uint32_t{NFS_SUPER_MAGIC} || type == CIFS_SUPER_MAGIC ||
+         type == SMB2_SUPER_MAGIC;
 }
 
 absl::Status ChangedError() {

@@ -23,6 +23,7 @@
 #include "base/status.h"
 #include "grpc/grpc.h"
 #include "grpcpp/version_info.h"
+#include "server/async/periodic.h"
 #include "server/engine/engine.h"
 #include "server/engine/loader.h"
 #include "server/flags.h"
@@ -93,6 +94,11 @@ absl::Status Serve(const Flags& flags, const UniqueFd& signals) {
                         [&] { arenas->Trim(std::chrono::seconds(0)); });
   arenas = std::make_unique<Arenas>(pool, flags.limits.shared_memory);
   Engine engine{flags.limits, pool, [&] { return arenas->IdleBytes(); }};
+  // Clients give shared memory back without a call, so only this sees it.
+  const Periodic trimmer(std::chrono::seconds(1), [&] {
+    arenas->Trim(/*age=*/std::chrono::seconds(10));
+    engine.admission.Reconsider();
+  });
   Log(LogLevel::kInfo, "starting",
       {{"threads", flags.limits.threads},
        {"memory_limit", flags.limits.memory}});

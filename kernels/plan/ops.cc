@@ -168,7 +168,7 @@ Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
     return Compose(input, std::move(selection), pool);
 
   GATHERD_ASSIGN_OR_RETURN(
-      Table table,
+      const Table table,
       CheckSelected(index, {axis, AtLeastOneAxis(input.shape())[axis]},
                     convention, pool, bound));
   // The other coordinates are the result's own, so they need no table. Axes of

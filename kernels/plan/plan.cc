@@ -107,7 +107,7 @@ bool EndsInRun(const Plan& plan) {
 
 void ReplaceMask(Plan& plan, Buffer positions, int64_t first) {
   Affine row{first, Dims(plan.shape().size())};
-  row.strides[0] = 1;
+  row.strides[0] = plan.shape()[0] > 1 ? 1 : 0;
   plan.offset.lookups.push_back(
       {{std::move(positions)},
        std::move(row),

@@ -10,8 +10,7 @@
 
 namespace gatherd {
 
-// Does some housekeeping at intervals, on a thread of its own. No request waits
-// for it.
+// Does some housekeeping at intervals, on a thread of its own.
 class Periodic {
  public:
   Periodic(Condition::Clock::duration interval, std::function<void()> work)

@@ -138,8 +138,7 @@ std::string TableUnder(const Program& program, int step) {
 absl::Status InStep(const Program& program, int step,
                     const absl::Status& status) {
   if (!program.steps[step].malformed.ok()) return InItem("step", step, status);
-  const absl::Status named =
-      WithContext(InfoOf(program.steps[step].op).name, status);
+  absl::Status named = WithContext(InfoOf(program.steps[step].op).name, status);
   if (program.steps.size() == 1) return named;
   return InItem("step", step, WithNote(named, TableUnder(program, step)));
 }

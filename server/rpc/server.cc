@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <optional>
 #include <thread>
 #include <utility>
 
@@ -191,7 +190,7 @@ class GrpcServer final : public Server {
     queues_.resize(
         std::clamp<int64_t>(frontend_.engine.limits.threads / 2, 1, 16));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
-    acceptor_.emplace(
+    acceptor_ = std::make_unique<Acceptor>(
         builder, tls_.enabled() ? &tls_ : nullptr,
         /*owner_only=*/!authenticates() && !frontend_.options.insecure);
     server_ = builder.BuildAndStart();
@@ -205,7 +204,7 @@ class GrpcServer final : public Server {
 
   Tls tls_;
   std::vector<Endpoint> endpoints_;
-  std::optional<Acceptor> acceptor_;
+  std::unique_ptr<Acceptor> acceptor_;
   std::vector<std::unique_ptr<Service>> services_;
   std::vector<std::unique_ptr<Queue>> queues_;
   std::unique_ptr<grpc::Server> server_;

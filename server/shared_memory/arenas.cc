@@ -5,16 +5,6 @@
 #include "base/status.h"
 
 namespace gatherd {
-namespace {
-
-constexpr std::chrono::seconds kTrimInterval{1};
-constexpr std::chrono::seconds kLongestIdle{10};
-
-}  // namespace
-
-Arenas::Arenas(const MemoryPool& pool, int64_t limit)
-    : quota_{pool, limit},
-      trimmer_(kTrimInterval, [this] { Trim(kLongestIdle); }) {}
 
 absl::StatusOr<std::shared_ptr<Arena>> Arenas::Open() {
   GATHERD_ASSIGN_OR_RETURN(std::shared_ptr<Arena> arena, Arena::Create(quota_));

@@ -10,16 +10,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
-#include "server/async/periodic.h"
 #include "server/shared_memory/arena.h"
 
 namespace gatherd {
 
-// The open arenas. Frees their blocks once these have been idle for a while.
-// Thread-safe.
+// The open arenas. Thread-safe.
 class Arenas {
  public:
-  Arenas(const MemoryPool& pool, int64_t limit);
+  Arenas(const MemoryPool& pool, int64_t limit) : quota_{pool, limit} {}
 
   absl::StatusOr<std::shared_ptr<Arena>> Open();
 
@@ -44,7 +42,6 @@ class Arenas {
   Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<Arena>> open_
       ABSL_GUARDED_BY(mutex_);
-  Periodic trimmer_;
 };
 
 }  // namespace gatherd

@@ -4,6 +4,7 @@
 #include <future>
 #include <memory>
 #include <stop_token>
+#include <vector>
 
 #include "gtest/gtest.h"
 #include "tests/support/status_matchers.h"
@@ -14,13 +15,13 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 
 TEST(AdmissionPolicyTest, DecidesEachCase) {
-  const struct {
+  struct Case {
     const char* what;
     MemoryState state;
     int64_t bytes;
     Verdict verdict;
-  } cases[] = {
-      // NOLINT(modernize-avoid-c-arrays)
+  };
+  const std::vector<Case> cases = {
       {"plenty of room", {.free = 700, .regular = 100}, 600, Verdict::kRegular},
       {"into the margin", {.free = 700, .regular = 100}, 601, Verdict::kWait},
       {"alone, into the margin", {.free = 800}, 800, Verdict::kRegular},

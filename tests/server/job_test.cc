@@ -28,7 +28,7 @@ Output Stored(uint32_t value, const std::string& name) {
 }
 
 // Takes results 1,000 bytes at a time, and calls `before_part` each time.
-class FakeCaller final : public Caller, Sink {
+class FakeCaller final : public Caller, public Sink {
  public:
   int64_t BytesHeldWhileWaiting() const override { return 0; }
 
@@ -58,7 +58,7 @@ class FakeCaller final : public Caller, Sink {
 
 class JobTest : public testing::Test {
  protected:
-  absl::Status Run() {
+  absl::Status RunProgram() {
     return BlockOn(
                RunJob(engine_, program_, caller_, stop_.get_token(), usage_))
         .status();
@@ -76,7 +76,7 @@ TEST_F(JobTest, AChainIsComputedWithoutAnyIntermediate) {
   program_.steps.push_back({.op = Op::kTril, .data = 3});
   program_.steps.push_back({.op = Op::kTriu, .data = 4});
   program_.outputs = {{5}};
-  ASSERT_THAT(Run(), IsOk());
+  ASSERT_THAT(RunProgram(), IsOk());
   EXPECT_EQ(usage_.bytes_returned, 1 << 20);
   EXPECT_LT(engine_.pool.bytes_allocated(), 1 << 15);
 }
@@ -86,14 +86,14 @@ TEST_F(JobTest, AStopEndsAResultBetweenParts) {
   caller_.before_part = [&] {
     if (caller_.parts == 2) stop_.request_stop();
   };
-  EXPECT_THAT(Run(), StatusIs(absl::StatusCode::kCancelled));
+  EXPECT_THAT(RunProgram(), StatusIs(absl::StatusCode::kCancelled));
   EXPECT_EQ(caller_.parts, 2);
 }
 
 TEST_F(JobTest, NothingIsStoredBeforeTheResultsHaveLeft) {
   program_.outputs = {Stored(3, "a"), Stored(0, "b"), {1}};
   caller_.before_part = [&] { EXPECT_THAT(engine_.store.List(), IsEmpty()); };
-  ASSERT_THAT(Run(), IsOk());
+  ASSERT_THAT(RunProgram(), IsOk());
   EXPECT_EQ(caller_.parts, 2);
   EXPECT_THAT(engine_.store.List(), SizeIs(2));
 }
@@ -101,7 +101,7 @@ TEST_F(JobTest, NothingIsStoredBeforeTheResultsHaveLeft) {
 TEST_F(JobTest, RunningOutOfMemoryStoresNothingAndFreesAll) {
   program_.steps.push_back({.op = Op::kTril, .data = 3});
   program_.outputs = {Stored(3, "a"), Stored(4, "b")};
-  const absl::Status status = Run();
+  const absl::Status status = RunProgram();
   EXPECT_THAT(status, StatusIs(absl::StatusCode::kResourceExhausted,
                                "output 1: cannot allocate"));
   EXPECT_EQ(ReasonOf(status), Reason::kOutOfMemory);
@@ -113,7 +113,7 @@ TEST_F(JobTest, ALeaseThatEndsBeforeTheCommitStoresNothing) {
   program_.lease = engine_.store.OpenLease();
   program_.outputs = {Stored(0, "a"), Stored(0, ""), {0}};
   caller_.before_part = [&] { engine_.store.CloseLease(program_.lease); };
-  EXPECT_EQ(ReasonOf(Run()), Reason::kLeaseEnded);
+  EXPECT_EQ(ReasonOf(RunProgram()), Reason::kLeaseEnded);
   EXPECT_THAT(engine_.store.List(), IsEmpty());
 }
 

@@ -43,7 +43,8 @@ std::vector<std::string> LoadResults::Failures() const {
     fail_on(tally.wrong, "wrong result");
     fail_on(tally.errors, "unexpected error");
     // An interrupt leaves the requests in flight unsent too.
-    if (stage.FellBehind() && !(interrupted && &stage == &stages.back())) {
+    const bool cut_short = interrupted && &stage == &stages.back();
+    if (stage.FellBehind() && !cut_short) {
       fail("the rate was not carried: ", FormatCount(tally.unsent), " of ",
            FormatCount(tally.due), " requests were never sent");
     }

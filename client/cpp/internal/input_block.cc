@@ -67,12 +67,14 @@ InputBlock::~InputBlock() {
 }
 
 bool InputBlock::Fill(uint64_t id, std::byte* memory) {
+  // Each step widens an int16 index for itself, but all share an int32 one.
+  const bool one_reader = request_.steps_size() == 1;
   for (const Input& input : inputs_) {
     const Buffer& from = *input.bytes;
     int64_t written = from.size();
     if (!input.narrows) {
       std::ranges::copy(from.bytes(), memory);
-    } else if (Narrow<int16_t>(from, memory)) {
+    } else if (one_reader && Narrow<int16_t>(from, memory)) {
       input.type->set_dtype(v1::DATA_TYPE_INT16);
       written /= 4;
     } else if (Narrow<int32_t>(from, memory)) {

@@ -21,6 +21,7 @@ def test_it_is_take_along_axis_also_inside_a_chain(gd, device, data, shape):
     dtype = data.draw(st.sampled_from(["int8", "int32", "int64"]))
     index = keys.array_of(data.draw, keys.positions(data.draw, shape[dim]), extents, dtype)
     steps = [slice(None), slice(None, None, -1), np.arange(shape[0])[::-1]]
+    steps += [np.arange(shape[0]) % 2 == 0, np.arange(shape[0]) == 0]
     before = data.draw(st.sampled_from(steps))
     after = data.draw(st.sampled_from([..., (..., slice(1, None, 2)), None]))
     lazy = gd.lazy(x)[before].gather(dim, index, device=device)[after]
@@ -77,9 +78,13 @@ def test_a_resident_index_that_fitted_one_axis_is_checked_against_a_shorter(gd, 
 
 @pytest.mark.parametrize("last", [2**15 - 1, 2**15, -(2**15), -(2**15) - 1])
 def test_sent_indices_keep_their_values_at_any_width(gd, last):
-    x, index = arange(2**16 + 7), np.arange(300_001) % 1000
-    index[-1] = last
-    table = gd.put(x)
-    results = gd.run(table.lazy.gather(0, index), table.lazy.gather(0, index[:-1]))
-    assert_same(results[0], x[index])
-    assert_same(results[1], x[index[:-1]])
+    x, rows, columns = arange(2**16 + 7, 3), np.arange(300_001) % 1000, np.arange(300_001) % 3
+    rows[-1] = last
+    assert_same(gd.put(x)[rows, columns], x[rows, columns])
+
+
+@pytest.mark.parametrize("one_row", [np.arange(4) == 1, [1], slice(1, 2), (1, None)])
+def test_a_single_row_broadcasts_however_it_was_picked(gd, device, one_row):
+    x, index = arange(4, 3), np.arange(400).reshape(200, 2) % 3
+    lazy = gd.lazy(x).index(one_row, device=device).gather(1, index)
+    assert_same(gd.run(lazy), np.take_along_axis(x[one_row], index, 1))

@@ -108,13 +108,15 @@ def test_a_request_waits_for_memory_that_another_will_free():
 
 def test_a_request_keeps_its_input_block_while_it_waits_for_memory():
     with (
-        Server("--memory-limit=64MiB", "--log-level=debug") as server,
+        Server(
+            "--memory-limit=48MiB", "--shared-memory-limit=32MiB", "--log-level=debug"
+        ) as server,
         gatherd.connect(server.address) as gd,
         ThreadPoolExecutor() as pool,
     ):
-        with stalled_upload(server.address, np.ones(54 * MIB, np.uint8)):
-            eventually(lambda: memory_used(gd) >= 54 * MIB)
-            waiting = pool.submit(gd.index, np.ones((4, MIB), np.uint8), (0, 0))
+        with stalled_upload(server.address, np.ones(40 * MIB, np.uint8)):
+            eventually(lambda: memory_used(gd) >= 40 * MIB)
+            waiting = pool.submit(gd.index, np.ones((3, MIB), np.uint8), (0, 0))
             with pytest.raises(TimeoutError):
                 waiting.result(0.3)
             # Before it refuses, the server takes back every block that it can.
@@ -123,6 +125,23 @@ def test_a_request_keeps_its_input_block_while_it_waits_for_memory():
         assert waiting.result() == 1
         eventually(lambda: '"index"' in server.errors())
         assert "taken that block back" not in server.errors()
+
+
+def test_a_waiting_request_goes_on_when_clients_release_their_results():
+    with (
+        Server("--memory-limit=128MiB", "--shared-memory-limit=128MiB") as server,
+        gatherd.connect(server.address) as gd,
+        gatherd.connect(server.address, shared_memory=False) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        held = gd.put(np.ones((1, MIB), np.uint8), name="row")[[0] * 28]
+        with stalled_upload(server.address, np.ones(56 * MIB, np.uint8)):
+            eventually(lambda: memory_used(gd) >= 84 * MIB)
+            waiting = pool.submit(other.put, np.ones(44 * MIB, np.uint8))
+            with pytest.raises(TimeoutError):
+                waiting.result(0.3)
+            del held
+            assert waiting.result(15).nbytes == 44 * MIB
 
 
 def test_stalled_uploads_and_downloads_are_reaped_but_idle_streams_are_not():
@@ -245,4 +264,4 @@ def test_threads_follow_the_affinity_mask_unless_they_are_given():
     finally:
         os.sched_setaffinity(0, cores)
     assert (few[0], many[0]) == (1, 32)
-    assert many[1] >= few[1] + 15  # Its pollers.
+    assert many[1] >= few[1] + 10  # It has 15 more pollers, and a few of gRPC's come and go.
