@@ -182,10 +182,15 @@ def _index(value: Any, library: Library) -> _core.Expr:
         if _is_container(value):
             array = as_ndarray(value)
             value = array if array.size else np.empty(array.shape, np.int64)
-        elif is_torch_tensor(value) and value.dtype.is_floating_point and 0 in value.size():
-            by_torch = library.convention(torch_key=False) is _core.Convention.TORCH
-            value = value if by_torch else np.empty(value.shape, np.int64)
-        return as_lazy(value)._expr
+        expr = as_lazy(value)._expr  # This refuses a tensor whose shape cannot be read.
+        if (
+            is_torch_tensor(value)
+            and value.dtype.is_floating_point
+            and 0 in value.shape
+            and library.convention(torch_key=False) is not _core.Convention.TORCH
+        ):
+            return encode_ndarray(np.empty(value.shape, np.int64))
+        return expr
     except InvalidTypeError as error:
         raise InvalidKeyError(f"an index must hold 64-bit integers or bools: {error}") from None
 
