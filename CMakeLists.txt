@@ -1,11 +1,16 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(gatherd VERSION 0.1.0 LANGUAGES C CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "gatherd needs GCC 16, but ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Set CXX to a newer one.")
+endif()
 
 option(GATHERD_CUDA "Build the CUDA back end, if there is a CUDA compiler" ON)
 option(GATHERD_PYTHON "Build the Python module" OFF)
 option(GATHERD_TESTS "Build the tests, examples and benchmarks" OFF)
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -16,10 +21,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra)
 
 if(GATHERD_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
+  find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc)
   if(CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to compile for")
+    set(CMAKE_CUDA_STANDARD 20)
+    # nvcc 13.0 predates GCC 16, which gets only the code that launches the kernels from it. It
+    # cannot read that compiler's headers without C++20, its newest, even in CMake's first probe.
+    set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+    set(CMAKE_CUDA_FLAGS_INIT "--allow-unsupported-compiler -std=c++20")
     enable_language(CUDA)
   endif()
 endif()
@@ -33,7 +42,7 @@ function(gatherd_library name)
   add_library(gatherd_${name} STATIC ${ARG_SOURCES})
   add_library(gatherd::${name} ALIAS gatherd_${name})
   target_include_directories(gatherd_${name} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_compile_features(gatherd_${name} PUBLIC cxx_std_20)
+  target_compile_features(gatherd_${name} PUBLIC cxx_std_23)
   target_link_libraries(gatherd_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 

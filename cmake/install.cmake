@@ -32,7 +32,7 @@ endfunction()
 
 add_library(gatherd_bundle STATIC)
 gatherd_bundle(gatherd_client)
-target_compile_features(gatherd_bundle PUBLIC cxx_std_20)
+target_compile_features(gatherd_bundle PUBLIC cxx_std_23)
 set_target_properties(gatherd_bundle PROPERTIES
   EXPORT_NAME client LINKER_LANGUAGE CXX OUTPUT_NAME gatherd)
 install(TARGETS gatherd_bundle EXPORT gatherd COMPONENT development

@@ -12,5 +12,4 @@ target_include_directories(gatherd_cuda SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLU
 target_compile_options(gatherd_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
 set_target_properties(gatherd_cuda PROPERTIES
   CUDA_RUNTIME_LIBRARY Static
-  CUDA_STANDARD 17              # CMake 3.25.1 cannot ask nvcc for C++20.
   EXPORT_COMPILE_COMMANDS OFF)  # So that each file is linted once, in the stand-in's build.

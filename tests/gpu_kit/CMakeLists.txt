@@ -6,7 +6,7 @@ function(kit_programs runtime fault_source)
   add_executable(faulting_worker_${runtime} faulting_worker.cc ${fault_source})
   target_link_libraries(faulting_worker_${runtime} PRIVATE gatherd::worker gatherd::${runtime})
   set_target_properties(faulting_worker_${runtime} PROPERTIES
-    OUTPUT_NAME faulting-worker RUNTIME_OUTPUT_DIRECTORY ${folder} CUDA_STANDARD 17)
+    OUTPUT_NAME faulting-worker RUNTIME_OUTPUT_DIRECTORY ${folder})
 
   if(GATHERD_PYTHON)
     nanobind_add_module(bare_kernels_${runtime} NB_SUPPRESS_WARNINGS bare_kernels.cc)

@@ -1,0 +1,77 @@
+// What kernels use, and how they run on the CPU. cuda_runtime.h includes this
+// after its types.
+
+#ifndef GATHERD_TESTS_STANDINS_CUDA_INCLUDE_CUDA_DEVICE_CODE_H_
+#define GATHERD_TESTS_STANDINS_CUDA_INCLUDE_CUDA_DEVICE_CODE_H_
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <type_traits>
+
+// NOLINTBEGIN: the names and types are CUDA's.
+
+#define __global__
+#define __device__
+#define __forceinline__ [[gnu::always_inline]] inline
+// All threads share such a parameter; written after its type, so does this.
+#define __grid_constant__ &
+
+inline thread_local constinit dim3 gridDim, blockIdx, threadIdx;
+
+namespace gatherd::standin {
+
+// Has `run_block` called once per block, with gridDim and blockIdx set.
+cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, size_t parameter_bytes,
+                       std::function<void()> run_block);
+
+// A Violation, unless the running kernel may read there.
+void CheckKernelAddress(const void* address);
+
+template <typename T>
+void CheckKernelArgument(const T& argument) {
+  if constexpr (std::is_pointer_v<T>) CheckKernelAddress(argument);
+}
+
+}  // namespace gatherd::standin
+
+// Threads run one after another, so kernels must not wait for each other.
+template <typename... Parameters, typename... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config,
+                               void (*kernel)(Parameters...),
+                               Arguments... arguments) {
+  return gatherd::standin::LaunchGrid(
+      *config, (sizeof(Parameters) + ...), [=, threads = config->blockDim.x] {
+        (gatherd::standin::CheckKernelArgument(arguments), ...);
+        for (unsigned thread = 0; thread < threads; ++thread) {
+          threadIdx.x = thread;
+          kernel(arguments...);
+        }
+      });
+}
+
+template <typename T>
+T __ldg(const T* address) {
+  gatherd::standin::CheckKernelAddress(address);
+  return *address;
+}
+inline uint32_t __umulhi(uint32_t a, uint32_t b) {
+  return uint64_t{a} * b >> 32;
+}
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
+  return __uint128_t{a} * b >> 64;
+}
+inline int __popcll(uint64_t bits) {
+  // std::popcount is a library call without a -march flag.
+  bits -= bits >> 1 & 0x5555555555555555;
+  bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+  return ((bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56;
+}
+inline int __ffsll(uint64_t bits) {
+  return bits == 0 ? 0 : std::countr_zero(bits) + 1;
+}
+
+// NOLINTEND
+
+#endif  // GATHERD_TESTS_STANDINS_CUDA_INCLUDE_CUDA_DEVICE_CODE_H_
