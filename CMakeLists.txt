@@ -18,7 +18,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # For libraries outside the system's folders.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-add_compile_options(-Wall -Wextra)
+# Debian's Abseil includes <ciso646>, which has a #warning.
+add_compile_options(-Wall -Wextra $<$<COMPILE_LANGUAGE:CXX>:-Wno-cpp>)
 
 if(GATHERD_CUDA)
   find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc)

@@ -35,6 +35,7 @@ enum class Reason : uint8_t {
   kNoSuchTensor,
   kNoSuchDevice,
   kReadOnlyToken,
+  kGpuBlockRefused,
   // These arise in the client.
   kClosed,        // It can make no more calls.
   kNoAnswer,      // There is no connection, or it broke off during the call.

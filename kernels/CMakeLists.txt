@@ -1,6 +1,6 @@
 gatherd_library(tensor
   SOURCES tensor/block.cc tensor/buffer.cc tensor/dtype.cc tensor/shape.cc tensor/tensor.cc
-  PUBLIC gatherd::base absl::inlined_vector)
+  PUBLIC gatherd::base absl::function_ref absl::inlined_vector)
 
 # Highway picks the instruction set at run time. No server stops at SSSE3.
 add_library(gatherd_simd INTERFACE)
@@ -18,5 +18,6 @@ gatherd_library(cpu
   PUBLIC gatherd::plan
   PRIVATE gatherd_simd)
 
+add_subdirectory(cuda_driver)
 add_subdirectory(cuda)
 add_subdirectory(ascend)

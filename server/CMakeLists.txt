@@ -18,13 +18,13 @@ gatherd_library(worker_protocol
 target_include_directories(gatherd_worker_protocol SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 
 gatherd_library(worker
-  SOURCES worker/worker.cc
+  SOURCES worker/lanes.cc worker/worker.cc
   PUBLIC gatherd::plan
   PRIVATE gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(devices
   SOURCES devices/cpu_device.cc devices/device_set.cc devices/storage.cc devices/supervisor.cc
-          devices/worker_device.cc devices/worker_process.cc
+          devices/worker_commands.cc devices/worker_device.cc devices/worker_process.cc
   PUBLIC gatherd::async gatherd::plan
   PRIVATE gatherd::cpu gatherd::log gatherd::worker_protocol absl::flat_hash_map)
 
@@ -41,8 +41,9 @@ gatherd_library(engine
   PRIVATE gatherd::files gatherd::log)
 
 gatherd_library(shared_memory
-  SOURCES shared_memory/arena.cc shared_memory/arenas.cc shared_memory/kept_blocks.cc
-  PUBLIC gatherd::async gatherd::tensor absl::flat_hash_map
+  SOURCES shared_memory/arena.cc shared_memory/arenas.cc shared_memory/gpu_blocks.cc
+          shared_memory/kept_blocks.cc
+  PUBLIC gatherd::devices absl::flat_hash_map
   PRIVATE gatherd::wire)
 
 gatherd_library(access
@@ -52,7 +53,7 @@ gatherd_library(access
   PRIVATE gatherd::certificates gRPC::grpc++ OpenSSL::Crypto)
 
 gatherd_library(rpc
-  SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/health.cc rpc/health_service.cc
+  SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/gpu_slots.cc rpc/health.cc rpc/health_service.cc
           rpc/metrics.cc rpc/parse.cc rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc
           rpc/run_stream.cc rpc/server.cc rpc/tensor_service.cc
           inference/models.cc inference/service.cc inference/translate.cc

@@ -40,7 +40,8 @@ Json ToJson(const DeviceInfo& device) {
           {"last_fault", device.last_fault},
           {"bytes_uploaded", device.bytes_uploaded},
           {"bytes_downloaded", device.bytes_downloaded},
-          {"bytes_allocated", device.bytes_allocated}};
+          {"bytes_allocated", device.bytes_allocated},
+          {"uuid", device.uuid}};
 }
 
 Json ToJson(const Stage& stage) {

@@ -177,10 +177,17 @@ absl::StatusOr<std::vector<Tensor>> Client::Run(
   return std::move(outputs.results);
 }
 
+absl::StatusOr<GpuTensor> Client::RunToGpu(const Expr& expr, int gpu) const {
+  GATHERD_ASSIGN_OR_RETURN(Outputs outputs, Run({&expr, 1}, {}, ToGpu{gpu}));
+  return std::move(outputs.gpu_results.front());
+}
+
 absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
-                                    std::span<const Store> stores) const {
+                                    std::span<const Store> stores,
+                                    std::optional<ToGpu> to) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
                            internal::BuildRequest(exprs, stores, *session_));
+  request.to = to;
   const bool needs_lease = std::ranges::any_of(
       stores, [](const Store& store) { return store.options.name.empty(); });
   const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
@@ -188,7 +195,7 @@ absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
   GATHERD_ASSIGN_OR_RETURN(
       Answer answer, needs_lease ? session_->RunUnderLease(request, patience)
                                  : session_->Run(request, effect, patience));
-  Outputs outputs{std::move(answer.results), {}};
+  Outputs outputs{std::move(answer.results), {}, std::move(answer.gpu_results)};
   for (const v1::ResidentTensor& stored : answer.outcome.stored()) {
     GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle,
                              ReadHandle(stored, address()));
@@ -232,15 +239,18 @@ std::future<absl::StatusOr<Outputs>> Client::RunAsync(
   return future;
 }
 
-absl::StatusOr<Explanation> Client::Explain(
-    std::span<const Expr> exprs, std::span<const Store> stores) const {
+absl::StatusOr<Explanation> Client::Explain(std::span<const Expr> exprs,
+                                            std::span<const Store> stores,
+                                            std::optional<ToGpu> to) const {
   GATHERD_ASSIGN_OR_RETURN(Request request,
                            internal::BuildRequest(exprs, stores, *session_));
+  request.to = to;
   request.first->mutable_request()->set_explain(true);
   Patience patience = session_->Begin(limits_);
   GATHERD_ASSIGN_OR_RETURN(const Answer answer,
                            session_->Run(request, Effect::kNone, patience));
   Explanation explanation;
+  explanation.gpu_route = answer.route;
   for (const v1::Group& group : answer.outcome.explanation().groups()) {
     GATHERD_ASSIGN_OR_RETURN(explanation.groups.emplace_back(),
                              ReadGroup(group));
@@ -306,7 +316,7 @@ absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
                        device.last_fault(), device.restarts(),
                        device.memory_used(), device.memory_limit(),
                        device.bytes_uploaded(), device.bytes_downloaded(),
-                       device.bytes_allocated()});
+                       device.bytes_allocated(), device.uuid()});
   }
   return devices;
 }

@@ -13,6 +13,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -47,6 +48,8 @@ struct Store {
 struct Outputs {
   std::vector<Tensor> results;
   std::vector<RemoteTensor> stored;
+  std::vector<GpuTensor> gpu_results =
+      {};  // In place of `results`, given ToGpu.
 };
 
 // gatherd.v1.Device describes the fields.
@@ -60,6 +63,7 @@ struct DeviceInfo {
   int64_t bytes_uploaded = 0;
   int64_t bytes_downloaded = 0;
   int64_t bytes_allocated = 0;
+  std::string uuid = {};
 };
 
 // The FAILED_PRECONDITION of a client that can make no more calls, as opposed
@@ -126,7 +130,11 @@ class Client {
 
   // Also keeps values on the server, where they appear together or not at all.
   absl::StatusOr<Outputs> Run(std::span<const Expr> exprs,
-                              std::span<const Store> stores) const;
+                              std::span<const Store> stores,
+                              std::optional<ToGpu> to = std::nullopt) const;
+
+  // Has the result arrive on one of this process's GPUs.
+  absl::StatusOr<GpuTensor> RunToGpu(const Expr& expr, int gpu) const;
 
   // As Run, but returns at once. Up to eight such calls are under way at a
   // time, and the rest wait, which counts towards their timeout. `done` is
@@ -139,8 +147,9 @@ class Client {
 
   // Says how Run would go about it. This checks every step, and so computes the
   // boundary tensors, but returns and stores nothing.
-  absl::StatusOr<Explanation> Explain(std::span<const Expr> exprs,
-                                      std::span<const Store> stores = {}) const;
+  absl::StatusOr<Explanation> Explain(
+      std::span<const Expr> exprs, std::span<const Store> stores = {},
+      std::optional<ToGpu> to = std::nullopt) const;
 
   // Keeps a value on the server, atomically replacing any of the same name.
   absl::StatusOr<RemoteTensor> Put(const Expr& value,

@@ -25,6 +25,7 @@ std::string Explanation::ToString() const {
                                    pass.index_bytes, " bytes of indices"));
     }
   }
+  if (!gpu_route.empty()) lines.push_back("GPU tensors travel " + gpu_route);
   return absl::StrJoin(lines, "\n");
 }
 

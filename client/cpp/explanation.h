@@ -35,6 +35,10 @@ struct Explanation {
   std::string ToString() const;
 
   std::vector<Group> groups;
+
+  // How tensors on the caller's GPU travel: "within the GPU", or "through the
+  // host, because" and why. Empty if there are none.
+  std::string gpu_route = {};
 };
 
 }  // namespace gatherd

@@ -58,6 +58,10 @@ Expr::Expr(StridedTensor tensor) : node_(std::make_shared<Node>()) {
   node_->what = std::move(tensor);
 }
 
+Expr::Expr(GpuTensor tensor) : node_(std::make_shared<Node>()) {
+  node_->what = std::move(tensor);
+}
+
 Expr::Expr(RemoteTensor handle) : node_(std::make_shared<Node>()) {
   node_->what = std::move(handle);
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/gpu_tensor.h"
 #include "client/cpp/strided_tensor.h"
 #include "kernels/tensor/key.h"
 #include "kernels/tensor/op.h"
@@ -50,6 +51,7 @@ class Expr {
   // NOLINTBEGIN(google-explicit-constructor): each is an operand as it stands.
   Expr(Tensor tensor);
   Expr(StridedTensor tensor);
+  Expr(GpuTensor tensor);
   Expr(RemoteTensor handle);
   // NOLINTEND(google-explicit-constructor)
 

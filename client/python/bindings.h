@@ -1,9 +1,9 @@
-// What the two halves of gatherd._core share.
+// What the parts of gatherd._core share.
 
 #ifndef GATHERD_CLIENT_PYTHON_BINDINGS_H_
 #define GATHERD_CLIENT_PYTHON_BINDINGS_H_
 
-#include "kernels/tensor/shape.h"
+#include "kernels/tensor/tensor.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/stl/optional.h"
 #include "nanobind/stl/string.h"
@@ -14,10 +14,12 @@ namespace gatherd {
 namespace nb = nanobind;
 
 nb::tuple ToTuple(const Shape& shape);
+TensorType ToType(int dtype, const nb::tuple& extents);
 
 // What goes into a call or comes out of one: bytes, handles, expressions and
 // explanations.
 void BindValues(nb::module_& module);
+void BindGpuValues(nb::module_& module);
 
 }  // namespace gatherd
 

@@ -101,10 +101,10 @@ nb::tuple ToPython(const Tensor& tensor) {
 
 // In the order of gatherd.Device's fields.
 nb::tuple ToPython(const DeviceInfo& device) {
-  return nb::make_tuple(device.name, device.health, device.last_fault,
-                        device.restarts, device.memory_used,
-                        device.memory_limit, device.bytes_uploaded,
-                        device.bytes_downloaded, device.bytes_allocated);
+  return nb::make_tuple(
+      device.name, device.health, device.last_fault, device.restarts,
+      device.memory_used, device.memory_limit, device.bytes_uploaded,
+      device.bytes_downloaded, device.bytes_allocated, device.uuid);
 }
 
 nb::list ToList(const auto& values) {
@@ -114,13 +114,16 @@ nb::list ToList(const auto& values) {
 }
 
 nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
-              const std::vector<Store>& stores) {
-  Outputs outputs = Blocking([&] { return client.Run(exprs, stores); });
+              const std::vector<Store>& stores, std::optional<ToGpu> to) {
+  Outputs outputs = Blocking([&] { return client.Run(exprs, stores, to); });
   for (RemoteTensor& handle : outputs.stored) {
     if (handle.name.empty())
       handle.ownership = ReleasedWithoutGil(std::move(handle.ownership));
   }
-  return nb::make_tuple(ToList(outputs.results), std::move(outputs.stored));
+  nb::list results = ToList(outputs.results);
+  for (GpuTensor& result : outputs.gpu_results)
+    results.append(std::move(result));
+  return nb::make_tuple(results, std::move(outputs.stored));
 }
 
 void BindReason(nb::module_& module) {
@@ -138,6 +141,7 @@ void BindReason(nb::module_& module) {
       .value("NO_SUCH_TENSOR", Reason::kNoSuchTensor)
       .value("NO_SUCH_DEVICE", Reason::kNoSuchDevice)
       .value("READ_ONLY_TOKEN", Reason::kReadOnlyToken)
+      .value("GPU_BLOCK_REFUSED", Reason::kGpuBlockRefused)
       .value("CLOSED", Reason::kClosed)
       .value("NO_ANSWER", Reason::kNoAnswer)
       .value("TLS_HANDSHAKE", Reason::kTlsHandshake);
@@ -172,12 +176,14 @@ void BindClient(nb::module_& module) {
              return self.With(
                  {.timeout = std::chrono::duration<double>(seconds)});
            })
-      .def("run", Run)
-      .def("explain",
-           [](const Client& self, const std::vector<Expr>& exprs,
-              const std::vector<Store>& stores) {
-             return Blocking([&] { return self.Explain(exprs, stores); });
-           })
+      .def("run", Run, nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "explain",
+          [](const Client& self, const std::vector<Expr>& exprs,
+             const std::vector<Store>& stores, std::optional<ToGpu> to) {
+            return Blocking([&] { return self.Explain(exprs, stores, to); });
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("open",
            [](const Client& self, const std::string& name) {
              return Blocking([&] { return self.Open(name); });
@@ -214,6 +220,7 @@ NB_MODULE(_core, module) {
   // locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gatherd::BindValues(module);
+  gatherd::BindGpuValues(module);
   gatherd::BindReason(module);
   gatherd::BindClient(module);
 }

@@ -41,13 +41,6 @@ struct BorrowedBytes : Py_buffer {
   }
 };
 
-TensorType ToType(int dtype, const nb::tuple& extents) {
-  TensorType type{static_cast<DType>(dtype), {}};
-  for (const nb::handle extent : extents)
-    type.shape.push_back(nb::cast<int64_t>(extent));
-  return type;
-}
-
 Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
   const auto owner = std::make_shared<BorrowedBytes>(array, PyBUF_SIMPLE);
   const std::span bytes(static_cast<const std::byte*>(owner->buf), owner->len);
@@ -164,6 +157,7 @@ void BindExplanation(nb::module_& module) {
 
   nb::class_<Explanation>(module, "Explanation")
       .def_ro("groups", &Explanation::groups)
+      .def_ro("gpu_route", &Explanation::gpu_route)
       .def("__repr__", &Explanation::ToString);
 }
 
@@ -185,6 +179,13 @@ nb::tuple ToTuple(const Shape& shape) {
     PyTuple_SetItem(extents.ptr(), axis, PyLong_FromLongLong(shape[axis]));
   }
   return extents;
+}
+
+TensorType ToType(int dtype, const nb::tuple& extents) {
+  TensorType type{static_cast<DType>(dtype), {}};
+  for (const nb::handle extent : extents)
+    type.shape.push_back(nb::cast<int64_t>(extent));
+  return type;
 }
 
 void BindValues(nb::module_& module) {

@@ -34,9 +34,8 @@ struct NpuMemory final : DeviceMemory {
 
 class NpuStream final : public DeviceStream {
  public:
-  NpuStream(Context& context, acl::Stream stream,
-            std::span<std::byte> result_area)
-      : context_(context), stream_(stream), result_area_(result_area) {}
+  NpuStream(Context& context, acl::Stream stream)
+      : context_(context), stream_(stream) {}
   NpuStream(const NpuStream&) = delete;
   NpuStream& operator=(const NpuStream&) = delete;
   ~NpuStream() override { context_.DestroyStream(stream_); }
@@ -55,27 +54,43 @@ class NpuStream final : public DeviceStream {
   }
 
   absl::Status Run(const DevicePlan& plan, Range range,
-                   DeviceMemory* keep) override {
+                   const DeviceOutput& output) override {
+    Owned owned;
+    GATHERD_ASSIGN_OR_RETURN(const NpuMemory* const source,
+                             Bring(plan.source, owned));
     const int64_t width = WidthOf(plan.plan.type.dtype);
-    const std::span result = result_area_.first(range.size() * width);
-    Allocation scratch;
-    Place output{&scratch};
-    if (keep == nullptr) {
-      GATHERD_ASSIGN_OR_RETURN(scratch, context_.Allocate(result.size()));
-    } else {
-      output = NpuMemory::Of(*keep).data() + range.begin * width;
+    Operands operands{width, source->data(), {}, {}};
+    for (const Operand& table : plan.tables) {
+      GATHERD_ASSIGN_OR_RETURN(const NpuMemory* const memory,
+                               Bring(table, owned));
+      operands.tables.push_back(memory->data());
     }
-    GATHERD_RETURN_IF_ERROR(Gather(plan, range, output));
-    return context_.CopyToHost(output.address(), result);
+    Allocation scratch;
+    if (output.memory == nullptr) {
+      GATHERD_ASSIGN_OR_RETURN(scratch, context_.Allocate(output.host.size()));
+      operands.output = {&scratch};
+    } else {
+      operands.output = NpuMemory::Of(*output.memory).data() + output.offset;
+    }
+    GATHERD_RETURN_IF_ERROR(Gather(plan, *source, range, operands));
+    if (output.host.empty()) return absl::OkStatus();
+    return context_.CopyToHost(operands.output.address(), output.host);
   }
 
  private:
-  absl::Status Gather(const DevicePlan& plan, Range range, Place output) {
-    const NpuMemory& source = NpuMemory::Of(plan.source);
-    const int64_t width = WidthOf(plan.plan.type.dtype);
-    Operands operands{width, source.data(), {}, output};
-    for (const DeviceMemory* table : plan.tables)
-      operands.tables.push_back(NpuMemory::Of(*table).data());
+  using Owned = std::vector<std::unique_ptr<DeviceMemory>>;
+
+  absl::StatusOr<const NpuMemory*> Bring(const Operand& operand, Owned& owned) {
+    if (operand.memory != nullptr) return &NpuMemory::Of(*operand.memory);
+    GATHERD_ASSIGN_OR_RETURN(owned.emplace_back(),
+                             Allocate(std::ssize(operand.in_area)));
+    GATHERD_RETURN_IF_ERROR(Upload(operand.in_area, *owned.back()));
+    return &NpuMemory::Of(*owned.back());
+  }
+
+  absl::Status Gather(const DevicePlan& plan, const NpuMemory& source,
+                      Range range, Operands operands) {
+    const int64_t width = operands.width;
     while (range.size() > 0) {
       const Step step = LowerFront(plan.plan, source.size() / width, range);
       GATHERD_RETURN_IF_ERROR(RunStep(context_, stream_, step, operands));
@@ -88,7 +103,6 @@ class NpuStream final : public DeviceStream {
 
   Context& context_;
   acl::Stream stream_;
-  std::span<std::byte> result_area_;
 };
 
 class NpuBackend final : public Backend {
@@ -97,9 +111,9 @@ class NpuBackend final : public Backend {
       : context_(std::move(context)) {}
 
   absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStream(
-      std::span<std::byte> result_area) override {
+      std::span<std::byte> /*area*/) override {
     GATHERD_ASSIGN_OR_RETURN(acl::Stream stream, context_->CreateStream());
-    return std::make_unique<NpuStream>(*context_, stream, result_area);
+    return std::make_unique<NpuStream>(*context_, stream);
   }
 
   int64_t memory_used() const override { return context_->memory_used(); }
@@ -110,9 +124,12 @@ class NpuBackend final : public Backend {
 };
 
 absl::StatusOr<int> LoadAndCountDevices() {
-  GATHERD_ASSIGN_OR_RETURN(const acl::Api api, acl::Load());
-  return CountDevices(api);
+  const absl::StatusOr<acl::Api> api = acl::Load();
+  if (!api.ok()) return absl::NotFoundError(api.status().message());
+  return CountDevices(*api);
 }
+
+std::string UuidOf(int /*ordinal*/) { return ""; }
 
 absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
                                               int64_t memory_limit) {
@@ -132,6 +149,8 @@ std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
 
 }  // namespace
 
-Vendor GetVendor() { return {"npu", &LoadAndCountDevices, &Open, &NameKernel}; }
+Vendor GetVendor() {
+  return {"npu", &LoadAndCountDevices, &UuidOf, &Open, &NameKernel};
+}
 
 }  // namespace gatherd::ascend

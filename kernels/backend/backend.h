@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -39,20 +40,50 @@ class DeviceMemory {
   virtual ~DeviceMemory() = default;
 };
 
-struct DevicePlan {
-  const Plan& plan;  // Its tables are readable on the host too.
-  const DeviceMemory& source;
-  std::span<const DeviceMemory* const>
-      tables;  // The copies of TablesOf(plan), in order.
+// Host memory that the device can copy to at full speed, until this goes. It is
+// destroyed as DeviceMemory is.
+class PinnedRange {
+ public:
+  virtual ~PinnedRange() = default;
 };
 
-// Belongs to the thread that opened it. Streams run side by side. Each call has
-// synchronised by the time it returns, so a fault is tied to its call.
+// The most that one call's operands may span in the stream's area.
+inline constexpr int64_t kMaxAreaOperandBytes = int64_t{4} << 20;
+
+// What a kernel reads: device memory, or else bytes that serve one call only.
+// Those lie in the stream's area, on a multiple of 64.
+struct Operand {
+  const DeviceMemory* memory = nullptr;
+  std::span<const std::byte> in_area = {};
+};
+
+struct DevicePlan {
+  const Plan& plan;  // Its tables are readable on the host too, unless absent.
+  Operand source;
+  std::span<const Operand> tables;  // The copies of TablesOf(plan), in order.
+};
+
+// Where a range of the output goes: to the host, to the device or to both.
+struct DeviceOutput {
+  std::span<std::byte> host = {};  // Empty, or as large as the range.
+  DeviceMemory* memory = nullptr;
+  int64_t offset = 0;  // Of the range in `memory`; a multiple of 64.
+
+  // If set, the output is int32 or int64 in `memory`, and the call fails with
+  // OUT_OF_RANGE unless all of it lies in [0, index_limit). Only back ends that
+  // can Import are asked for this.
+  std::optional<int64_t> index_limit = std::nullopt;
+};
+
+// Belongs to the thread that opened it. Streams run side by side. Upload and
+// Run have synchronised by the time they return, so a fault is tied to its
+// call.
 class DeviceStream {
  public:
   virtual ~DeviceStream() = default;
 
-  // `size` is above 0.
+  // `size` is above 0. The memory is for this stream's next Upload or Run to
+  // write, and until that has returned must be neither read nor destroyed.
   virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> Allocate(
       int64_t size) = 0;
 
@@ -60,12 +91,9 @@ class DeviceStream {
   virtual absl::Status Upload(std::span<const std::byte> bytes,
                               DeviceMemory& memory) = 0;
 
-  // Writes `range` of the output, which is not empty and fits, to the start of
-  // the stream's result area. With `keep`, which is as large as the whole
-  // output, the bytes also go to their place there; that is then a multiple
-  // of 64.
+  // `range` is not empty, and may have any size.
   virtual absl::Status Run(const DevicePlan& plan, Range range,
-                           DeviceMemory* keep) = 0;
+                           const DeviceOutput& output) = 0;
 };
 
 // One device's context. Thread-safe.
@@ -73,12 +101,26 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // `result_area` is page-aligned shared memory that outlives the stream.
+  // `area` is page-aligned shared memory that outlives the stream. Small calls
+  // are quickest if it is pinned, and their outputs go there.
   virtual absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStream(
-      std::span<std::byte> result_area) = 0;
+      std::span<std::byte> area) = 0;
+
+  // Null if the back end has no use for pinning. `bytes` are whole pages.
+  virtual absl::StatusOr<std::unique_ptr<PinnedRange>> Pin(
+      std::span<std::byte> /*bytes*/) {
+    return nullptr;
+  }
+
+  // Maps the first `size` bytes of device memory that a client has exported. It
+  // does not count as used. The client may have sent any descriptor at all.
+  virtual absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(
+      int /*fd*/, int64_t /*size*/) {
+    return absl::InternalError("this kind of device shares no memory");
+  }
 
   // The bytes that live allocations and running calls hold; 0 when there are
-  // none.
+  // none. A stream's own few buffers are left out, as the context's are.
   virtual int64_t memory_used() const = 0;
   virtual int64_t memory_limit() const = 0;
 };
@@ -88,8 +130,13 @@ struct Vendor {
   // What device names start with: "cuda" or "npu".
   absl::string_view kind;
 
-  // At least 1, or an error that tells an operator why there is none.
+  // At least 1, or an error that tells an operator why there is none. Any but
+  // NOT_FOUND may pass, so the server asks again.
   absl::StatusOr<int> (*count_devices)();
+
+  // As the vendor's tools print it, or empty if it is unknown. It opens no
+  // context.
+  std::string (*uuid_of)(int ordinal);
 
   // A `memory_limit` of 0 stands for most of the device's memory.
   absl::StatusOr<std::unique_ptr<Backend>> (*open)(int ordinal,

@@ -25,6 +25,7 @@ using Owned =
 
 using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 using OwnedPool = Owned<cudaMemPool_t, cudaMemPoolDestroy>;
+using OwnedMemory = Owned<void*, cudaFree>;
 using PinnedMemory = Owned<void*, cudaFreeHost>;
 using Registration = Owned<void*, cudaHostUnregister>;
 

@@ -17,8 +17,9 @@ absl::StatusOr<std::unique_ptr<Pool>> Pool::Create(int ordinal, int64_t limit) {
       Check("creating a memory pool", cudaMemPoolCreate(&handle, &properties)));
   OwnedPool pool(handle);
 
-  // By default a pool gives its spare memory back at every synchronise.
-  uint64_t threshold = limit;
+  // Past this, a pool gives all spare memory back at every synchronise. It
+  // counts live memory too, so Free does the trimming instead.
+  uint64_t threshold = UINT64_MAX;
   GATHERD_RETURN_IF_ERROR(
       Check("setting up the memory pool",
             cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold,
@@ -52,9 +53,19 @@ absl::StatusOr<std::unique_ptr<Allocation>> Pool::Allocate(
                                       bytes);
 }
 
-Allocation::~Allocation() {
-  Discard(cudaFreeAsync(data_, pool_.frees_.get()));
-  pool_.used_ -= size_;
+// CUDA keeps a pool's addresses until its frees have retired.
+Pool::~Pool() { Discard(cudaStreamSynchronize(frees_.get())); }
+
+void Pool::Free(std::byte* data, int64_t size) {
+  Discard(cudaFreeAsync(data, frees_.get()));
+  const int64_t keep = (used_ -= size) + kSpareBytes;
+  uint64_t reserved = 0;
+  Discard(cudaMemPoolGetAttribute(
+      pool_.get(), cudaMemPoolAttrReservedMemCurrent, &reserved));
+  if (std::cmp_less_equal(reserved, keep)) return;
+  // Only frees that the host has seen to be complete can be trimmed.
+  Discard(cudaStreamSynchronize(frees_.get()));
+  Discard(cudaMemPoolTrimTo(pool_.get(), keep));
 }
 
 }  // namespace gatherd::cuda

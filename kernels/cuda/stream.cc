@@ -1,5 +1,6 @@
-// A call cuts its bytes into pieces, and deals them to two CUDA streams in
-// turn. While one piece crosses the bus, the next is being staged or computed.
+// A large call cuts its bytes into pieces, and deals them to two CUDA streams
+// in turn: while one piece crosses the bus, the next is staged or computed. A
+// small call is one launch that reads and writes the host's memory itself.
 
 #include "kernels/cuda/stream.h"
 
@@ -7,163 +8,255 @@
 #include <array>
 #include <cstring>
 #include <utility>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "base/status.h"
 #include "kernels/cuda/enqueue.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/handles.h"
+#include "kernels/cuda/index_check.h"
 #include "kernels/cuda/launch.h"
 
 namespace gatherd::cuda {
 namespace {
 
-// Takes several times longer to cross the bus than to enqueue.
-constexpr int64_t kPieceBytes = 1 << 20;
+// Stays in the CPU's cache between being staged and crossing the bus.
+constexpr int64_t kUploadPieceBytes = 1 << 20;
 
-struct Lane {
+// Gives each multiprocessor of a large GPU several blocks.
+constexpr int64_t kOutputPieceBytes = 8 << 20;
+
+// Up to here, a kernel crosses the bus sooner than a copy can be started.
+constexpr int64_t kSmallCallBytes = 32 << 10;
+
+// Serves any small call's mask or spilled program.
+constexpr int64_t kOwnScratchBytes = 512 << 10;
+
+absl::StatusOr<OwnedMemory> AllocateForGood(int64_t size) {
+  void* data = nullptr;
+  GATHERD_RETURN_IF_ERROR(
+      Check("allocating a stream's buffers", cudaMalloc(&data, size)));
+  return OwnedMemory(data);
+}
+
+std::byte* BytesOf(const auto& memory) {
+  return static_cast<std::byte*>(memory.get());
+}
+
+// The part of the area that holds all of a plan's operands that lie there.
+std::span<const std::byte> SpanInArea(const DevicePlan& plan) {
+  std::span<const std::byte> all = plan.source.in_area;
+  for (const Operand& table : plan.tables) {
+    const std::span<const std::byte> one = table.in_area;
+    if (all.empty()) all = one;
+    if (one.empty()) continue;
+    all = {std::min(all.data(), one.data()),
+           std::max(all.data() + all.size(), one.data() + one.size())};
+  }
+  return all;
+}
+
+// One CUDA stream, with its buffers.
+struct Track {
   OwnedStream stream;
   PinnedMemory staging;
-  // Held during a Run only.
-  std::unique_ptr<Allocation> out;
-  std::unique_ptr<Allocation> scratch;
+  OwnedMemory out;
+  OwnedMemory own_scratch;
+  std::unique_ptr<Allocation> scratch;  // If that is too small; for one call.
+  bool busy = false;                    // Since it was last synchronised.
 };
 
 class Stream final : public DeviceStream {
  public:
-  Stream(Pool& pool, std::span<std::byte> result_area)
-      : pool_(pool), result_area_(result_area) {}
+  Stream(Pool& pool, std::span<std::byte> area) : pool_(pool), area_(area) {}
 
   absl::Status Open() {
-    for (Lane& lane : lanes_) {
-      GATHERD_ASSIGN_OR_RETURN(lane.stream, CreateStream());
+    for (Track& track : tracks_) {
+      GATHERD_ASSIGN_OR_RETURN(track.stream, CreateStream());
       void* staging = nullptr;
-      GATHERD_RETURN_IF_ERROR(
-          Check("allocating pinned memory",
-                cudaHostAlloc(&staging, kPieceBytes, cudaHostAllocDefault)));
-      lane.staging.reset(staging);
+      GATHERD_RETURN_IF_ERROR(Check(
+          "allocating pinned memory",
+          cudaHostAlloc(&staging, kUploadPieceBytes, cudaHostAllocDefault)));
+      track.staging.reset(staging);
+      GATHERD_ASSIGN_OR_RETURN(track.out, AllocateForGood(kOutputPieceBytes));
+      GATHERD_ASSIGN_OR_RETURN(track.own_scratch,
+                               AllocateForGood(kOwnScratchBytes));
     }
-    const absl::Status pinned =
-        Check("pinning the result area",
-              cudaHostRegister(result_area_.data(), result_area_.size(),
-                               cudaHostRegisterDefault));
-    if (pinned.ok()) registration_.reset(result_area_.data());
-    // Copies to memory that is not pinned are slower, but work.
+    GATHERD_ASSIGN_OR_RETURN(operands_, AllocateForGood(kMaxAreaOperandBytes));
+    void* mapped = nullptr;
+    const absl::Status pinned = Check(
+        "mapping the area", cudaHostGetDevicePointer(&mapped, area_.data(), 0));
+    if (pinned.ok()) area_on_device_ = static_cast<std::byte*>(mapped);
     return IsPoisoned(pinned) ? pinned : absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<DeviceMemory>> Allocate(
       int64_t size) override {
-    cudaStream_t stream = lanes_[0].stream.get();
-    GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<DeviceMemory> memory,
-                             pool_.Allocate(size, stream));
-    GATHERD_RETURN_IF_ERROR(Synchronize(stream));
-    return memory;
+    tracks_[0].busy = true;
+    return pool_.Allocate(size, tracks_[0].stream.get());
   }
 
   absl::Status Upload(std::span<const std::byte> bytes,
                       DeviceMemory& memory) override {
-    return Finish(EnqueueUpload(bytes, Allocation::Of(memory).data()));
+    return Finish(EnqueueUpload(bytes, GpuMemory::Of(memory).data()));
   }
 
   absl::Status Run(const DevicePlan& plan, Range range,
-                   DeviceMemory* keep) override {
-    return Finish(EnqueueRun(plan, range, keep));
+                   const DeviceOutput& output) override {
+    *outside() = 0;
+    GATHERD_RETURN_IF_ERROR(Finish(EnqueueRun(plan, range, output)));
+    if (*outside() == 0) return absl::OkStatus();
+    return absl::OutOfRangeError("an index on the GPU is out of range");
   }
 
  private:
-  Lane& LaneAt(int64_t byte) {
-    return lanes_[byte / kPieceBytes % lanes_.size()];
+  // Where kernels say that an index is out of range.
+  int* outside() const { return static_cast<int*>(tracks_[0].staging.get()); }
+
+  static absl::Status Drain(Track& track) {
+    if (!std::exchange(track.busy, false)) return absl::OkStatus();
+    return Synchronize(track.stream.get());
+  }
+
+  // What all pieces share is allocated and uploaded on the first track, so a
+  // call of several waits for that.
+  absl::Status StartPieces(int64_t size, int64_t piece) {
+    return size > piece ? Drain(tracks_[0]) : absl::OkStatus();
   }
 
   absl::Status EnqueueUpload(std::span<const std::byte> bytes,
                              std::byte* destination) {
-    for (int64_t at = 0; at < std::ssize(bytes); at += kPieceBytes) {
-      const Lane& lane = LaneAt(at);
-      const int64_t size = std::min(std::ssize(bytes) - at, kPieceBytes);
-      if (at >= std::ssize(lanes_) * kPieceBytes)
-        GATHERD_RETURN_IF_ERROR(Synchronize(lane.stream.get()));
-      std::memcpy(lane.staging.get(), &bytes[at], size);
-      GATHERD_RETURN_IF_ERROR(
-          Check("copying to the device",
-                cudaMemcpyAsync(destination + at, lane.staging.get(), size,
-                                cudaMemcpyHostToDevice, lane.stream.get())));
+    const int64_t total = std::ssize(bytes);
+    GATHERD_RETURN_IF_ERROR(StartPieces(total, kUploadPieceBytes));
+    for (int64_t n = 0, at = 0; at < total; ++n, at += kUploadPieceBytes) {
+      Track& track = tracks_[n % tracks_.size()];
+      const int64_t size = std::min(total - at, kUploadPieceBytes);
+      if (n >= std::ssize(tracks_)) GATHERD_RETURN_IF_ERROR(Drain(track));
+      std::memcpy(track.staging.get(), &bytes[at], size);
+      GATHERD_RETURN_IF_ERROR(EnqueueCopy(destination + at, track.staging.get(),
+                                          size, cudaMemcpyHostToDevice, track));
     }
     return absl::OkStatus();
   }
 
   absl::Status EnqueueRun(const DevicePlan& plan, Range range,
-                          const DeviceMemory* keep) {
-    const Allocation& source = Allocation::Of(plan.source);
-    std::vector<const std::byte*> tables;
-    tables.reserve(plan.tables.size());
-    for (const DeviceMemory* table : plan.tables)
-      tables.push_back(Allocation::Of(*table).data());
-
+                          const DeviceOutput& output) {
     const int64_t width = WidthOf(plan.plan.type.dtype);
-    for (int64_t at = 0; at < range.size() * width; at += kPieceBytes) {
-      Lane& lane = LaneAt(at);
-      const int64_t size = std::min(range.size() * width - at, kPieceBytes);
+    const int64_t total = range.size() * width;
+    const std::span<const std::byte> in_area = SpanInArea(plan);
+    GATHERD_ASSIGN_OR_RETURN(const std::byte* const area_operands,
+                             BringOperands(in_area, total));
+    const auto address = [&](const Operand& operand) -> const std::byte* {
+      if (operand.memory != nullptr)
+        return GpuMemory::Of(*operand.memory).data();
+      return area_operands + (operand.in_area.data() - in_area.data());
+    };
+    absl::InlinedVector<const std::byte*, 4> tables;
+    for (const Operand& table : plan.tables) tables.push_back(address(table));
+    const int64_t source_bytes =
+        plan.source.memory == nullptr
+            ? std::ssize(plan.source.in_area)
+            : GpuMemory::Of(*plan.source.memory).size();
+
+    // Where kernels write, unless they need a track's buffer.
+    std::byte* in_place = nullptr;
+    bool copies = !output.host.empty();
+    if (output.memory != nullptr) {
+      in_place = GpuMemory::Of(*output.memory).data() + output.offset;
+    } else if (output.host.data() == area_.data() && total <= kSmallCallBytes) {
+      in_place = area_on_device_;
+      copies = in_place == nullptr;
+    }
+    // A mask's scratch grows with the launch.
+    const int64_t piece = copies || plan.plan.mask ? kOutputPieceBytes : total;
+    GATHERD_RETURN_IF_ERROR(StartPieces(total, piece));
+    for (int64_t n = 0, at = 0; at < total; ++n, at += piece) {
+      Track& track = tracks_[n % tracks_.size()];
+      const int64_t size = std::min(total - at, piece);
       const int64_t first = range.begin + at / width;
-      const Launch launch =
-          ChooseLaunch(plan.plan, {first, first + size / width}, source.size());
-      Operands operands{source.data(), tables, nullptr, nullptr};
-      GATHERD_ASSIGN_OR_RETURN(
-          operands.scratch,
-          Reserve(ScratchBytes(launch), lane.stream.get(), lane.scratch));
-      if (keep != nullptr) {
-        operands.out = Allocation::Of(*keep).data() + first * width;
-      } else {
-        GATHERD_ASSIGN_OR_RETURN(operands.out,
-                                 Reserve(size, lane.stream.get(), lane.out));
-      }
-      GATHERD_RETURN_IF_ERROR(
-          EnqueueGather(launch, operands, lane.stream.get()));
-      GATHERD_RETURN_IF_ERROR(
-          Check("copying from the device",
-                cudaMemcpyAsync(&result_area_[at], operands.out, size,
-                                cudaMemcpyDeviceToHost, lane.stream.get())));
+      std::byte* const out =
+          in_place == nullptr ? BytesOf(track.out) : in_place + at;
+      GATHERD_RETURN_IF_ERROR(EnqueueLaunch(
+          ChooseLaunch(plan.plan, {first, first + size / width}, source_bytes),
+          {address(plan.source), tables, nullptr, out}, output, track));
+      if (!copies) continue;
+      GATHERD_RETURN_IF_ERROR(EnqueueCopy(&output.host[at], out, size,
+                                          cudaMemcpyDeviceToHost, track));
     }
     return absl::OkStatus();
   }
 
-  // Grows `memory`, which only `stream` uses, to at least `size` bytes.
-  absl::StatusOr<std::byte*> Reserve(int64_t size, cudaStream_t stream,
-                                     std::unique_ptr<Allocation>& memory) {
-    if (size == 0) return nullptr;
-    if (memory != nullptr && memory->size() < size) {
-      GATHERD_RETURN_IF_ERROR(Synchronize(stream));
-      memory.reset();
+  // Returns the address at which kernels can read `bytes` of the area.
+  absl::StatusOr<const std::byte*> BringOperands(
+      std::span<const std::byte> bytes, int64_t output_bytes) {
+    if (bytes.empty()) return nullptr;
+    if (area_on_device_ != nullptr && output_bytes <= kSmallCallBytes)
+      return area_on_device_ + (bytes.data() - area_.data());
+    GATHERD_RETURN_IF_ERROR(EnqueueCopy(operands_.get(), bytes.data(),
+                                        std::ssize(bytes),
+                                        cudaMemcpyHostToDevice, tracks_[0]));
+    return BytesOf(operands_);
+  }
+
+  absl::Status EnqueueLaunch(const Launch& launch, Operands operands,
+                             const DeviceOutput& output, Track& track) {
+    GATHERD_ASSIGN_OR_RETURN(operands.scratch,
+                             ReserveScratch(ScratchBytes(launch), track));
+    track.busy = true;
+    GATHERD_RETURN_IF_ERROR(
+        EnqueueGather(launch, operands, track.stream.get()));
+    if (!output.index_limit) return absl::OkStatus();
+    return Check(
+        "launching an index check",
+        LaunchIndexCheck(operands.out, launch.range.size(),
+                         WidthOf(launch.plan.type.dtype), *output.index_limit,
+                         outside(), track.stream.get()));
+  }
+
+  static absl::Status EnqueueCopy(void* to, const void* from, int64_t size,
+                                  cudaMemcpyKind kind, Track& track) {
+    track.busy = true;
+    return Check(kind == cudaMemcpyHostToDevice ? "copying to the device"
+                                                : "copying from the device",
+                 cudaMemcpyAsync(to, from, size, kind, track.stream.get()));
+  }
+
+  absl::StatusOr<std::byte*> ReserveScratch(int64_t size, Track& track) {
+    if (size <= kOwnScratchBytes) return BytesOf(track.own_scratch);
+    if (track.scratch != nullptr && track.scratch->size() < size) {
+      GATHERD_RETURN_IF_ERROR(Drain(track));
+      track.scratch.reset();
     }
-    if (memory == nullptr) {
-      GATHERD_ASSIGN_OR_RETURN(memory, pool_.Allocate(size, stream));
+    if (track.scratch == nullptr) {
+      GATHERD_ASSIGN_OR_RETURN(track.scratch,
+                               pool_.Allocate(size, track.stream.get()));
     }
-    return memory->data();
+    return track.scratch->data();
   }
 
   // Waits for what was enqueued, even if the rest could not be, and then frees
   // what it used. A fault outranks whatever else went wrong.
   absl::Status Finish(absl::Status status) {
-    for (Lane& lane : lanes_) {
-      const absl::Status finished = Synchronize(lane.stream.get());
+    for (Track& track : tracks_) {
+      const absl::Status finished = Drain(track);
       if (!finished.ok() && !IsPoisoned(status)) status = finished;
-      lane.out.reset();
-      lane.scratch.reset();
+      track.scratch.reset();
     }
     return status;
   }
 
   Pool& pool_;
-  std::span<std::byte> result_area_;
-  Registration registration_;
-  std::array<Lane, 2> lanes_;
+  const std::span<std::byte> area_;
+  std::byte* area_on_device_ = nullptr;  // Null unless the area is pinned.
+  OwnedMemory operands_;                 // For a copy of those in the area.
+  std::array<Track, 2> tracks_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStreamOn(
-    Pool& pool, std::span<std::byte> result_area) {
-  auto stream = std::make_unique<Stream>(pool, result_area);
+    Pool& pool, std::span<std::byte> area) {
+  auto stream = std::make_unique<Stream>(pool, area);
   GATHERD_RETURN_IF_ERROR(stream->Open());
   return stream;
 }

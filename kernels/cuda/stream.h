@@ -13,7 +13,7 @@ namespace gatherd::cuda {
 
 // Opens a stream on the thread's current device, which is that of `pool`.
 absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStreamOn(
-    Pool& pool, std::span<std::byte> result_area);
+    Pool& pool, std::span<std::byte> area);
 
 }  // namespace gatherd::cuda
 

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
 #include <memory>
 #include <string>
 #include <utility>
@@ -12,31 +13,76 @@
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/pool.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/cuda_driver/shared_block.h"
 
 namespace gatherd::cuda {
 namespace {
 
+// Each thread has its own current device.
 absl::Status UseDevice(int ordinal) {
   return Check(absl::StrCat("opening GPU ", ordinal), cudaSetDevice(ordinal));
 }
 
+absl::StatusOr<cuda_driver::Api> FindDriver() {
+  return cuda_driver::Api::Resolve([](const char* name) {
+    void* function = nullptr;
+    Discard(cudaGetDriverEntryPointByVersion(
+        name, &function, cuda_driver::kVersion, cudaEnableDefault, nullptr));
+    return function;
+  });
+}
+
+struct RegisteredRange final : PinnedRange {
+  explicit RegisteredRange(void* start) : registration(start) {}
+
+  Registration registration;
+};
+
+class ImportedBlock final : public GpuMemory {
+ public:
+  explicit ImportedBlock(std::unique_ptr<cuda_driver::SharedBlock> block)
+      : GpuMemory(std::bit_cast<std::byte*>(block->address()), block->size()),
+        block_(std::move(block)) {}
+
+ private:
+  std::unique_ptr<cuda_driver::SharedBlock> block_;
+};
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int ordinal, std::unique_ptr<Pool> pool)
-      : ordinal_(ordinal), pool_(std::move(pool)) {}
+  CudaBackend(int ordinal, const cuda_driver::Api& driver,
+              std::unique_ptr<Pool> pool)
+      : ordinal_(ordinal), driver_(driver), pool_(std::move(pool)) {}
 
   absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStream(
-      std::span<std::byte> result_area) override {
-    // Each thread has its own current device.
+      std::span<std::byte> area) override {
     GATHERD_RETURN_IF_ERROR(UseDevice(ordinal_));
-    return OpenStreamOn(*pool_, result_area);
+    return OpenStreamOn(*pool_, area);
+  }
+
+  absl::StatusOr<std::unique_ptr<PinnedRange>> Pin(
+      std::span<std::byte> bytes) override {
+    GATHERD_RETURN_IF_ERROR(UseDevice(ordinal_));
+    GATHERD_RETURN_IF_ERROR(Check(
+        "pinning host memory",
+        cudaHostRegister(bytes.data(), bytes.size(), cudaHostRegisterMapped)));
+    return std::make_unique<RegisteredRange>(bytes.data());
+  }
+
+  // A lost context fails this too, and is then seen by the next call.
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int fd,
+                                                       int64_t size) override {
+    auto block = cuda_driver::SharedBlock::Import(driver_, ordinal_, fd, size);
+    if (block.ok()) return std::make_unique<ImportedBlock>(*std::move(block));
+    return block.status();
   }
 
   int64_t memory_used() const override { return pool_->used(); }
   int64_t memory_limit() const override { return pool_->limit(); }
 
  private:
-  int ordinal_;
+  const int ordinal_;
+  const cuda_driver::Api driver_;
   std::unique_ptr<Pool> pool_;
 };
 
@@ -58,9 +104,14 @@ absl::StatusOr<int> CountDevices() {
   int driver = 0;
   Discard(cudaDriverGetVersion(&driver));
   if (driver == 0) return absl::NotFoundError("no NVIDIA driver is installed");
-  return absl::FailedPreconditionError(absl::StrCat(
+  return absl::NotFoundError(absl::StrCat(
       "the NVIDIA driver is too old: it supports CUDA ", FormatVersion(driver),
       ", but this build uses ", FormatVersion(CUDART_VERSION)));
+}
+
+std::string UuidOf(int ordinal) {
+  const absl::StatusOr<cuda_driver::Api> driver = FindDriver();
+  return driver.ok() ? driver->UuidOf(ordinal).value_or("") : "";
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
@@ -76,7 +127,8 @@ absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
   }
   GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool,
                            Pool::Create(ordinal, memory_limit));
-  return std::make_unique<CudaBackend>(ordinal, std::move(pool));
+  GATHERD_ASSIGN_OR_RETURN(const cuda_driver::Api driver, FindDriver());
+  return std::make_unique<CudaBackend>(ordinal, driver, std::move(pool));
 }
 
 std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
@@ -88,6 +140,6 @@ std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
 
 }  // namespace
 
-Vendor GetVendor() { return {"cuda", CountDevices, Open, NameKernel}; }
+Vendor GetVendor() { return {"cuda", CountDevices, UuidOf, Open, NameKernel}; }
 
 }  // namespace gatherd::cuda

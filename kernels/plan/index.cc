@@ -84,14 +84,14 @@ absl::StatusOr<std::vector<Table>> SplitByAxis(Buffer positions,
 // Checks `array`, and looks the coordinates of its axes up at `position`.
 absl::Status AddLookups(const Array& array, const Affine& position,
                         const Plan& input, const MemoryPool& pool,
-                        std::span<Formula> coordinates) {
+                        IndexBound* bound, std::span<Formula> coordinates) {
   if (array.tensor == nullptr) return absl::OkStatus();
   if (!array.mask) {
     const IndexedAxis axis{.dim = array.axis,
                            .size = input.shape()[array.axis],
                            .key_item = array.item};
     GATHERD_ASSIGN_OR_RETURN(Table table,
-                             CheckIndices(*array.tensor, axis, pool));
+                             CheckIndices(*array.tensor, axis, pool, bound));
     coordinates[array.axis].lookups.push_back({std::move(table), position});
     return absl::OkStatus();
   }
@@ -137,7 +137,8 @@ Plan PlanPlainMask(TensorType type, std::optional<Mask> mask) {
 }  // namespace
 
 Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
-                Convention convention, const MemoryPool& pool) {
+                Convention convention, const MemoryPool& pool,
+                IndexBound* bound) {
   GATHERD_ASSIGN_OR_RETURN(const ResolvedKey resolved,
                            ResolveKey(input.shape(), key, convention, pool));
   GATHERD_ASSIGN_OR_RETURN(const Shape common, Broadcast(resolved.arrays));
@@ -158,7 +159,7 @@ Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
     std::ranges::copy(RowMajorStrides(array.shape),
                       position.strides.begin() + first_axis);
     GATHERD_RETURN_IF_ERROR(
-        AddLookups(array, position, input, pool, selection.coordinates));
+        AddLookups(array, position, input, pool, bound, selection.coordinates));
   }
   return Compose(input, std::move(selection), pool);
 }

@@ -19,9 +19,10 @@ namespace gatherd {
 
 using TensorKeyItem = BasicKeyItem<Tensor>;
 
-// input[key].
+// input[key]. A `bound` belongs to the key's only array.
 Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
-                Convention convention, const MemoryPool& pool);
+                Convention convention, const MemoryPool& pool,
+                IndexBound* bound = nullptr);
 
 Fused PlanIndexSelect(const Plan& input, int64_t dim, const Tensor& index,
                       Convention convention, const MemoryPool& pool,

@@ -92,6 +92,15 @@ Block::~Block() {
 
 bool Block::mapped() const { return capacity_ >= kSmallestMapping; }
 
+std::shared_ptr<void> Block::AttachmentOf(
+    const void* user, absl::FunctionRef<std::shared_ptr<void>()> make) {
+  const MutexLock lock(mutex_);
+  for (const auto& [owner, attachment] : attachments_) {
+    if (owner == user) return attachment;
+  }
+  return attachments_.emplace_back(user, make()).second;
+}
+
 void* Block::MapPrivate() const {
   void* data =
       MapAligned(capacity_, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1);

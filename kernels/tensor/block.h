@@ -1,4 +1,4 @@
-// Memory as the operating system hands it out. Only MemoryPool uses this.
+// Memory as the operating system hands it out. Only MemoryPool makes it.
 
 #ifndef GATHERD_KERNELS_TENSOR_BLOCK_H_
 #define GATHERD_KERNELS_TENSOR_BLOCK_H_
@@ -6,8 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "kernels/tensor/buffer.h"
 
 namespace gatherd {
@@ -36,6 +40,12 @@ class Block {
   int fd() const { return fd_; }
   bool mapped() const;
 
+  // What `user` knows of this block, such as that a worker has mapped it. It is
+  // made on first use, and lasts as long as the block, however often a pool
+  // reuses that. Thread-safe.
+  std::shared_ptr<void> AttachmentOf(
+      const void* user, absl::FunctionRef<std::shared_ptr<void>()> make);
+
  private:
   Block(int64_t capacity, Sharing sharing)
       : capacity_(capacity), sharing_(sharing) {}
@@ -48,6 +58,9 @@ class Block {
   int64_t capacity_;
   Sharing sharing_;
   int fd_ = -1;
+  Mutex mutex_;
+  std::vector<std::pair<const void*, std::shared_ptr<void>>> attachments_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd

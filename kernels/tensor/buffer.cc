@@ -19,7 +19,7 @@ Buffer Buffer::Borrow(std::span<const std::byte> bytes,
                       const std::shared_ptr<const void>& owner) {
   return {
       std::shared_ptr<std::byte>(owner, const_cast<std::byte*>(bytes.data())),
-      std::ssize(bytes), -1};
+      std::ssize(bytes), nullptr};
 }
 
 absl::StatusOr<Buffer> Buffer::Map(int fd, int64_t size, Access access) {
@@ -32,7 +32,15 @@ absl::StatusOr<Buffer> Buffer::Map(int fd, int64_t size, Access access) {
         absl::StrCat("cannot map ", size, " bytes of shared memory"));
   }
   const auto unmap = [size](std::byte* mapped) { munmap(mapped, size); };
-  return Buffer({static_cast<std::byte*>(data), unmap}, size, -1);
+  return Buffer({static_cast<std::byte*>(data), unmap}, size, nullptr);
+}
+
+int Buffer::fd() const {
+  return block_ != nullptr && block_->data() == data() ? block_->fd() : -1;
+}
+
+bool Buffer::exported() const {
+  return block_ != nullptr && block_->sharing() == Sharing::kExported;
 }
 
 class MemoryPool::State {
@@ -159,11 +167,11 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
                            state_->Acquire(size, sharing));
   state_->allocated() += size;
   std::byte* data = block->data();
-  const int fd = block->fd();
+  Block* const shared = sharing == Sharing::kPrivate ? nullptr : block.get();
   auto release = [state = state_, block = std::move(block)](
                      std::byte*) mutable { state->Release(std::move(block)); };
-  return Buffer(std::shared_ptr<std::byte>(data, std::move(release)), size, fd,
-                sharing == Sharing::kExported);
+  return Buffer(std::shared_ptr<std::byte>(data, std::move(release)), size,
+                shared);
 }
 
 void MemoryPool::Trim() const { state_->Trim(); }

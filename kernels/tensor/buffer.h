@@ -15,6 +15,8 @@
 
 namespace gatherd {
 
+class Block;
+
 // A shared reference to host memory. Copies are cheap and see the same bytes.
 class Buffer {
  public:
@@ -25,6 +27,10 @@ class Buffer {
   // Without one they need only outlive the call that they are passed to.
   static Buffer Borrow(std::span<const std::byte> bytes,
                        const std::shared_ptr<const void>& owner = nullptr);
+
+  // Has a size but no data, for bytes that only a device holds.
+  static Buffer Absent(int64_t size) { return {nullptr, size, nullptr}; }
+  bool absent() const { return data_ == nullptr && size_ > 0; }
 
   // Maps the start of a memfd that another process allocated.
   enum class Access : uint8_t { kRead, kWrite };
@@ -38,34 +44,41 @@ class Buffer {
 
   // The `size` bytes from `offset` on, which must lie inside.
   Buffer Part(int64_t offset, int64_t size) const {
-    return {{data_, data() + offset}, size, offset == 0 ? fd_ : -1, exported_};
+    return {{data_, data() + offset}, size, block_};
+  }
+
+  // The same bytes, kept alive by `owner`, which must hold a copy of this.
+  Buffer OwnedBy(const std::shared_ptr<const void>& owner) const {
+    return {{owner, data()}, size_, block_};
   }
 
   // Whether a copy of this object keeps the bytes alive.
   bool owns_bytes() const { return data_.use_count() > 0; }
 
-  // The memfd that holds the bytes at offset 0, or -1 if they are private.
-  int fd() const { return fd_; }
+  // The memfd's mapping that the bytes lie in, or null if they are private.
+  Block* shared_block() const { return block_; }
+
+  // The memfd that holds the bytes at offset 0, or else -1.
+  int fd() const;
 
   // Whether a client can write to the bytes at any time.
-  bool exported() const { return exported_; }
+  bool exported() const;
 
  private:
   friend class MemoryPool;
 
-  Buffer(std::shared_ptr<std::byte> data, int64_t size, int fd,
-         bool exported = false)
-      : data_(std::move(data)), size_(size), fd_(fd), exported_(exported) {}
+  Buffer(std::shared_ptr<std::byte> data, int64_t size, Block* block)
+      : data_(std::move(data)), size_(size), block_(block) {}
 
   std::shared_ptr<std::byte> data_;
   int64_t size_ = 0;
-  int fd_ = -1;
-  bool exported_ = false;
+  Block* block_ = nullptr;
 };
 
 enum class Sharing : uint8_t {
   kPrivate,   // On huge pages, if large.
   kShared,    // A memfd, sealed against resizing, that another process can map.
+  kOutgoing,  // The same, for results only, since workers may write to it.
   kExported,  // A fresh memfd that is never reused, since a client may keep it.
 };
 

@@ -3,17 +3,16 @@
 
 #include <chrono>
 
+#include "base/spinner.h"
 #include "grpcpp/completion_queue.h"
 
 namespace gatherd::wire {
 
-// Waits on a completion queue. Waking a sleeping core takes longer than a small
-// request does, so it spins briefly first, for as long as that tends to pay. It
-// does not when events are far apart, or the other side needs this very core.
+// Waits on a completion queue, and spins first where that pays.
 class Poller {
  public:
   Poller(grpc::CompletionQueue& queue, std::chrono::microseconds spin_time)
-      : queue_(queue), spin_time_(spin_time) {}
+      : queue_(queue), spinner_(spin_time) {}
 
   // Returns false at the deadline, or when the queue has shut down. During a
   // bulk transfer, which has better uses for the core, `may_spin` should be
@@ -23,10 +22,7 @@ class Poller {
 
  private:
   grpc::CompletionQueue& queue_;
-  const std::chrono::microseconds spin_time_;
-  int rest_ = 0;  // How many more waits go straight to sleep.
-  int next_rest_ = 0;
-  int hits_ = 0;  // Spins that found an event, since the last that did not.
+  Spinner spinner_;
 };
 
 }  // namespace gatherd::wire

@@ -18,6 +18,14 @@ constexpr int64_t SpaceInBlock(int64_t size) {
   return (size + kBlockAlignment - 1) / kBlockAlignment * kBlockAlignment;
 }
 
+// Whether results of `size` bytes may take a slot of the client's GPU memory.
+inline constexpr int64_t kSmallestGpuSlot = 4 << 10;
+constexpr bool SuitsGpuSlot(int64_t size, int64_t slot) {
+  return size <= slot && (slot / 2 <= size || slot <= kSmallestGpuSlot);
+}
+
+inline constexpr int kMaxGpuOffers = 64;
+
 // A message on an arena's socket.
 struct Notice {
   enum Kind : int64_t {  // NOLINT(performance-enum-size): leaves no padding.
@@ -25,6 +33,9 @@ struct Notice {
     kForget,             // From the server: the block will not be used again.
     kRelease,            // From the client: nothing views the block any more.
     kRetire,  // From the client: something may, so never touch it again.
+    // From the client, about GPU memory of its own, which has other ids.
+    kNewGpuBlock,  // With the block's descriptor.
+    kForgetGpuBlock,
   };
 
   Kind kind = kNew;

@@ -39,7 +39,9 @@ class CpuDevice final : public Device {
             .bytes_allocated = pool_.bytes_allocated()};
   }
 
-  std::shared_ptr<DeviceCopy> NewCopy(const Buffer& /*bytes*/) override {
+  std::shared_ptr<DeviceCopy> NewCopy(
+      const Buffer& /*bytes*/,
+      std::shared_ptr<const Origin> /*origin*/) override {
     return nullptr;
   }
 
@@ -57,14 +59,15 @@ class CpuDevice final : public Device {
     co_return absl::OkStatus();
   }
 
-  Task<absl::Status> Run(const Pass& pass, Range range, std::byte* destination,
+  Task<absl::Status> Run(const Pass& pass, Range range,
+                         const Destination& destination,
                          const std::stop_token& stop) override {
-    co_return Gather(pass, range, destination, stop);
+    co_return Gather(pass, range, std::get<Buffer>(destination).data(), stop);
   }
 
   Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
                              const std::stop_token& stop) override {
-    return Run(pass, {0, pass.plan.size()}, result.bytes().data(), stop);
+    co_return Gather(pass, {0, pass.plan.size()}, result.bytes().data(), stop);
   }
 
   Task<absl::StatusOr<std::string>> NameKernel(

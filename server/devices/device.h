@@ -8,6 +8,7 @@
 #include <memory>
 #include <stop_token>
 #include <string>
+#include <variant>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -34,7 +35,25 @@ struct DeviceState {
   int64_t bytes_uploaded = 0;
   int64_t bytes_downloaded = 0;
   int64_t bytes_allocated = 0;
+  std::string uuid = {};
+  int64_t commands = 0;  // To its workers; only the metrics show this.
 };
+
+// Part of a client's memory on a device.
+struct DeviceSlot {
+  Device* device = nullptr;
+  Snapshot block;
+  int64_t offset = 0;  // A multiple of 64.
+  int64_t size = 0;
+};
+
+// Where a result goes. A slot is on the device that computes it.
+using Destination = std::variant<Buffer, DeviceSlot>;
+
+inline int64_t SizeOf(const Destination& destination) {
+  const auto* slot = std::get_if<DeviceSlot>(&destination);
+  return slot != nullptr ? slot->size : std::get<Buffer>(destination).size();
+}
 
 // Thread-safe. A task holds no thread while it waits for the device, and a stop
 // ends it at once unless the device is working on it.
@@ -53,18 +72,20 @@ class Device {
   virtual DeviceState state() const = 0;
 
   // For Storage, unless the device is local.
-  virtual std::shared_ptr<DeviceCopy> NewCopy(const Buffer& bytes) = 0;
+  virtual std::shared_ptr<DeviceCopy> NewCopy(
+      const Buffer& bytes, std::shared_ptr<const Origin> origin) = 0;
 
   // For Pass.
   virtual Cost CostOf(const Plan& plan) const = 0;
 
   // Brings the bytes to the device now, which the methods below do as needed.
+  // Fails with OUT_OF_RANGE if they break their recipe's index limit.
   virtual Task<absl::Status> Upload(const Snapshot& snapshot,
                                     const std::stop_token& stop) = 0;
 
-  // Writes `range` of the pass's output to host memory.
+  // Writes `range` of the pass's output, which fills `destination`.
   virtual Task<absl::Status> Run(const Pass& pass, Range range,
-                                 std::byte* destination,
+                                 const Destination& destination,
                                  const std::stop_token& stop) = 0;
 
   // Runs a pass whose output is not empty into all of `result`, which is new

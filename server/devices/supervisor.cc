@@ -37,11 +37,11 @@ milliseconds RestartDelay(int losses) {
 }
 
 Supervisor::Supervisor(std::string name, WorkerOptions options,
-                       std::vector<Buffer> result_areas, Restore restore,
+                       std::vector<Buffer> areas, Restore restore,
                        ThreadPool& threads, Broadcast& health_changes)
     : name_(std::move(name)),
       options_(std::move(options)),
-      result_areas_(std::move(result_areas)),
+      areas_(std::move(areas)),
       restore_(std::move(restore)),
       threads_(threads),
       health_changes_(health_changes),
@@ -114,11 +114,11 @@ DeviceState Supervisor::state() const {
   const MutexLock lock(mutex_);
   const worker::MemoryReport memory =
       worker_ == nullptr ? worker::MemoryReport() : worker_->memory();
-  return {.health = health_,
+  return {.health = enqueued_ == 0 ? DeviceHealth::kReady : health_,
           .last_fault = std::string(last_loss_.message()),
           .restarts = restarts_,
           .memory_used = memory.used(),
-          .memory_limit = memory.limit()};
+          .memory_limit = std::max(memory.limit(), options_.memory_limit)};
 }
 
 absl::Status Supervisor::Enqueue(Attempt& attempt) {
@@ -126,6 +126,8 @@ absl::Status Supervisor::Enqueue(Attempt& attempt) {
     const MutexLock lock(mutex_);
     if (health_ == DeviceHealth::kUnavailable) return RestingError();
     queue_.insert(attempt.alone ? queue_.begin() : queue_.end(), &attempt);
+    if (enqueued_++ == 0) idle_or_stopping_.NotifyAll();
+    if (spinning_) return absl::OkStatus();
   }
   turn_possible_.NotifyOne();
   return absl::OkStatus();
@@ -158,7 +160,21 @@ void Supervisor::ServeQueue() {
     absl::Status outcome = turn->attempt->operation(*turn->lane);
     EndTurn(turn->lane, outcome);
     turn->attempt->waiter.WakeHere(std::move(outcome));
+    SpinForAttempt();
   }
+}
+
+// One thread at most does, and then takes the turn that it saw coming.
+void Supervisor::SpinForAttempt() {
+  int64_t seen = 0;
+  {
+    const MutexLock lock(mutex_);
+    if (!queue_.empty() || std::exchange(spinning_, true)) return;
+    seen = enqueued_;
+  }
+  spinner_.Until([&] { return enqueued_ != seen; });
+  const MutexLock lock(mutex_);
+  spinning_ = false;
 }
 
 std::optional<Supervisor::Turn> Supervisor::AwaitTurn() {
@@ -207,16 +223,26 @@ void Supervisor::EndTurn(Lane* lane, const absl::Status& outcome) {
 }
 
 void Supervisor::Supervise() {
+  if (!AwaitFirstUse()) return;
   int64_t generation = 1;
   while (RestAfter(RunWorker(generation))) ++generation;
+}
+
+bool Supervisor::AwaitFirstUse() {
+  const MutexLock lock(mutex_);
+  while (enqueued_ == 0 && !stopping_) idle_or_stopping_.Wait(mutex_);
+  return !stopping_;
 }
 
 // Returns why the worker was lost, once it is gone and no operation is using
 // it.
 absl::Status Supervisor::RunWorker(int64_t generation) {
-  GATHERD_ASSIGN_OR_RETURN(
-      const std::unique_ptr<WorkerProcess> worker,
-      WorkerProcess::Start(options_, generation, result_areas_));
+  std::unique_ptr<WorkerProcess> worker = std::move(spare_);
+  if (worker == nullptr || worker->AwaitExit({})) {
+    GATHERD_ASSIGN_OR_RETURN(worker, WorkerProcess::Spawn(options_));
+  }
+  GATHERD_RETURN_IF_ERROR(worker->Open(generation, areas_));
+  spare_ = WorkerProcess::Spawn(options_).value_or(nullptr);
   Adopt(*worker);
   absl::Status loss = restore_(worker->lanes().front());
   if (loss.ok()) {
@@ -249,7 +275,7 @@ absl::Status Supervisor::Retire(WorkerProcess& worker) {
   }
   while (!Idle()) idle_or_stopping_.Wait(mutex_);
   worker_ = nullptr;
-  // The next worker gets the same result areas, so this one must be gone first.
+  // The next worker gets the same areas, so this one must be gone first.
   for (bool gone = false; !gone && !stopping_;) {
     mutex_.Unlock();
     gone = worker.AwaitExit(kLongestDeath);

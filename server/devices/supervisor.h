@@ -2,9 +2,11 @@
 #define GATHERD_SERVER_DEVICES_SUPERVISOR_H_
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -38,10 +40,9 @@ class Supervisor {
   // Prepares a new worker before any operation may use it.
   using Restore = std::function<absl::Status(Lane&)>;
 
-  // Starts the first worker in the background.
-  Supervisor(std::string name, WorkerOptions options,
-             std::vector<Buffer> result_areas, Restore restore,
-             ThreadPool& threads, Broadcast& health_changes);
+  // Starts no worker until an operation needs one.
+  Supervisor(std::string name, WorkerOptions options, std::vector<Buffer> areas,
+             Restore restore, ThreadPool& threads, Broadcast& health_changes);
   ~Supervisor();
 
   // Runs `operation`, which must be safe to repeat, on a free lane. Waits while
@@ -76,19 +77,21 @@ class Supervisor {
 
   absl::Status Enqueue(Attempt& attempt);
   bool Idle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return free_lanes_.size() == result_areas_.size();
+    return free_lanes_.size() == areas_.size();
   }
   void SetHealth(DeviceHealth health) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status RestingError() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // These run on the lanes' threads.
   void ServeQueue();
+  void SpinForAttempt();
   std::optional<Turn> AwaitTurn();  // Nothing once we are stopping.
   Turn TakeTurn(Attempt* attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndTurn(Lane* lane, const absl::Status& outcome);
 
   // These run on the supervisor's own thread.
   void Supervise();
+  bool AwaitFirstUse();  // False once we are stopping.
   absl::Status RunWorker(int64_t generation);
   void Adopt(WorkerProcess& worker);
   absl::Status Retire(WorkerProcess& worker);
@@ -96,10 +99,16 @@ class Supervisor {
 
   const std::string name_;
   const WorkerOptions options_;
-  const std::vector<Buffer> result_areas_;
+  const std::vector<Buffer> areas_;
   const Restore restore_;
   ThreadPool& threads_;
   Broadcast& health_changes_;
+
+  // The next worker, which only the supervisor's thread touches.
+  std::unique_ptr<WorkerProcess> spare_;
+
+  std::atomic<int64_t> enqueued_ = 0;   // Attempts so far; for spinning on.
+  Spinner spinner_{worker::kSpinTime};  // Of whoever has set `spinning_`.
 
   mutable Mutex mutex_;
   Condition turn_possible_;     // For the lanes' threads.
@@ -110,6 +119,7 @@ class Supervisor {
   std::vector<Lane*> free_lanes_ ABSL_GUARDED_BY(mutex_);
   std::deque<Attempt*> queue_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point last_turn_ ABSL_GUARDED_BY(mutex_);
+  bool spinning_ ABSL_GUARDED_BY(mutex_) = false;
   bool running_alone_ ABSL_GUARDED_BY(mutex_) = false;
   int losses_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t restarts_ ABSL_GUARDED_BY(mutex_) = 0;

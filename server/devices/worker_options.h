@@ -10,6 +10,7 @@ namespace gatherd {
 struct WorkerOptions {
   std::string program = {};
   int ordinal = 0;
+  std::string uuid = {};
   int64_t memory_limit = 0;  // 0 leaves it to the back end.
   std::chrono::milliseconds watchdog{30'000};
 };

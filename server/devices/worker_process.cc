@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <csignal>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "kernels/backend/backend.h"
+#include "server/log/log.h"
 
 namespace gatherd {
 namespace {
@@ -33,7 +35,7 @@ bool IsWorkerLost(const absl::Status& status) {
   return IsPoisoned(status) || absl::IsAborted(status);
 }
 
-absl::Status WorkerProcess::Lane::Call(Command& command, int memfd) {
+absl::Status WorkerProcess::Lane::Call(Command& command, int fd) {
   command.set_version(worker::kVersion);
   {
     const MutexLock lock(worker_->mutex_);
@@ -41,12 +43,13 @@ absl::Status WorkerProcess::Lane::Call(Command& command, int memfd) {
     command.mutable_frees()->Assign(frees.begin(), frees.end());
     frees.clear();
   }
-  if (!SendMessage(socket_.get(), command.SerializeAsString(), memfd))
+  if (!SendMessage(socket_.get(), command.SerializeAsString(), fd))
     return worker_->ExplainClosedLane();
   // A killed worker that is stuck in its driver closes nothing.
   const int abandoned = worker_->abandoned_.fd();
   const milliseconds timeout = TimeoutFor(command, worker_->watchdog_);
-  if (!AwaitReadable(socket_.get(), abandoned, timeout)) {
+  if (!spinner_.Until([&] { return AwaitReadable(socket_.get(), {}); }) &&
+      !AwaitReadable(socket_.get(), abandoned, timeout)) {
     if (AwaitReadable(abandoned, milliseconds(0))) return worker_->Kill();
     worker_->Kill().IgnoreError();
     return PoisonedError(
@@ -55,24 +58,31 @@ absl::Status WorkerProcess::Lane::Call(Command& command, int memfd) {
   const std::optional<SocketMessage> message = ReceiveMessage(socket_.get());
   if (!message) return worker_->ExplainClosedLane();
 
-  GATHERD_ASSIGN_OR_RETURN(const worker::Reply reply,
-                           worker::ParseReply(message->bytes));
-  const absl::Status status(static_cast<absl::StatusCode>(reply.code()),
-                            reply.message());
+  GATHERD_ASSIGN_OR_RETURN(reply_, worker::ParseReply(message->bytes));
+  const absl::Status status(static_cast<absl::StatusCode>(reply_.code()),
+                            reply_.message());
   if (IsPoisoned(status)) worker_->Kill().IgnoreError();
+  if (!reply_.warning().empty()) {
+    Log(LogLevel::kWarn, "a device's copies to the host are slow",
+        {{"error", reply_.warning()}});
+  }
   const MutexLock lock(worker_->mutex_);
-  if (reply.memory().sequence() > worker_->memory_.sequence())
-    worker_->memory_ = reply.memory();
+  if (reply_.memory().sequence() > worker_->memory_.sequence())
+    worker_->memory_ = reply_.memory();
   return absl::IsResourceExhausted(status)
              ? WithReason(Reason::kOutOfMemory, status)
              : status;
 }
 
-absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
-    const WorkerOptions& options, int64_t generation,
-    const std::vector<Buffer>& result_areas) {
+void WorkerProcess::Lane::HoldUntilExit(Buffer destination) {
+  const MutexLock lock(worker_->mutex_);
+  worker_->held_.push_back(std::move(destination));
+}
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Spawn(
+    const WorkerOptions& options) {
   GATHERD_ASSIGN_OR_RETURN(EventFd abandoned, EventFd::Create());
-  std::vector<Lane> lanes(result_areas.size());
+  std::vector<Lane> lanes(worker::kLanes);
   std::vector<UniqueFd> far_ends;
   std::vector<int> shared;
   for (Lane& lane : lanes) {
@@ -88,28 +98,34 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
           shared));
   far_ends.clear();  // Or its death would not close the lanes.
 
-  std::unique_ptr<WorkerProcess> worker(new WorkerProcess(
-      std::move(process), std::move(abandoned), options, generation));
+  std::unique_ptr<WorkerProcess> worker(
+      new WorkerProcess(std::move(process), std::move(abandoned), options));
   worker->lanes_ = std::move(lanes);
-  for (auto area = result_areas.begin(); Lane & lane : worker->lanes_) {
-    lane.worker_ = worker.get();
-    lane.result_area_ = *area++;
-    Command open;
-    open.set_kind(Command::KIND_OPEN);
-    open.set_size(lane.result_area_.size());
-    GATHERD_RETURN_IF_ERROR(lane.Call(open, lane.result_area_.fd()));
-  }
   return worker;
 }
 
+absl::Status WorkerProcess::Open(int64_t generation,
+                                 const std::vector<Buffer>& areas) {
+  generation_ = generation;
+  for (auto&& [lane, area] : std::views::zip(lanes_, areas)) {
+    lane.worker_ = this;
+    lane.area_ = area;
+    Command open;
+    open.set_kind(Command::KIND_OPEN);
+    open.set_size(area.size());
+    GATHERD_RETURN_IF_ERROR(lane.Call(open, area.fd()));
+  }
+  return absl::OkStatus();
+}
+
 WorkerProcess::WorkerProcess(Process process, EventFd abandoned,
-                             const WorkerOptions& options, int64_t generation)
+                             const WorkerOptions& options)
     : process_(std::move(process)),
       watchdog_(options.watchdog),
-      generation_(generation),
       abandoned_(std::move(abandoned)) {}
 
 WorkerProcess::~WorkerProcess() {
+  if (generation_ == 0) return;  // It has nothing to close.
   lanes_.clear();
   process_.AwaitExit(kCloseTimeout);
 }

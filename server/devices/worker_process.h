@@ -12,6 +12,7 @@
 #include "base/event_fd.h"
 #include "base/mutex.h"
 #include "base/process.h"
+#include "base/spinner.h"
 #include "base/unique_fd.h"
 #include "kernels/tensor/buffer.h"
 #include "server/devices/worker_options.h"
@@ -31,9 +32,14 @@ class WorkerProcess {
    public:
     // Sends a command with the pending frees, and waits for its reply. If the
     // worker is lost, it has been killed by the time this returns.
-    absl::Status Call(worker::Command& command, int memfd = -1);
+    absl::Status Call(worker::Command& command, int fd = -1);
 
-    const std::byte* results() const { return result_area_.data(); }
+    // A worker that was killed may write for a while yet. So this keeps
+    // `destination` from any other use until the worker has gone.
+    void HoldUntilExit(Buffer destination);
+
+    const worker::Reply& reply() const { return reply_; }
+    std::byte* area() const { return area_.data(); }
     int64_t generation() const { return worker_->generation_; }
 
    private:
@@ -41,13 +47,17 @@ class WorkerProcess {
 
     WorkerProcess* worker_ = nullptr;
     UniqueFd socket_;
-    Buffer result_area_;
+    Buffer area_;
+    worker::Reply reply_;
+    Spinner spinner_{worker::kSpinTime};
   };
 
-  // Returns once the device is open. There is one lane per result area.
-  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Start(
-      const WorkerOptions& options, int64_t generation,
-      const std::vector<Buffer>& result_areas);
+  // Starts a worker, which leaves the device alone until Open.
+  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Spawn(
+      const WorkerOptions& options);
+
+  // Returns once the device is open. There is an area for each lane.
+  absl::Status Open(int64_t generation, const std::vector<Buffer>& areas);
 
   // Gives the worker a moment to close its device.
   ~WorkerProcess();
@@ -84,11 +94,12 @@ class WorkerProcess {
   absl::Status ExplainClosedLane();
 
   WorkerProcess(Process process, EventFd abandoned,
-                const WorkerOptions& options, int64_t generation);
+                const WorkerOptions& options);
 
+  std::vector<Buffer> held_ ABSL_GUARDED_BY(mutex_);  // Outlives the process.
   const Process process_;
   const std::chrono::milliseconds watchdog_;
-  const int64_t generation_;
+  int64_t generation_ = 0;
   std::vector<Lane> lanes_;
   const EventFd abandoned_;
 

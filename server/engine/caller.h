@@ -3,14 +3,15 @@
 #ifndef GATHERD_SERVER_ENGINE_CALLER_H_
 #define GATHERD_SERVER_ENGINE_CALLER_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "kernels/tensor/tensor.h"
 #include "server/async/task.h"
 #include "server/async/thread_pool.h"
+#include "server/devices/device.h"
 
 namespace gatherd {
 
@@ -22,26 +23,50 @@ class Sink {
 
   // Gives the memory for the next part of a result that still lacks `bytes`: at
   // least one element of `width` bytes. The part before it is complete by now.
-  virtual Task<absl::StatusOr<std::span<std::byte>>> NextPart(
-      int64_t bytes, int64_t width) = 0;
+  virtual Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
+                                                     int64_t width) = 0;
+
+  // The device whose memory it gives, or null for the host's.
+  virtual Device* device() const { return nullptr; }
 };
 
 // Lays whole results out in memory that exists already, each on a multiple of
 // `alignment`.
 class MemorySink final : public Sink {
  public:
-  MemorySink(std::span<std::byte> memory, int64_t alignment)
-      : rest_(memory), alignment_(alignment) {}
+  MemorySink(Buffer memory, int64_t alignment)
+      : memory_(std::move(memory)), alignment_(alignment) {}
 
-  Task<absl::StatusOr<std::span<std::byte>>> NextPart(
-      int64_t bytes, int64_t /*width*/) override {
-    const std::span<std::byte> part = rest_.first(bytes);
-    rest_ = rest_.subspan((bytes + alignment_ - 1) / alignment_ * alignment_);
-    co_return part;
+  Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
+                                             int64_t /*width*/) override {
+    const int64_t space = (bytes + alignment_ - 1) / alignment_ * alignment_;
+    co_return memory_.Part(std::exchange(next_, next_ + space), bytes);
   }
 
  private:
-  std::span<std::byte> rest_;
+  const Buffer memory_;
+  const int64_t alignment_;
+  int64_t next_ = 0;
+};
+
+// The same in a client's memory on a device.
+class SlotSink final : public Sink {
+ public:
+  SlotSink(DeviceSlot slot, int64_t alignment)
+      : rest_(std::move(slot)), alignment_(alignment) {}
+
+  Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
+                                             int64_t /*width*/) override {
+    DeviceSlot part = rest_;
+    part.size = bytes;
+    rest_.offset += (bytes + alignment_ - 1) / alignment_ * alignment_;
+    co_return std::move(part);
+  }
+
+  Device* device() const override { return rest_.device; }
+
+ private:
+  DeviceSlot rest_;
   const int64_t alignment_;
 };
 
@@ -59,9 +84,11 @@ class Caller {
   virtual Task<absl::Status> Receive(std::span<const Buffer> inputs) = 0;
 
   // Chooses where results of these types, `bytes` in all, will go. They count
-  // only if the request succeeds.
+  // only if the request succeeds. `accelerated` says that a device which is
+  // not local computes some.
   virtual Task<absl::StatusOr<Sink*>> OpenSink(
-      std::span<const TensorType> types, int64_t bytes, TimeSlice& slice) = 0;
+      std::span<const TensorType> types, int64_t bytes, bool accelerated,
+      TimeSlice& slice) = 0;
 };
 
 }  // namespace gatherd

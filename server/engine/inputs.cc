@@ -14,7 +14,7 @@
 namespace gatherd {
 namespace {
 
-// Null if it is resident.
+// Null if it is resident, or on a device.
 const TensorType* SentType(const Input& input) {
   const auto* tensor = std::get_if<Tensor>(&input);
   return tensor != nullptr ? &tensor->type : std::get_if<TensorType>(&input);
@@ -81,9 +81,13 @@ Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
   Inputs inputs;
   inputs.device = FindAccelerator(job, residents);
   inputs.values.reserve(uses.size());
-  const bool only_moves = inputs.device->is_local() && !program.stores();
+  const bool only_moves = !program.stores();
   auto next_resident = residents.begin();
   for (int n = 0; n < std::ssize(program.inputs); ++n) {
+    if (const auto* tensor = std::get_if<DeviceTensor>(&program.inputs[n])) {
+      inputs.values.push_back(Value::InSlot(tensor->type, tensor->slot, cpu));
+      continue;
+    }
     const TensorType* const type = SentType(program.inputs[n]);
     if (type == nullptr) {
       const Resident& resident = **next_resident++;

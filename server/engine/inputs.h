@@ -12,7 +12,7 @@
 
 namespace gatherd {
 
-// The size of the inputs that are not resident.
+// The size of the inputs that come through the host.
 int64_t SentBytes(const Program& program);
 
 struct Inputs {

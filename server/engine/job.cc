@@ -106,8 +106,7 @@ class Job : JobContext {
     const Output::Keep keep = program.outputs[n].store.value_or(Output::Keep());
     Value& value = outputs_[n];
     GATHERD_CO_ASSIGN_OR_RETURN(
-        Device* const device,
-        engine.devices.Find(keep.device, &value.device()));
+        Device* const device, engine.devices.Find(keep.device, &value.home()));
     GATHERD_CO_RETURN_IF_ERROR(
         co_await value.Compute(engine.pool, slice, stop));
     Resident& resident = to_store_.emplace_back();
@@ -122,13 +121,15 @@ class Job : JobContext {
 
   // Computes the outputs to return into the caller's Sink. Yields their size.
   Task<absl::StatusOr<int64_t>> Deliver() {
-    std::vector<const Pass*> passes;
+    std::vector<Value*> values;
     std::vector<TensorType> types;
     int64_t bytes = 0;
+    bool accelerated = false;
     for (int n = 0; n < std::ssize(outputs_); ++n) {
       if (program.outputs[n].store) continue;
-      passes.push_back(&outputs_[n].pass());
+      values.push_back(&outputs_[n]);
       types.push_back(outputs_[n].type());
+      accelerated |= !outputs_[n].device().is_local();
       if (__builtin_add_overflow(bytes, types.back().byte_size(), &bytes)) {
         co_return InItem("output", n,
                          absl::InvalidArgumentError(
@@ -138,21 +139,29 @@ class Job : JobContext {
     GATHERD_CO_RETURN_IF_ERROR(CheckLimit("bytes of results", bytes,
                                           engine.limits.result_size,
                                           "--max-result-size"));
-    GATHERD_CO_ASSIGN_OR_RETURN(Sink* const sink,
-                                co_await caller_.OpenSink(types, bytes, slice));
-    for (const Pass* pass : passes) {
-      const int64_t width = WidthOf(pass->plan.type.dtype);
-      Cost cost = pass->cost();
-      for (Range rest{0, pass->plan.size()}; rest.size() > 0;) {
+    GATHERD_CO_ASSIGN_OR_RETURN(
+        Sink* const sink,
+        co_await caller_.OpenSink(types, bytes, accelerated, slice));
+    for (Value* const value : values) {
+      if (Device* const there = sink->device();
+          there != nullptr && there != &value->device()) {
+        GATHERD_CO_RETURN_IF_ERROR(
+            co_await value->Compute(engine.pool, slice, stop));
+        *value = Value(value->type(), value->pass().source.On(*there), *there);
+      }
+      const Pass& pass = value->pass();
+      const int64_t width = WidthOf(pass.plan.type.dtype);
+      Cost cost = pass.cost();
+      for (Range rest{0, pass.plan.size()}; rest.size() > 0;) {
         GATHERD_CO_ASSIGN_OR_RETURN(
-            const std::span<std::byte> memory,
+            const Destination destination,
             co_await sink->NextPart(rest.size() * width, width));
         // For each part, since waiting for the sink may have changed the
         // thread.
         co_await slice.Spend(std::exchange(cost, Cost::zero()));
-        const Range part{rest.begin, rest.begin + std::ssize(memory) / width};
+        const Range part{rest.begin, rest.begin + SizeOf(destination) / width};
         GATHERD_CO_RETURN_IF_ERROR(
-            co_await pass->device->Run(*pass, part, memory.data(), stop));
+            co_await pass.device->Run(pass, part, destination, stop));
         rest.begin = part.end;
       }
     }

@@ -34,13 +34,15 @@ class Planner {
       GATHERD_CO_RETURN_IF_ERROR(step.malformed);
       GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(job_.stop));
       GATHERD_CO_RETURN_IF_ERROR(CheckReferences(step));
-      Device* const home = &values_[step.data].device();
-      GATHERD_CO_ASSIGN_OR_RETURN(Device* const device,
-                                  job_.engine.devices.Find(step.device, home));
-      if (device != home) {
+      GATHERD_CO_ASSIGN_OR_RETURN(
+          Device* const device,
+          job_.engine.devices.Find(step.device, &values_[step.data].home()));
+      if (device != &values_[step.data].device()) {
         GATHERD_CO_RETURN_IF_ERROR(
             co_await Compute(step.data, Boundary::kChangesDevice));
       }
+      if (HasIndexInSlot(step))
+        GATHERD_CO_RETURN_IF_ERROR(co_await FetchIndices(step, *device));
       // Runs twice at most: any step fuses with computed data.
       while (true) {
         co_await job_.slice.Spend(CostOfPlanning(step, values_));
@@ -81,6 +83,34 @@ class Planner {
                      values_.size(), " values come before it"));
   }
 
+  bool HasIndexInSlot(const Step& step) const {
+    bool found = false;
+    step.ForEachIndex(
+        [&](uint32_t index) { found |= !values_[index].on_host(); });
+    return found;
+  }
+
+  // Copies the step's indices out of their client's reach, to be checked: on
+  // the device, if no later planning can need their values.
+  Task<absl::Status> FetchIndices(const Step& step, Device& device) {
+    const Uses& result = uses_[values_.size()];
+    const std::optional<int64_t> limit = LimitForDeviceCheck(step, values_);
+    const uint32_t only = step.OnlyIndex().value_or(0);
+    if (limit && uses_[only].count == 1 && &values_[only].device() == &device &&
+        result.boundary != Boundary::kNone) {
+      absl::StatusOr<Value> checked =
+          co_await values_[only].CheckedOnDevice(*limit, job_.stop);
+      if (checked.ok()) values_[only] = *checked;
+      // The host names a bad element, and wraps negative ones.
+      if (!absl::IsOutOfRange(checked.status())) co_return checked.status();
+    }
+    std::vector<uint32_t> indices;
+    step.ForEachIndex([&](uint32_t index) { indices.push_back(index); });
+    for (const uint32_t index : indices)
+      GATHERD_CO_RETURN_IF_ERROR(co_await Compute(index, Boundary::kIndex));
+    co_return absl::OkStatus();
+  }
+
   // Adds the step's value, unless its data had better be computed first.
   absl::StatusOr<bool> TryToFuse(const Step& step, Device& device) {
     GATHERD_ASSIGN_OR_RETURN(std::optional<Plan> plan,
@@ -88,7 +118,7 @@ class Planner {
     if (!plan) return false;
     GATHERD_RETURN_IF_ERROR(job_.engine.limits.CheckRank(Rank(plan->shape())));
     const Value& data = values_[step.data];
-    if constexpr (kChecksPlans) {
+    if (kChecksPlans && !HasIndexInSlot(step)) {
       GATHERD_RETURN_IF_ERROR(CheckBounds(
           *plan,
           data.pass().source.bytes().size() / WidthOf(plan->type.dtype)));
@@ -108,8 +138,13 @@ class Planner {
     if (MustNote(value))
       GATHERD_CO_RETURN_IF_ERROR(
           co_await NotePass(value, reason, /*allocated=*/true));
-    co_return co_await values_[value].Compute(job_.engine.pool, job_.slice,
-                                              job_.stop);
+    const bool host_needs_it =
+        reason == Boundary::kIndex || reason == Boundary::kChangesDevice ||
+        (reason == Boundary::kOutput && job_.program.stores());
+    const auto compute =
+        host_needs_it ? &Value::Compute : &Value::ComputeWhereItIs;
+    co_return co_await (values_[value].*compute)(job_.engine.pool, job_.slice,
+                                                 job_.stop);
   }
 
   // Frees a value after its last use, so that a long program stays small.

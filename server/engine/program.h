@@ -36,6 +36,14 @@ struct Step {
     }
   }
 
+  // The number of its index, if it has one and no other key item.
+  std::optional<uint32_t> OnlyIndex() const {
+    if (InfoOf(op).arguments == Arguments::kDimAndIndex) return index;
+    if (key.size() != 1) return std::nullopt;
+    const auto* array = std::get_if<ValueNumber>(&key.front());
+    return array != nullptr ? std::optional(array->number) : std::nullopt;
+  }
+
   Op op = Op::kIndex;
   uint32_t data = 0;
 
@@ -54,9 +62,15 @@ struct Step {
   absl::Status malformed = absl::OkStatus();
 };
 
+// A tensor at the start of a slot, which its client can still write to.
+struct DeviceTensor {
+  TensorType type;
+  DeviceSlot slot;
+};
+
 // A Tensor has come with the request, and may borrow from its message or lie in
 // the client's shared memory. A bare type's bytes come from Caller::Receive.
-using Input = std::variant<Tensor, TensorType, ResidentKey>;
+using Input = std::variant<Tensor, TensorType, ResidentKey, DeviceTensor>;
 
 struct Output {
   struct Keep {

@@ -30,7 +30,12 @@ Fused PlanStep(const Step& step, std::span<const Value> values,
   const Plan& input = values[step.data].plan();
   switch (step.op) {
     case Op::kIndex:
-      return PlanIndex(input, KeyOf(step, values), step.convention, pool);
+      return PlanIndex(input, KeyOf(step, values), step.convention, pool,
+                       step.OnlyIndex()
+                           .transform([&](uint32_t index) {
+                             return values[index].index_bound();
+                           })
+                           .value_or(nullptr));
     case Op::kIndexSelect:
       return PlanIndexSelect(input, step.dim, values[step.index].tensor(),
                              step.convention, pool,
@@ -47,9 +52,27 @@ Fused PlanStep(const Step& step, std::span<const Value> values,
   __builtin_unreachable();
 }
 
+std::optional<int64_t> LimitForDeviceCheck(const Step& step,
+                                           std::span<const Value> values) {
+  const std::optional<uint32_t> number = step.OnlyIndex();
+  if (!number) return std::nullopt;
+  const TensorType& index = values[*number].type();
+  const Plan& data = values[step.data].plan();
+  const int64_t rank = Rank(data.shape());
+  const int64_t dim = step.op == Op::kIndex ? 0 : step.dim;
+  // The planner converts other dtypes, folds a single entry into a constant,
+  // and reads the index to compose it with the data's own tables.
+  if ((index.dtype != DType::kInt32 && index.dtype != DType::kInt64) ||
+      ElementCount(index.shape) < 2 || !TablesOf(data).empty() || dim < -rank ||
+      dim >= rank)
+    return std::nullopt;
+  return data.shape()[dim < 0 ? dim + rank : dim];
+}
+
 Cost CostOfPlanning(const Step& step, std::span<const Value> values) {
   Cost cost{5};
   step.ForEachIndex([&](uint32_t index) {
+    if (!values[index].on_host()) return;
     const TensorType& type = values[index].type();
     // A mask may become a table of 64-bit positions.
     cost +=

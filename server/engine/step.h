@@ -1,6 +1,8 @@
 #ifndef GATHERD_SERVER_ENGINE_STEP_H_
 #define GATHERD_SERVER_ENGINE_STEP_H_
 
+#include <cstdint>
+#include <optional>
 #include <span>
 
 #include "kernels/plan/compose.h"
@@ -14,7 +16,12 @@ namespace gatherd {
 Fused PlanStep(const Step& step, std::span<const Value> values,
                const MemoryPool& pool);
 
-// How long that takes, for the indices and tables that it must read.
+// What the step's only index must stay below, if planning the step needs to
+// know no more about its values than that.
+std::optional<int64_t> LimitForDeviceCheck(const Step& step,
+                                           std::span<const Value> values);
+
+// How long PlanStep takes, for the indices and tables that it must read.
 Cost CostOfPlanning(const Step& step, std::span<const Value> values);
 
 }  // namespace gatherd

@@ -1,6 +1,16 @@
 #include "server/engine/value.h"
 
+#include <algorithm>
+
 namespace gatherd {
+
+Value Value::InSlot(TensorType type, const DeviceSlot& slot, Device& cpu) {
+  Value value(std::move(type), slot.block, *slot.device);
+  value.pass_.plan.offset.affine.constant =
+      slot.offset / WidthOf(value.type().dtype);
+  value.home_ = &cpu;
+  return value;
+}
 
 Value Value::Then(Plan plan, std::span<const Value* const> indices,
                   Device& device) const {
@@ -30,7 +40,7 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
 
 Task<absl::Status> Value::Compute(const MemoryPool& pool, TimeSlice& slice,
                                   const std::stop_token& stop) {
-  if (computed()) co_return absl::OkStatus();
+  if (on_host()) co_return absl::OkStatus();
   co_await slice.Spend(pass_.cost() + CostOfBytes(type().byte_size()));
   GATHERD_CO_ASSIGN_OR_RETURN(
       const Tensor tensor, Tensor::Allocate(type(), pool, device().sharing()));
@@ -39,8 +49,55 @@ Task<absl::Status> Value::Compute(const MemoryPool& pool, TimeSlice& slice,
     GATHERD_CO_RETURN_IF_ERROR(
         co_await device().Compute(pass_, result.pass_.source, stop));
   }
-  *this = std::move(result);
+  pass_ = std::move(result.pass_);
   co_return absl::OkStatus();
+}
+
+Task<absl::Status> Value::ComputeWhereItIs(const MemoryPool& pool,
+                                           TimeSlice& slice,
+                                           const std::stop_token& stop) {
+  constexpr int64_t kFewBytes = 1 << 20;
+  if (computed()) co_return absl::OkStatus();
+  if (!device().is_local() && plan().size() > 0) {
+    // A long chain of recipes must not hold more than a copy would.
+    Recipe recipe = ToRecipe();
+    if (recipe.retained_bytes <= std::max(type().byte_size(), kFewBytes)) {
+      GATHERD_CO_ASSIGN_OR_RETURN(Value result,
+                                  co_await Follow(std::move(recipe), stop));
+      pass_ = std::move(result.pass_);
+      co_return absl::OkStatus();
+    }
+  }
+  co_return co_await Compute(pool, slice, stop);
+}
+
+Task<absl::StatusOr<Value>> Value::CheckedOnDevice(
+    int64_t limit, const std::stop_token& stop) const {
+  Recipe recipe = ToRecipe();
+  recipe.index_limit = limit;
+  GATHERD_CO_ASSIGN_OR_RETURN(Value checked,
+                              co_await Follow(std::move(recipe), stop));
+  checked.index_bound()->Note(limit);
+  co_return std::move(checked);
+}
+
+Recipe Value::ToRecipe() const {
+  Recipe recipe{plan(), pass_.source.storage(), {}, {}, TableBytes(plan())};
+  for (const Snapshot& table : pass_.tables)
+    recipe.tables.push_back(table.storage());
+  if (const auto* under = std::get_if<Recipe>(recipe.source->origin()))
+    recipe.retained_bytes += under->retained_bytes;
+  return recipe;
+}
+
+Task<absl::StatusOr<Value>> Value::Follow(Recipe recipe,
+                                          const std::stop_token& stop) const {
+  Value result(type(),
+               Storage::Create(type().byte_size(), std::move(recipe), device()),
+               device());
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await device().Upload(result.pass_.source, stop));
+  co_return std::move(result);
 }
 
 }  // namespace gatherd

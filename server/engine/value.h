@@ -24,6 +24,10 @@ class Value {
   Value(const Tensor& tensor, Device& device)
       : Value(tensor.type, Storage::Create(tensor.buffer, device), device) {}
 
+  // A tensor at the start of a client's slot. Like any that was sent, it counts
+  // as living on the `cpu`.
+  static Value InSlot(TensorType type, const DeviceSlot& slot, Device& cpu);
+
   // The result of `plan`, which was composed onto this value's own by a step
   // that read `indices`.
   Value Then(Plan plan, std::span<const Value* const> indices,
@@ -34,20 +38,38 @@ class Value {
   const TensorType& type() const { return pass_.plan.type; }
   Device& device() const { return *pass_.device; }
 
-  // Whether the elements exist in host memory, as tensor().
+  // Where steps on it run, and where it is stored, unless they say otherwise.
+  Device& home() const { return home_ != nullptr ? *home_ : device(); }
+
+  // Whether the elements exist as tensor(). Its bytes may be absent.
   bool computed() const {
     return plan().IsIdentity() &&
            type().byte_size() == pass_.source.bytes().size();
   }
+  bool on_host() const { return computed() && !pass_.source.bytes().absent(); }
   Tensor tensor() const { return {type(), pass_.source.bytes()}; }
   IndexBound* index_bound() const { return pass_.source.index_bound(); }
 
-  // Makes computed() true.
+  // Makes on_host() true.
   Task<absl::Status> Compute(const MemoryPool& pool, TimeSlice& slice,
                              const std::stop_token& stop);
 
+  // Makes computed() true, and spares the host a copy where it can.
+  Task<absl::Status> ComputeWhereItIs(const MemoryPool& pool, TimeSlice& slice,
+                                      const std::stop_token& stop);
+
+  // Gives a copy of an int32 or int64 index that its device, which is not
+  // local, has found to lie in [0, limit). Or else OUT_OF_RANGE.
+  Task<absl::StatusOr<Value>> CheckedOnDevice(
+      int64_t limit, const std::stop_token& stop) const;
+
  private:
+  Recipe ToRecipe() const;
+  Task<absl::StatusOr<Value>> Follow(Recipe recipe,
+                                     const std::stop_token& stop) const;
+
   Pass pass_;
+  Device* home_ = nullptr;
 };
 
 }  // namespace gatherd

@@ -44,6 +44,7 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     const DeviceState state = device->state();
     v1::Device& described = *response.add_devices();
     described.set_name(device->name());
+    described.set_uuid(state.uuid);
     described.set_memory_used(state.memory_used);
     described.set_memory_limit(state.memory_limit);
     described.set_health(static_cast<v1::DeviceHealth>(state.health));

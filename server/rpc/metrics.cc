@@ -70,6 +70,9 @@ class EngineState final : public prometheus::Collectable {
       CounterIn(registry, "gatherd_worker_restarts_total", "Workers lost.",
                 labels)
           .Increment(state.restarts);
+      CounterIn(registry, "gatherd_worker_commands_total",
+                "Commands that requests have sent to workers.", labels)
+          .Increment(state.commands);
     }
     return registry.Collect();
   }

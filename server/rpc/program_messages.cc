@@ -23,33 +23,53 @@ absl::StatusOr<Input> ReadInline(const v1::Tensor& message) {
                 Buffer::Borrow(std::as_bytes(std::span(message.data())))};
 }
 
-// `offset` is where the next tensor starts.
-absl::StatusOr<Input> TakeFromBlock(TensorType type, const Buffer& block,
-                                    int64_t& offset) {
+// Returns the space that a tensor takes at the start of `room` bytes.
+absl::StatusOr<int64_t> SpaceFor(const TensorType& type, int64_t room) {
   const int64_t size = type.byte_size();
-  const int64_t room = block.size() - offset;
-  if (size > room) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "it takes ", size, " bytes, but the block has only ", room, " left"));
-  }
-  const int64_t start =
-      std::exchange(offset, offset + wire::SpaceInBlock(size));
-  return Tensor{std::move(type), block.Part(start, size)};
+  if (size <= room) return std::min(wire::SpaceInBlock(size), room);
+  return absl::InvalidArgumentError(absl::StrCat(
+      "it takes ", size, " bytes, but the block has only ", room, " left"));
 }
 
+absl::StatusOr<Input> TakeFrom(Buffer& block, const TensorType& type) {
+  GATHERD_ASSIGN_OR_RETURN(const int64_t space, SpaceFor(type, block.size()));
+  Tensor tensor{type, block.Part(0, type.byte_size())};
+  block = block.Part(space, block.size() - space);
+  return tensor;
+}
+
+absl::StatusOr<Input> TakeFrom(DeviceSlot& slot, const TensorType& type) {
+  GATHERD_ASSIGN_OR_RETURN(const int64_t space, SpaceFor(type, slot.size));
+  if (space == 0) return type;  // It has no bytes, so it may be anywhere.
+  DeviceTensor tensor{type, slot};
+  slot.offset += space;
+  slot.size -= space;
+  return tensor;
+}
+
+// Takes the input's bytes off the front of `shared`, if they lie there.
 absl::StatusOr<Input> ReadInput(const v1::Input& message, const Limits& limits,
-                                const Buffer* block, int64_t& offset) {
-  GATHERD_RETURN_IF_ERROR(limits.CheckRank(std::max(
-      message.tensor().shape_size(), message.streamed().shape_size())));
+                                SharedInputs& shared) {
+  GATHERD_RETURN_IF_ERROR(limits.CheckRank(
+      std::max({message.tensor().shape_size(), message.streamed().shape_size(),
+                message.on_gpu().shape_size()})));
   if (message.has_resident()) return ReadRef(message.resident());
   if (message.has_tensor()) return ReadInline(message.tensor());
+  if (message.has_on_gpu()) {
+    if (!shared.gpu_slot)
+      return absl::InvalidArgumentError(
+          "it is on_gpu, but gpu.inputs is not set");
+    GATHERD_ASSIGN_OR_RETURN(const TensorType type,
+                             wire::ReadType(message.on_gpu()));
+    return TakeFrom(*shared.gpu_slot, type);
+  }
   if (!message.has_streamed()) {
     return absl::InvalidArgumentError(
         "it is empty, but needs tensor, streamed or resident");
   }
   GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.streamed()));
-  if (block == nullptr) return type;
-  return TakeFromBlock(std::move(type), *block, offset);
+  if (!shared.block) return type;
+  return TakeFrom(*shared.block, type);
 }
 
 Slice ReadSlice(const v1::Slice& message) {
@@ -162,7 +182,7 @@ void WritePass(const ExplainedPass& pass, v1::Pass& message) {
 }  // namespace
 
 absl::StatusOr<Program> ReadProgram(const v1::RunRequest& request,
-                                    const Limits& limits, const Buffer* block) {
+                                    const Limits& limits, SharedInputs shared) {
   GATHERD_RETURN_IF_ERROR(limits.CheckInputs(request.inputs_size()));
   GATHERD_RETURN_IF_ERROR(InItem(
       "step", limits.steps,
@@ -171,8 +191,8 @@ absl::StatusOr<Program> ReadProgram(const v1::RunRequest& request,
                                      limits.outputs, "--max-outputs"));
   Program program{.lease = request.lease(), .explain = request.explain()};
   program.inputs.reserve(request.inputs_size());
-  for (int64_t offset = 0; const v1::Input& message : request.inputs()) {
-    absl::StatusOr<Input> input = ReadInput(message, limits, block, offset);
+  for (const v1::Input& message : request.inputs()) {
+    absl::StatusOr<Input> input = ReadInput(message, limits, shared);
     if (!input.ok())
       return InItem("input", std::ssize(program.inputs), input.status());
     program.inputs.push_back(*std::move(input));

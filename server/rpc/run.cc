@@ -38,7 +38,7 @@ class WholeCaller final : public Caller {
   }
 
   Task<absl::StatusOr<Sink*>> OpenSink(std::span<const TensorType> types,
-                                       int64_t bytes,
+                                       int64_t bytes, bool /*accelerated*/,
                                        TimeSlice& slice) override {
     GATHERD_CO_RETURN_IF_ERROR(
         CheckLimit("bytes of results for one message", bytes,
@@ -58,7 +58,7 @@ class WholeCaller final : public Caller {
       results_.push_back({type, buffer.Part(offset, type.byte_size())});
       offset += type.byte_size();
     }
-    return &sink_.emplace(buffer.bytes(), /*alignment=*/1);
+    return &sink_.emplace(buffer, /*alignment=*/1);
   }
 
   const Frontend& frontend_;
@@ -101,10 +101,19 @@ absl::StatusOr<OpenedRequest> OpenRequest(const Frontend& frontend,
     GATHERD_ASSIGN_OR_RETURN(opened.input_block,
                              opened.arena->FindLent(request.input_block()));
   }
+  SharedInputs shared;
+  if (opened.input_block != nullptr) shared.block = opened.input_block->memory;
+  if (request.has_gpu()) {
+    if (opened.arena == nullptr)
+      return absl::InvalidArgumentError("gpu is set, but arena is not");
+    GATHERD_ASSIGN_OR_RETURN(
+        opened.gpu,
+        GpuSlots::Open(request.gpu(), *opened.arena, frontend.engine.devices));
+    shared.gpu_slot = opened.gpu->inputs();
+  }
   GATHERD_ASSIGN_OR_RETURN(
       opened.program,
-      ReadProgram(request, frontend.engine.limits,
-                  opened.input_block ? &opened.input_block->memory : nullptr));
+      ReadProgram(request, frontend.engine.limits, std::move(shared)));
   return opened;
 }
 

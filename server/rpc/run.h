@@ -4,11 +4,13 @@
 #define GATHERD_SERVER_RPC_RUN_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "server/engine/job.h"
+#include "server/rpc/gpu_slots.h"
 #include "server/rpc/service.h"
 #include "server/shared_memory/arena.h"
 
@@ -21,6 +23,7 @@ inline constexpr int64_t kWindowBytes = 2 << 20;
 struct OpenedRequest {
   std::shared_ptr<Arena> arena;
   Arena::Hold input_block;
+  std::optional<GpuSlots> gpu;
   Program program;
 };
 absl::StatusOr<OpenedRequest> OpenRequest(const Frontend& frontend,

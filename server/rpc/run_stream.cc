@@ -22,6 +22,10 @@ namespace {
 // Less crosses the socket faster than a block is lent and released.
 constexpr int64_t kSmallestShared = 16 << 10;
 
+// What an accelerator computes at a time, for several chunks. Less would not
+// fill it.
+constexpr int64_t kAcceleratorBatch = 4 * wire::kChunkBytes;
+
 // The messages of one RunStream call.
 class Messages {
  public:
@@ -55,6 +59,20 @@ class Messages {
     co_return open;
   }
 
+  // Writes whole chunks from the front of `bytes` until at most one is left.
+  // The first takes the results' types out of `response`.
+  Task<bool> WriteLeading(v1::RunStreamResponse& response, Buffer& bytes) {
+    while (bytes.size() > wire::kChunkBytes) {
+      v1::RunStreamResponse leading;
+      leading.mutable_results()->Swap(response.mutable_results());
+      const bool open =
+          co_await Write(leading, bytes.Part(0, wire::kChunkBytes));
+      if (!open) co_return false;
+      bytes = bytes.Part(wire::kChunkBytes, bytes.size() - wire::kChunkBytes);
+    }
+    co_return true;
+  }
+
   // Whether the request has further messages.
   bool more() const { return more_; }
 
@@ -81,28 +99,44 @@ struct LastMessage {
 class ChunkSink final : public Sink {
  public:
   ChunkSink(Messages& messages, const MemoryPool& pool, int64_t bytes,
-            LastMessage& last)
-      : messages_(messages), pool_(pool), left_(bytes), last_(last) {}
+            bool accelerated, LastMessage& last)
+      : messages_(messages),
+        pool_(pool),
+        left_(bytes),
+        batches_(accelerated && bytes >= kAcceleratorBatch),
+        last_(last) {}
 
-  Task<absl::StatusOr<std::span<std::byte>>> NextPart(int64_t bytes,
-                                                      int64_t width) override {
+  Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
+                                             int64_t width) override {
     if (room_.size() - last_.chunk.size() < width) {
       if (last_.chunk.size() > 0) GATHERD_CO_RETURN_IF_ERROR(co_await Send());
-      // The client idles until the first chunk, and the server after the last.
-      const int64_t size = wire::kChunkBytes / (bulk_ ? 1 : 2);
-      GATHERD_CO_ASSIGN_OR_RETURN(room_, pool_.Allocate(std::min(size, left_)));
+      GATHERD_CO_ASSIGN_OR_RETURN(room_, NewRoom());
     }
     const int64_t filled = last_.chunk.size();
     const int64_t size =
         std::min(bytes, (room_.size() - filled) / width * width);
     last_.chunk = room_.Part(0, filled + size);
     left_ -= size;
-    co_return room_.bytes().subspan(filled, size);
+    co_return room_.Part(filled, size);
   }
 
  private:
+  absl::StatusOr<Buffer> NewRoom() {
+    if (batches_) {
+      // Of one size, so that the pool keeps returning blocks that are pinned.
+      absl::StatusOr<Buffer> room =
+          pool_.Allocate(kAcceleratorBatch, Sharing::kOutgoing);
+      if (room.ok()) return room;
+      batches_ = false;  // Admission leaves room for plain chunks only.
+    }
+    // The client idles until the first chunk, and the server after the last.
+    return pool_.Allocate(std::min(wire::kChunkBytes / (bulk_ ? 1 : 2), left_));
+  }
+
   Task<absl::Status> Send() {
     room_ = Buffer();
+    if (last_.chunk.size() > wire::kChunkBytes)
+      co_await messages_.WriteLeading(*last_.header, last_.chunk);
     const bool open =
         co_await messages_.Write(*last_.header, std::exchange(last_.chunk, {}));
     if (!open) co_return absl::CancelledError("the client has gone");
@@ -116,6 +150,7 @@ class ChunkSink final : public Sink {
   const MemoryPool& pool_;
   int64_t left_;
   const bool bulk_ = left_ > 4 * wire::kChunkBytes;
+  bool batches_;
   LastMessage& last_;
   Buffer room_;  // The chunk is the start of this.
 };
@@ -125,12 +160,13 @@ class StreamCaller final : public Caller {
  public:
   StreamCaller(RequestScope& scope, Messages& messages,
                const v1::RunStreamRequest& first, wire::Chunk first_chunk,
-               Arena* arena, LastMessage& last)
+               const OpenedRequest& opened, LastMessage& last)
       : scope_(scope),
         messages_(messages),
         first_(first),
         chunk_(std::move(first_chunk)),
-        arena_(arena),
+        arena_(opened.arena.get()),
+        gpu_(opened.gpu),
         last_(last) {}
 
   // Nothing reads the stream meanwhile, so flow control holds the client back.
@@ -153,35 +189,61 @@ class StreamCaller final : public Caller {
                                  payload.size());
   }
 
-  // The client's shared memory, if it has some and they are worth it and fit.
+  // The client's GPU if it asks for that. Or else its shared memory, if it has
+  // some and the results are worth it and fit.
   Task<absl::StatusOr<Sink*>> OpenSink(std::span<const TensorType> types,
-                                       int64_t bytes,
+                                       int64_t bytes, bool accelerated,
                                        TimeSlice& slice) override {
     const MemoryPool& pool = scope_.frontend.engine.pool;
     for (const TensorType& type : types)
       wire::WriteType(type, *last_.header->add_results());
+    if (gpu_ && gpu_->takes_results() && bytes > 0)
+      co_return OpenGpuSink(SpaceInBlock(types));
     if (arena_ != nullptr && bytes >= kSmallestShared &&
-        bytes <= pool.limit_bytes()) {
-      int64_t size = 0;
-      for (const TensorType& type : types)
-        size += wire::SpaceInBlock(type.byte_size());
-      block_ = co_await arena_->Acquire(size, slice);
-    }
+        bytes <= pool.limit_bytes())
+      block_ = co_await arena_->Acquire(SpaceInBlock(types), slice);
     if (block_ != nullptr)
-      co_return &in_block_.emplace(block_->memory.bytes(),
+      co_return &in_block_.emplace(block_->memory.OwnedBy(block_),
                                    wire::kBlockAlignment);
     co_await slice.Spend(CostOfBytes(bytes));
-    co_return &in_chunks_.emplace(messages_, pool, bytes, last_);
+    co_return &in_chunks_.emplace(messages_, pool, bytes, accelerated, last_);
   }
+
+  // Set if the job was ended because no offer fits.
+  std::optional<int64_t> gpu_bytes_needed() const { return gpu_bytes_needed_; }
 
   // Once the request has succeeded.
   void LendResults() {
+    if (gpu_offer_) last_.header->mutable_outcome()->set_gpu_offer(*gpu_offer_);
     if (block_ == nullptr) return;
     arena_->Lend(block_);
     last_.header->mutable_outcome()->set_result_block(block_->id);
   }
 
  private:
+  // Saturates, since no block is that large.
+  static int64_t SpaceInBlock(std::span<const TensorType> types) {
+    constexpr int64_t kLargest = int64_t{1} << 61;
+    int64_t size = 0;
+    for (const TensorType& type : types) {
+      size = std::min(
+          size + wire::SpaceInBlock(std::min(type.byte_size(), kLargest)),
+          kLargest);
+    }
+    return size;
+  }
+
+  absl::StatusOr<Sink*> OpenGpuSink(int64_t size) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the caller checks.
+    GATHERD_ASSIGN_OR_RETURN(auto offer, gpu_->ChooseOffer(size));
+    if (!offer) {
+      gpu_bytes_needed_ = size;
+      return absl::AbortedError("no offer fits");
+    }
+    gpu_offer_ = offer->first;
+    return &on_gpu_.emplace(std::move(offer->second), wire::kBlockAlignment);
+  }
+
   absl::Status TakeChunk(wire::Payload& payload) {
     const wire::Chunk chunk = std::exchange(chunk_, {});
     for (const auto& piece : chunk.pieces) {
@@ -216,10 +278,14 @@ class StreamCaller final : public Caller {
   const v1::RunStreamRequest& first_;
   wire::Chunk chunk_;  // Read, but not yet taken.
   Arena* const arena_;
+  const std::optional<GpuSlots>& gpu_;
   LastMessage& last_;
   Arena::Hold block_;
   std::optional<MemorySink> in_block_;
   std::optional<ChunkSink> in_chunks_;
+  std::optional<SlotSink> on_gpu_;
+  std::optional<int> gpu_offer_;
+  std::optional<int64_t> gpu_bytes_needed_;
 };
 
 // Serves the request whose first message has been read, up to its last message.
@@ -234,13 +300,19 @@ Task<absl::Status> ServeRequest(RequestScope& scope, Messages& messages,
   }
   GATHERD_CO_ASSIGN_OR_RETURN(const OpenedRequest opened,
                               OpenRequest(scope.frontend, first->request()));
-  StreamCaller caller(scope, messages, *first, std::move(parsed.chunk),
-                      opened.arena.get(), last);
-  GATHERD_CO_ASSIGN_OR_RETURN(
-      const Outcome outcome,
-      co_await RunProgram(scope, opened.program, caller));
+  StreamCaller caller(scope, messages, *first, std::move(parsed.chunk), opened,
+                      last);
+  const absl::StatusOr<Outcome> outcome =
+      co_await RunProgram(scope, opened.program, caller);
+  // That is how a client learns the size, so it is no failure.
+  if (const std::optional<int64_t> needed = caller.gpu_bytes_needed()) {
+    last.header->clear_results();
+    last.header->mutable_outcome()->set_gpu_bytes_needed(*needed);
+    co_return absl::OkStatus();
+  }
+  GATHERD_CO_RETURN_IF_ERROR(outcome.status());
   caller.LendResults();
-  WriteOutcome(opened.program, outcome, *last.header->mutable_outcome());
+  WriteOutcome(opened.program, *outcome, *last.header->mutable_outcome());
   co_return absl::OkStatus();
 }
 
@@ -263,6 +335,8 @@ Task<absl::Status> RunStream(Frontend& frontend, Call& call,
         last.chunk = Buffer();
       }
       wire::WriteStatus(scope.Finish(served), *last.header->mutable_outcome());
+      if (last.chunk.size() > wire::kChunkBytes)
+        co_await messages.WriteLeading(*last.header, last.chunk);
       co_await messages.Write(*last.header, std::move(last.chunk));
     }
     // A request that failed early may still have messages on their way.

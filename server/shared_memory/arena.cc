@@ -120,6 +120,14 @@ absl::StatusOr<Arena::Hold> Arena::FindLent(uint64_t id) {
                    ", but the request's arena has not lent that block"));
 }
 
+std::optional<Snapshot> Arena::FindGpuBlock(uint64_t id, Device& device) {
+  const MutexLock lock(mutex_);
+  if (std::optional<Snapshot> block = gpu_blocks_.Find(id, device))
+    return block;
+  if (Connected()) ReadNotices();
+  return gpu_blocks_.Find(id, device);
+}
+
 void Arena::Trim(std::chrono::seconds age) {
   Entries evicted;
   {
@@ -162,10 +170,18 @@ bool Arena::Connected() {
 }
 
 void Arena::ReadNotices() {
-  for (size_t count = 0; socket_.valid() && count < 2 * kMaxBlocks; ++count) {
-    const std::optional<wire::ReceivedNotice> notice =
+  for (size_t count = 0; socket_.valid() && count < 8 * kMaxBlocks; ++count) {
+    std::optional<wire::ReceivedNotice> notice =
         wire::ReceiveNotice(socket_.get());
     if (!notice) return;
+    if (notice->kind == Notice::kNewGpuBlock) {
+      gpu_blocks_.Add(notice->block, notice->size, std::move(notice->memfd));
+      continue;
+    }
+    if (notice->kind == Notice::kForgetGpuBlock) {
+      gpu_blocks_.Forget(notice->block);
+      continue;
+    }
     const auto entry = std::ranges::find(entries_, notice->block, &Entry::id);
     if (entry == entries_.end()) continue;
     entry->lent = false;

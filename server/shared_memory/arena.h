@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,7 @@
 #include "kernels/tensor/buffer.h"
 #include "server/async/task.h"
 #include "server/async/thread_pool.h"
+#include "server/shared_memory/gpu_blocks.h"
 #include "server/shared_memory/kept_blocks.h"
 
 namespace gatherd {
@@ -60,6 +62,9 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   absl::StatusOr<Hold> FindLent(uint64_t id);
 
+  // One of the client's own blocks of GPU memory.
+  std::optional<Snapshot> FindGpuBlock(uint64_t id, Device& device);
+
   // Frees the blocks that have been idle for at least `age`.
   void Trim(std::chrono::seconds age);
 
@@ -104,6 +109,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   UniqueFd socket_ ABSL_GUARDED_BY(mutex_);
   // The most recently acquired comes first.
   Entries entries_ ABSL_GUARDED_BY(mutex_);
+  GpuBlocks gpu_blocks_ ABSL_GUARDED_BY(mutex_);
   int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -58,6 +58,10 @@ absl::StatusOr<Reply> ParseReply(const std::string& bytes) {
   return Parse<Reply>(bytes);
 }
 
+absl::StatusOr<Census> ParseCensus(const std::string& bytes) {
+  return Parse<Census>(bytes);
+}
+
 void WritePlan(const Plan& plan, PlanMessage& message) {
   message.set_dtype(static_cast<int>(plan.type.dtype));
   message.mutable_shape()->Assign(plan.shape().begin(), plan.shape().end());

@@ -35,9 +35,9 @@ class FaultingStream final : public DeviceStream {
   }
 
   absl::Status Run(const DevicePlan& plan, Range range,
-                   DeviceMemory* keep) override {
+                   const DeviceOutput& output) override {
     if (plan.plan.size() == kMarkedSize) WriteToIllegalAddress();
-    return real_->Run(plan, range, keep);
+    return real_->Run(plan, range, output);
   }
 
  private:
@@ -50,10 +50,20 @@ class FaultingBackend final : public Backend {
       : real_(std::move(real)) {}
 
   absl::StatusOr<std::unique_ptr<DeviceStream>> OpenStream(
-      std::span<std::byte> result_area) override {
+      std::span<std::byte> area) override {
     GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<DeviceStream> stream,
-                             real_->OpenStream(result_area));
+                             real_->OpenStream(area));
     return std::make_unique<FaultingStream>(std::move(stream));
+  }
+
+  absl::StatusOr<std::unique_ptr<PinnedRange>> Pin(
+      std::span<std::byte> bytes) override {
+    return real_->Pin(bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<DeviceMemory>> Import(int fd,
+                                                       int64_t size) override {
+    return real_->Import(fd, size);
   }
 
   int64_t memory_used() const override { return real_->memory_used(); }

@@ -37,16 +37,17 @@ class FakeCaller final : public Caller, public Sink {
   }
 
   Task<absl::StatusOr<Sink*>> OpenSink(std::span<const TensorType> /*types*/,
-                                       int64_t /*bytes*/,
+                                       int64_t /*bytes*/, bool /*accelerated*/,
                                        TimeSlice& /*slice*/) override {
     co_return static_cast<Sink*>(this);
   }
 
-  Task<absl::StatusOr<std::span<std::byte>>> NextPart(
-      int64_t bytes, int64_t /*width*/) override {
+  Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
+                                             int64_t /*width*/) override {
     ++parts;
     before_part();
-    co_return std::span(memory_).first(std::min<size_t>(bytes, memory_.size()));
+    co_return Buffer::Borrow(
+        std::span(memory_).first(std::min<size_t>(bytes, memory_.size())));
   }
 
   std::function<void()> before_part = [] {};

@@ -4,11 +4,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <string_view>
+#include <utility>
 
 namespace gatherd::standin {
 namespace {
@@ -24,13 +26,14 @@ Fault CarryOut(Fault fault) {
 
 }  // namespace
 
-// Four int64, which outlive a worker if they are in a file.
+// All are int64, and outlive a worker if they are in a file.
 struct FaultInjector::Controls {
   std::atomic<int64_t> calls;
   std::atomic<int64_t> fault;
   std::atomic<int64_t> count;
   // The calls until the first fault. Written last, so that arming is atomic.
   std::atomic<int64_t> countdown;
+  std::array<std::atomic<int64_t>, kCounters> counters;
 };
 
 FaultInjector::FaultInjector(const std::string& device) {
@@ -70,6 +73,10 @@ void FaultInjector::Arm(Fault fault, int64_t first, int64_t count) {
 }
 
 int64_t FaultInjector::calls() const { return controls_->calls; }
+
+std::atomic<int64_t>& FaultInjector::counter(Counter which) {
+  return controls_->counters[std::to_underlying(which)];
+}
 
 void Violation(const std::string& rule) {
   std::cerr << "STAND-IN VIOLATION: " << rule << '\n';

@@ -4,6 +4,7 @@
 #ifndef GATHERD_TESTS_STANDINS_FAULTS_H_
 #define GATHERD_TESTS_STANDINS_FAULTS_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -18,6 +19,19 @@ enum class Fault : uint8_t {
   kCrash,
   kHang,
 };
+
+// What tests count, beside the calls. support/standins.py has the same list.
+enum class Counter : uint8_t {
+  kSynchronises,
+  kLaunches,
+  kAllocations,  // Of device memory.
+  kPins,
+  kImports,
+  kBytesToDevice,
+  kBytesToHost,
+  kBytesReserved,  // From the driver, now. A new worker starts it afresh.
+};
+inline constexpr int kCounters = 8;
 
 // Thread-safe. It carries out a crash or a hang itself, and so never returns
 // one.
@@ -45,6 +59,8 @@ class FaultInjector {
   void Arm(Fault fault, int64_t first, int64_t count = 1);
 
   int64_t calls() const;
+
+  std::atomic<int64_t>& counter(Counter which);
 
  private:
   struct Controls;

@@ -12,26 +12,30 @@ namespace gatherd {
 
 BackendHarness::BackendHarness(Backend& backend)
     : backend_(backend),
-      result_area_(MemoryPool(kResultBytes)
-                       .Allocate(kResultBytes, Sharing::kShared)
-                       .value()),
-      stream_(backend.OpenStream(result_area_.bytes()).value()) {}
+      area_(MemoryPool(2 * kResultBytes)
+                .Allocate(2 * kResultBytes, Sharing::kShared)
+                .value()),
+      pinned_(backend.Pin(area_.bytes()).value()),
+      stream_(backend.OpenStream(area_.bytes()).value()) {}
 
 absl::StatusOr<std::vector<std::byte>> BackendHarness::Run(const Plan& plan,
                                                            const Buffer& source,
                                                            Range range) {
-  GATHERD_ASSIGN_OR_RETURN(const auto memory, Upload(source));
-  return RunOn(plan, *memory, range, nullptr);
+  Brought brought;
+  ++calls_;
+  GATHERD_ASSIGN_OR_RETURN(const Operand operand, Bring(source, brought));
+  return RunOn(plan, operand, range, brought, /*keep=*/false);
 }
 
 absl::StatusOr<std::vector<std::byte>> BackendHarness::RunAndKeep(
     const Plan& plan, const Buffer& source) {
-  GATHERD_ASSIGN_OR_RETURN(const auto memory, Upload(source));
-  GATHERD_ASSIGN_OR_RETURN(const auto kept,
-                           stream_->Allocate(plan.type.byte_size()));
+  Brought brought;
+  const Range all{0, plan.size()};
+  GATHERD_ASSIGN_OR_RETURN(const Operand operand, Bring(source, brought));
   GATHERD_RETURN_IF_ERROR(
-      RunOn(plan, *memory, {0, plan.size()}, kept.get()).status());
-  return RunOn(Plan::Identity(plan.type), *kept, {0, plan.size()}, nullptr);
+      RunOn(plan, operand, all, brought, /*keep=*/true).status());
+  return RunOn(Plan::Identity(plan.type), {brought.owned.back().get()}, all,
+               brought, /*keep=*/false);
 }
 
 void BackendHarness::CheckRandomChains(int count, int64_t elements) {
@@ -59,31 +63,46 @@ void BackendHarness::CheckRandomChains(int count, int64_t elements) {
   }
 }
 
-absl::StatusOr<std::unique_ptr<DeviceMemory>> BackendHarness::Upload(
-    const Buffer& buffer) {
-  GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<DeviceMemory> memory,
+absl::StatusOr<Operand> BackendHarness::Bring(const Buffer& buffer,
+                                              Brought& brought) {
+  if (calls_ % 2 == 0 && brought.area_end + buffer.size() <= area_.size()) {
+    const Buffer place = area_.Part(brought.area_end, buffer.size());
+    std::ranges::copy(buffer.bytes(), place.data());
+    brought.area_end += (buffer.size() + 63) / 64 * 64;
+    return Operand{.in_area = place.bytes()};
+  }
+  GATHERD_ASSIGN_OR_RETURN(brought.owned.emplace_back(),
                            stream_->Allocate(buffer.size()));
-  GATHERD_RETURN_IF_ERROR(stream_->Upload(buffer.bytes(), *memory));
-  return memory;
+  GATHERD_RETURN_IF_ERROR(
+      stream_->Upload(buffer.bytes(), *brought.owned.back()));
+  return Operand{brought.owned.back().get()};
 }
 
-absl::StatusOr<std::vector<std::byte>> BackendHarness::RunOn(
-    const Plan& plan, const DeviceMemory& source, Range range,
-    DeviceMemory* keep) {
-  std::vector<std::unique_ptr<DeviceMemory>> owned;
-  std::vector<const DeviceMemory*> tables;
+// What it keeps becomes the last of `brought`.
+absl::StatusOr<std::vector<std::byte>> BackendHarness::RunOn(const Plan& plan,
+                                                             Operand source,
+                                                             Range range,
+                                                             Brought& brought,
+                                                             bool keep) {
+  std::vector<Operand> tables;
   for (const Buffer& table : TablesOf(plan)) {
-    GATHERD_ASSIGN_OR_RETURN(owned.emplace_back(), Upload(table));
-    tables.push_back(owned.back().get());
+    GATHERD_ASSIGN_OR_RETURN(tables.emplace_back(), Bring(table, brought));
+  }
+  DeviceOutput output;
+  if (keep) {
+    GATHERD_ASSIGN_OR_RETURN(brought.owned.emplace_back(),
+                             stream_->Allocate(plan.type.byte_size()));
+    output.memory = brought.owned.back().get();
   }
   const int64_t width = WidthOf(plan.type.dtype);
   std::vector<std::byte> result;
   while (range.size() > 0) {
     const int64_t count = std::min(range.size(), kResultBytes / width);
+    output.host = area_.bytes().first(count * width);
+    output.offset = keep ? range.begin * width : 0;
     GATHERD_RETURN_IF_ERROR(stream_->Run(
-        {plan, source, tables}, {range.begin, range.begin + count}, keep));
-    result.insert(result.end(), result_area_.data(),
-                  result_area_.data() + count * width);
+        {plan, source, tables}, {range.begin, range.begin + count}, output));
+    result.append_range(output.host);
     range.begin += count;
   }
   return result;

@@ -19,6 +19,7 @@ class BackendHarness {
   explicit BackendHarness(Backend& backend);
 
   // Uploads what the plan reads, runs `range` in pieces, and frees all again.
+  // Every other call leaves the operands that fit in the area instead.
   absl::StatusOr<std::vector<std::byte>> Run(const Plan& plan,
                                              const Buffer& source, Range range);
 
@@ -30,14 +31,22 @@ class BackendHarness {
   void CheckRandomChains(int count, int64_t elements);
 
  private:
-  absl::StatusOr<std::unique_ptr<DeviceMemory>> Upload(const Buffer& buffer);
-  absl::StatusOr<std::vector<std::byte>> RunOn(const Plan& plan,
-                                               const DeviceMemory& source,
-                                               Range range, DeviceMemory* keep);
+  // Holds a call's operands, and knows how much of the area they take.
+  struct Brought {
+    std::vector<std::unique_ptr<DeviceMemory>> owned;
+    int64_t area_end = kResultBytes;
+  };
+
+  absl::StatusOr<Operand> Bring(const Buffer& buffer, Brought& brought);
+  absl::StatusOr<std::vector<std::byte>> RunOn(const Plan& plan, Operand source,
+                                               Range range, Brought& brought,
+                                               bool keep);
 
   Backend& backend_;
-  Buffer result_area_;
+  Buffer area_;
+  std::unique_ptr<PinnedRange> pinned_;
   std::unique_ptr<DeviceStream> stream_;
+  int calls_ = 0;
 };
 
 }  // namespace gatherd

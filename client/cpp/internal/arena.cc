@@ -75,6 +75,20 @@ Arena::Arena(Connection::Ptr connection, std::string id, UniqueFd socket)
       id_(std::move(id)),
       socket_(std::make_shared<UniqueFd>(std::move(socket))) {}
 
+absl::StatusOr<std::string> Arena::UuidOf(const std::string& device,
+                                          Connection& connection,
+                                          Patience& patience) {
+  if (const MutexLock lock(mutex_); uuids_.contains(device))
+    return uuids_[device];
+  v1::ListDevicesResponse listed;
+  SingleExchange exchange(v1::ListDevicesRequest(), listed);
+  GATHERD_RETURN_IF_ERROR(connection.Call("ListDevices", exchange, patience));
+  const MutexLock lock(mutex_);
+  for (const v1::Device& each : listed.devices())
+    uuids_[each.name()] = each.uuid();
+  return uuids_.contains(device) ? uuids_[device] : "";
+}
+
 absl::StatusOr<Arena::Block> Arena::Borrow(int64_t size, Connection& connection,
                                            Patience& patience) {
   {

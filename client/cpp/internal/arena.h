@@ -25,6 +25,13 @@ class Arena {
 
   const std::string& id() const { return id_; }
 
+  std::weak_ptr<const UniqueFd> socket() const { return socket_; }
+
+  // That of one of the server's devices; empty if it has none of that name.
+  absl::StatusOr<std::string> UuidOf(const std::string& device,
+                                     Connection& connection,
+                                     Patience& patience);
+
   // It goes back to the server with the last copy of `memory`.
   struct Block {
     uint64_t id = 0;
@@ -65,6 +72,7 @@ class Arena {
   Mutex mutex_;  // Also for reading from the socket.
   std::map<uint64_t, std::shared_ptr<Mapping>> mappings_
       ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::string> uuids_ ABSL_GUARDED_BY(mutex_);
   Block spare_ ABSL_GUARDED_BY(mutex_);
   int64_t largest_small_ask_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -91,7 +91,8 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
                            wire::Decode(message, header));
   for (const v1::TensorType& result : header.results()) {
     GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(result));
-    if (header.outcome().result_block() != 0) {
+    if (header.outcome().result_block() != 0 ||
+        header.outcome().has_gpu_offer()) {
       answer_.results.push_back({std::move(type), {}});
       continue;
     }
@@ -120,7 +121,9 @@ void RunExchange::NoteProgress() {
 
 absl::StatusOr<Answer> RunExchange::TakeAnswer() {
   GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome));
-  if (request_.first->request().explain()) return std::move(answer_);
+  if (request_.first->request().explain() ||
+      answer_.outcome.has_gpu_bytes_needed())
+    return std::move(answer_);
   const auto& outputs = request_.first->request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
   if (unreceived_.remaining() > 0 || answer_.outcome.stored_size() != stored ||

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "client/cpp/internal/patience.h"
@@ -34,9 +35,12 @@ class SingleExchange final : public Exchange {
 };
 
 struct Answer {
-  // Without buffers, if they are in a result block.
+  // Without buffers, if they are in a result block or a GPU slot.
   std::vector<Tensor> results;
   v1::Outcome outcome;
+  // GpuRoute moves the results here, and says which way they went.
+  std::vector<GpuTensor> gpu_results;
+  std::string route;
 };
 
 // One request of RunStream. Results arrive straight in their final buffers.

@@ -13,7 +13,7 @@ struct Expr::Node {
   ~Node();
 
   // A step's value numbers count within `operands`, until a request is built.
-  std::variant<Tensor, StridedTensor, RemoteTensor, v1::Step> what;
+  std::variant<Tensor, StridedTensor, GpuTensor, RemoteTensor, v1::Step> what;
   std::vector<Expr> operands;  // The data comes first.
 };
 

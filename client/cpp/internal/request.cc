@@ -20,10 +20,12 @@ using Node = Expr::Node;
 using Numbers = absl::flat_hash_map<const Node*, uint32_t>;
 
 // Lists each node once, and gives it its place in the list as its number: the
-// inputs, strided ones last, and then every step after its operands.
+// inputs, with those on a GPU and then the strided ones last, and then every
+// step after its operands.
 std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
                                      Numbers& numbers) {
   std::vector<const Node*> nodes;
+  std::vector<const Node*> on_gpu;
   std::vector<const Node*> strided;
   std::vector<const Node*> steps;
   // Each with the number of its operands visited so far.
@@ -38,15 +40,18 @@ std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
       if (visited < node->operands.size()) {
         enter(node->operands[visited++]);
       } else {
-        auto& inputs =
-            std::holds_alternative<StridedTensor>(node->what) ? strided : nodes;
+        auto& inputs = std::holds_alternative<StridedTensor>(node->what)
+                           ? strided
+                       : std::holds_alternative<GpuTensor>(node->what) ? on_gpu
+                                                                       : nodes;
         (node->operands.empty() ? inputs : steps).push_back(node);
         path.pop_back();
       }
     }
   }
-  nodes.insert(nodes.end(), strided.begin(), strided.end());
-  nodes.insert(nodes.end(), steps.begin(), steps.end());
+  nodes.append_range(on_gpu);
+  nodes.append_range(strided);
+  nodes.append_range(steps);
   for (uint32_t number = 0; const Node* node : nodes) numbers[node] = number++;
   return nodes;
 }
@@ -83,6 +88,24 @@ absl::Status AddStrided(const StridedTensor& tensor, Request& request) {
   return absl::OkStatus();
 }
 
+absl::Status AddOnGpu(const GpuTensor& tensor, Request& request) {
+  // More than any GPU has, and little enough to add up.
+  constexpr int64_t kLargest = int64_t{1} << 40;
+  GATHERD_ASSIGN_OR_RETURN(
+      const int64_t size,
+      CheckedByteSize(tensor.type.dtype, tensor.type.shape));
+  GATHERD_RETURN_IF_ERROR(CheckLimit("bytes in a GPU tensor", size, kLargest));
+  v1::RunRequest& program = *request.first->mutable_request();
+  request.on_gpu.push_back({program.inputs_size(), &tensor});
+  wire::WriteType(tensor.type, *program.add_inputs()->mutable_on_gpu());
+  return absl::OkStatus();
+}
+
+void NoteDevice(const std::string& device, Request& request) {
+  if (request.accelerator.empty() && device != "cpu")
+    request.accelerator = device;
+}
+
 }  // namespace
 
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
@@ -102,13 +125,17 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
       request.input_bytes += tensor->buffer.size();
     } else if (const auto* view = std::get_if<StridedTensor>(&node->what)) {
       GATHERD_RETURN_IF_ERROR(AddStrided(*view, request));
+    } else if (const auto* on_gpu = std::get_if<GpuTensor>(&node->what)) {
+      GATHERD_RETURN_IF_ERROR(AddOnGpu(*on_gpu, request));
     } else if (const auto* handle = std::get_if<RemoteTensor>(&node->what)) {
+      NoteDevice(handle->device, request);
       GATHERD_ASSIGN_OR_RETURN(*program.add_inputs()->mutable_resident(),
                                RefTo(*handle, session));
     } else {
       v1::Step& step = *program.add_steps() = std::get<v1::Step>(node->what);
       GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", step.device()));
       GATHERD_RETURN_IF_ERROR(CheckUtf8("a scope", step.scope()));
+      NoteDevice(step.device(), request);
       Renumber(*node, numbers, step);
     }
   }
@@ -117,6 +144,7 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
   for (int n = std::ssize(results); const Store& store : stores) {
     GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", store.options.name));
     GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", store.options.device));
+    NoteDevice(store.options.device, request);
     v1::Output::Store& message = *program.mutable_outputs(n++)->mutable_store();
     message.set_name(store.options.name);
     message.set_device(store.options.device);

@@ -3,7 +3,9 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
 
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,6 +27,16 @@ struct Request {
   wire::Payload payload;
   std::vector<const StridedTensor*> strided;  // Their bytes follow the payload.
   int64_t input_bytes = 0;                    // Of both.
+
+  // If they go through the host, they join the end of the payload.
+  struct GpuInput {
+    int number;
+    const GpuTensor* tensor;
+  };
+  std::vector<GpuInput> on_gpu;
+  std::optional<ToGpu> to;
+  // The first device other than the CPU that it names, or a handle is on.
+  std::string accelerator;
 };
 
 // The expressions must outlive it. Fails if a buffer does not match its type,

@@ -29,7 +29,7 @@ bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
   if (answer.outcome.result_block() == 0) return true;
   const std::optional<Buffer> block =
       arena.ViewResults(answer.outcome.result_block());
-  for (int64_t offset = 0; Tensor & result : answer.results) {
+  for (int64_t offset = 0; Tensor& result : answer.results) {
     const int64_t size = result.type.byte_size();
     if (!block || size > block->size() - offset) return false;
     result.buffer = block->Part(offset, size);
@@ -56,11 +56,19 @@ absl::StatusOr<Answer> Transport::Run(Request& request, Connection& connection,
                                       Patience& patience) {
   GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
                            CurrentArena(patience));
-  if (arena != nullptr && ForkGuard::HasRoom()) {
-    if (auto answer = RunShared(request, arena, connection, patience))
-      return *std::move(answer);
-  }
-  return Send(request, connection, patience);
+  const bool shares = arena != nullptr && ForkGuard::HasRoom();
+  const auto with_arena = [&] {
+    return RunShared(request, arena, connection, patience);
+  };
+  const auto any = [&]() -> absl::StatusOr<Answer> {
+    if (shares) {
+      if (auto answer = with_arena()) return *std::move(answer);
+    }
+    return Send(request, connection, patience);
+  };
+  if (!request.to && request.on_gpu.empty()) return any();
+  return gpu_route_.Run(request, {shares ? arena.get() : nullptr, connection,
+                                  patience, with_arena, any});
 }
 
 std::optional<absl::StatusOr<Answer>> Transport::RunShared(
@@ -136,6 +144,7 @@ void Transport::Discard(const std::shared_ptr<Arena>& arena) {
 
 void Transport::Close() {
   results_.Trim();
+  gpu_route_.Close();
   std::shared_ptr<Arena> closing;  // Outlives the lock.
   const MutexLock lock(mutex_);
   closing.swap(arena_);
@@ -144,6 +153,7 @@ void Transport::Close() {
 void Transport::Restart() {
   const MutexLock lock(mutex_);
   arena_.reset();
+  gpu_route_.Restart();
   // Some thread of the parent may have held the old one's lock.
   results_ = MemoryPool(results_.limit_bytes());
 }

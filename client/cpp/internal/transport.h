@@ -10,6 +10,7 @@
 #include "base/mutex.h"
 #include "client/cpp/internal/arena.h"
 #include "client/cpp/internal/exchanges.h"
+#include "client/cpp/internal/gpu_route.h"
 
 namespace gatherd::internal {
 
@@ -47,6 +48,7 @@ class Transport {
 
   const Endpoint& endpoint_;
   MemoryPool results_;
+  GpuRoute gpu_route_{results_};
   std::atomic<bool> shared_memory_;
   Mutex mutex_;
   std::shared_ptr<Arena> arena_ ABSL_GUARDED_BY(mutex_);

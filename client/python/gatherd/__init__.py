@@ -18,6 +18,7 @@ from ._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from ._gpu import GpuArray
 from ._lazy import Lazy, Stored
 from ._remote import RemoteTensor
 from ._settings import Tls
@@ -31,6 +32,7 @@ __all__ = [
     "Error",
     "Explanation",
     "FailedPreconditionError",
+    "GpuArray",
     "InvalidArgumentError",
     "InvalidKeyError",
     "InvalidTypeError",

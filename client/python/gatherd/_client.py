@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from . import _core, _out
 from ._errors import ClosedError
 from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
-from ._libraries import Array, Unnamed, library_named
+from ._libraries import Array, Unnamed, common_gpu, library_named, library_to
 from ._remote import Handle, RemoteTensor
 from ._settings import Settings, Tls, checked_seconds, joined
 from ._verbs import ClientVerbs
@@ -28,6 +28,7 @@ class Device:
     bytes_uploaded: int
     bytes_downloaded: int
     bytes_allocated: int
+    uuid: str = ""
 
 
 def connect(
@@ -57,7 +58,8 @@ class Client(ClientVerbs[Array]):
 
     Wherever a method takes a tensor, it may be an ndarray, a torch tensor, a list, a RemoteTensor
     or a Lazy. The result has the type, and follows the rules, of the data's library; given `out`,
-    it is copied there. A call's own `timeout` takes the place of the client's.
+    it is copied there. `device` is where the server computes, and `to` the caller's own device on
+    which the result arrives. A call's own `timeout` takes the place of the client's.
 
     A pickled copy connects on first use, and owns nothing of the original's. It has the token only
     if multiprocessing pickled it.
@@ -88,26 +90,31 @@ class Client(ClientVerbs[Array]):
         """
         return fusing(name)
 
-    def run(self, *values: object, timeout: float | None = None) -> Any:
+    def run(self, *values: object, to: str | None = None, timeout: float | None = None) -> Any:
         """Computes expressions in one round trip. One gives an array, and several a tuple.
 
         Each `lazy.store()` gives a RemoteTensor instead; those appear together or not at all.
         """
-        outputs, exprs, stores = _sort_outputs(values)
-        returned, stored = self._dialled(timeout).run(exprs, stores)
-        results, handles = iter(returned), iter(stored)
+        outputs = _Outputs(values, to)
+        returned, stored = self._dialled(timeout).run(outputs.exprs, outputs.stores, outputs.to_gpu)
+        results = (
+            library.wrap(one) for library, one in zip(outputs.libraries, returned, strict=True)
+        )
+        handles = iter(stored)
         answers = [
-            RemoteTensor(self, next(handles), output._library)
-            if isinstance(output, Stored)
-            else output._library.wrap(*next(results))
-            for output in outputs
+            RemoteTensor(self, next(handles), value._library)
+            if isinstance(value, Stored)
+            else next(results)
+            for value in values
         ]
         return answers[0] if len(answers) == 1 else tuple(answers)
 
-    def explain(self, *values: object, timeout: float | None = None) -> _core.Explanation:
+    def explain(
+        self, *values: object, to: str | None = None, timeout: float | None = None
+    ) -> _core.Explanation:
         """Says how `run` would go about it: the groups, their kernels and the bytes moved."""
-        _, exprs, stores = _sort_outputs(values)
-        return self._dialled(timeout).explain(exprs, stores)
+        outputs = _Outputs(values, to)
+        return self._dialled(timeout).explain(outputs.exprs, outputs.stores, outputs.to_gpu)
 
     def put(
         self,
@@ -195,26 +202,27 @@ class Client(ClientVerbs[Array]):
         return self._core if timeout is None else self._core.with_timeout(checked_seconds(timeout))
 
     def _compute(
-        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
     ) -> Array:
         lazy = build()
         library = lazy._library if out is None else _out.library_for(out)
-        (returned,), _ = self._dialled(timeout).run([lazy._expr], [])
-        result = library.wrap(*returned)
+        if to is not None:
+            if out is not None:
+                raise InvalidArgumentError("out already says where the result goes; leave out to")
+            library = library_to(library, to)
+        (returned,), _ = self._dialled(timeout).run([lazy._expr], [], library.to_gpu)
+        result = library.wrap(returned)
         return result if out is None else _out.fill(out, result)
 
 
-def _sort_outputs(
-    values: tuple[object, ...],
-) -> tuple[list[Lazy | Stored], list[_core.Expr], list[_core.Store]]:
-    """Returns all of them in order, then those to return, then those to store."""
-    outputs: list[Lazy | Stored] = []
-    exprs, stores = [], []
-    for value in values:
-        if isinstance(value, Stored):
-            stores.append(value._store)
-        else:
-            value = as_lazy(value)
-            exprs.append(value._expr)
-        outputs.append(value)
-    return outputs, exprs, stores
+class _Outputs:
+    """Sorts the arguments of `run` into those to return and those to store."""
+
+    def __init__(self, values: tuple[object, ...], to: str | None) -> None:
+        self.stores = [value._store for value in values if isinstance(value, Stored)]
+        returned = [as_lazy(value) for value in values if not isinstance(value, Stored)]
+        self.exprs = [lazy._expr for lazy in returned]
+        self.libraries = [
+            lazy._library if to is None else library_to(lazy._library, to) for lazy in returned
+        ]
+        self.to_gpu = common_gpu(self.libraries)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _core
+from . import _core, _gpu
 from ._errors import InvalidArgumentError, InvalidKeyError, InvalidTypeError, OutOfRangeError
 from ._libraries import Library, Unnamed, as_ndarray, encode, encode_ndarray, is_torch_tensor
 
@@ -180,6 +180,8 @@ def _index(value: Any, library: Library) -> _core.Expr:
         if type(value) is np.ndarray:
             return encode_ndarray(value)
         if _is_container(value):
+            if on_gpu := _gpu.encode_dlpack(value):
+                return on_gpu
             array = as_ndarray(value)
             value = array if array.size else np.empty(array.shape, np.int64)
         expr = as_lazy(value)._expr  # This refuses a tensor whose shape cannot be read.

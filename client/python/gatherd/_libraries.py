@@ -1,6 +1,7 @@
 """Turns the arrays of NumPy and PyTorch into bytes and back."""
 
 import functools
+import re
 import sys
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -8,12 +9,12 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
+from . import _core, _gpu
 from ._core import Convention
 from ._errors import InvalidArgumentError, InvalidTypeError
 
 Array: TypeAlias = Any
-"""An ndarray or a torch tensor."""
+"""An ndarray, a torch tensor or a GpuArray."""
 
 _DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
 
@@ -31,6 +32,10 @@ class Library(Protocol):
     def origin(self) -> Convention:
         """The library that the data came from."""
 
+    @property
+    def to_gpu(self) -> _core.ToGpu | None:
+        """The GPU that its results belong on, if they can arrive there."""
+
     def convention(self, torch_key: bool) -> Convention:
         """The rules for an op, given whether its key or index came from PyTorch."""
 
@@ -38,11 +43,15 @@ class Library(Protocol):
 
     def dtype(self, number: int) -> Any: ...
 
-    def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array: ...
+    def wrap(self, result: "_core.Result") -> Array: ...
 
 
 class _Numpy:
     origin = Convention.NUMPY
+
+    @property
+    def to_gpu(self) -> _core.ToGpu | None:
+        return None
 
     def convention(self, torch_key: bool) -> Convention:
         return Convention.NUMPY
@@ -50,7 +59,10 @@ class _Numpy:
     def dtype(self, number: int) -> Any:
         return _numpy_dtype(number)
 
-    def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array:
+    def wrap(self, result: "_core.Result") -> Array:
+        if not isinstance(result, tuple):
+            return _gpu.GpuArray(result, _numpy_dtype(result.dtype))
+        data, dtype, shape = result
         # Before Python 3.12, no type stands for the buffer protocol.
         return np.ndarray(shape, _numpy_dtype(dtype), data)  # type: ignore[arg-type, unused-ignore]
 
@@ -73,9 +85,24 @@ class Unnamed(_Numpy):
 
 
 @dataclass(frozen=True)
+class _Dlpack(_Numpy):
+    gpu: int
+
+    @property
+    def to_gpu(self) -> _core.ToGpu | None:
+        return _to_gpu(self.gpu, or_host=False)
+
+
+@dataclass(frozen=True)
 class _Torch:
     device: Any = "cpu"
     origin = Convention.TORCH
+
+    @property
+    def to_gpu(self) -> _core.ToGpu | None:
+        gpu = None if self.device == "cpu" else _gpu.ordinal_of(self.device)
+        # What comes through the host had better go into PyTorch's own memory.
+        return None if gpu is None else _to_gpu(gpu, or_host=True)
 
     def convention(self, torch_key: bool) -> Convention:
         return Convention.TORCH
@@ -85,9 +112,14 @@ class _Torch:
 
         return getattr(torch, _DTYPE_NAMES[number])
 
-    def wrap(self, data: _core.Bytes, dtype: int, shape: tuple[int, ...]) -> Array:
+    def wrap(self, result: "_core.Result") -> Array:
         import torch
 
+        if not isinstance(result, tuple):
+            if 0 in result.shape:
+                return torch.empty(result.shape, dtype=self.dtype(result.dtype), device=self.device)
+            return torch.from_dlpack(result.export().__dlpack__())
+        data, dtype, shape = result
         if 0 in shape:
             return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
         # Detached, so that autograd takes it for a fresh tensor and not for a view.
@@ -96,6 +128,56 @@ class _Torch:
 
 
 NUMPY = _Numpy()
+
+
+@functools.cache
+def _to_gpu(gpu: int, or_host: bool) -> _core.ToGpu:
+    # One object for each, so that equal wishes compare equal.
+    return _core.ToGpu(gpu, or_host)
+
+
+def library_of(tensor: Any) -> Library:
+    """That of a torch tensor."""
+    return _Torch("cpu" if tensor.is_cpu else tensor.device)
+
+
+def library_to(library: Library, to: object) -> Library:
+    """Gives the results of `library` on the caller's device `to`."""
+    name = str(to)
+    if library.origin is not Convention.TORCH:
+        if name == "cpu":
+            return library
+        if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name):
+            return _Dlpack(int(match[1] or 0))
+        raise InvalidArgumentError(f"to is {name!r}, but must be 'cpu' or like 'cuda:0'")
+    if name == "cuda":  # Which that is may change.
+        name = f"cuda:{_current_gpu()}"
+    return _torch_on(name)
+
+
+def common_gpu(libraries: list[Library]) -> _core.ToGpu | None:
+    """Where the results of one request should arrive."""
+    wishes = {library.to_gpu for library in libraries}
+    if len(wishes) == 1:
+        return wishes.pop()
+    # PyTorch's can be moved from the host, but a GpuArray cannot.
+    return next((each.to_gpu for each in libraries if isinstance(each, _Dlpack)), None)
+
+
+def _current_gpu() -> int:
+    import torch
+
+    return int(torch.cuda.current_device()) if torch.cuda.is_available() else 0
+
+
+@functools.cache
+def _torch_on(name: str) -> Library:
+    import torch
+
+    try:
+        return library_of(torch.empty(0, device=name))
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise InvalidArgumentError(f"to is {name!r}, which PyTorch cannot use: {error}") from None
 
 
 def library_named(name: str) -> Library:
@@ -141,8 +223,8 @@ def _from_dlpack(value: Any) -> NDArray[Any]:
 def encode(value: Any) -> tuple[_core.Expr, Library]:
     """Refers to the bytes of an array or a list, copying only if they are not in C order."""
     if is_torch_tensor(value):
-        return _encode_torch(value), _Torch(value.device)
-    return encode_ndarray(as_ndarray(value)), NUMPY
+        return _encode_torch(value), library_of(value)
+    return _gpu.encode_dlpack(value) or encode_ndarray(as_ndarray(value)), NUMPY
 
 
 def encode_ndarray(array: NDArray[Any]) -> _core.Expr:
@@ -160,6 +242,11 @@ def _encode_torch(tensor: Any) -> _core.Expr:
         raise InvalidTypeError("a sparse, nested or meta tensor cannot be sent; pass a dense one")
     number = _dtype_number(tensor.dtype)
     try:
+        # PyTorch would crash on a tensor whose storage was freed, as FSDP does between uses.
+        if tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0:
+            raise ValueError("its storage is empty")
+        if tensor.is_cuda and (gpu := _gpu.ordinal_of(tensor.device)) is not None:
+            return _encode_on_gpu(tensor, number, gpu)
         data = _bytes_of(tensor)
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         # Subclasses, and the tensors inside tracers and transforms, each fail in their own way.
@@ -169,12 +256,19 @@ def _encode_torch(tensor: Any) -> _core.Expr:
     return _core.Expr.from_bytes(data, number, tuple(tensor.shape))
 
 
+def _encode_on_gpu(tensor: Any, number: int, gpu: int) -> _core.Expr:
+    import torch
+
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    if dense.numel() > 0 and dense.data_ptr() == 0:  # As in a subclass that only wraps others.
+        raise ValueError("it has no memory of its own")
+    stream = torch.cuda.current_stream(gpu).cuda_stream
+    return _core.gpu_expr(dense, dense.data_ptr(), number, tuple(dense.shape), gpu, stream)
+
+
 def _bytes_of(tensor: Any) -> NDArray[Any]:
     import torch
 
-    # PyTorch would crash on a tensor whose storage was freed, as FSDP does between uses.
-    if tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0:
-        raise ValueError("its storage is empty")
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     if dense.nbytes <= _SMALL_TENSOR_BYTES:
         dense = dense.clone()

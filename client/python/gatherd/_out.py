@@ -3,7 +3,15 @@
 import numpy as np
 
 from ._errors import InvalidArgumentError, InvalidTypeError
-from ._libraries import NUMPY, Array, Library, dtype_name, is_torch_tensor, library_named
+from ._libraries import (
+    NUMPY,
+    Array,
+    Library,
+    dtype_name,
+    is_torch_tensor,
+    library_named,
+    library_of,
+)
 
 
 def library_for(out: object) -> Library:
@@ -16,7 +24,7 @@ def library_for(out: object) -> Library:
         raise InvalidTypeError(
             f"out has type {type(out).__name__}, but must be an ndarray or a torch tensor"
         )
-    return library_named("torch")
+    return library_of(out) if out.is_cuda else library_named("torch")
 
 
 def fill(out: Array, result: Array) -> Array:

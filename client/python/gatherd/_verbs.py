@@ -18,7 +18,7 @@ ResultT = TypeVar("ResultT")
 class Computes(ABC, Generic[ResultT]):
     @abstractmethod
     def _compute(
-        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
     ) -> ResultT: ...
 
 
@@ -29,11 +29,12 @@ class ClientVerbs(Computes[ResultT]):
         key: object,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
         """Returns x[key]."""
-        return self._compute(lambda: as_lazy(x).index(key, device=device), out, timeout)
+        return self._compute(lambda: as_lazy(x).index(key, device=device), to, out, timeout)
 
     def index_select(
         self,
@@ -42,12 +43,13 @@ class ClientVerbs(Computes[ResultT]):
         index: object,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
         """Returns the positions `index` along axis `dim`."""
         return self._compute(
-            lambda: as_lazy(x).index_select(dim, index, device=device), out, timeout
+            lambda: as_lazy(x).index_select(dim, index, device=device), to, out, timeout
         )
 
     def gather(
@@ -57,11 +59,12 @@ class ClientVerbs(Computes[ResultT]):
         index: object,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
         """Picks a position along `dim` for each element: torch.gather, or np.take_along_axis."""
-        return self._compute(lambda: as_lazy(x).gather(dim, index, device=device), out, timeout)
+        return self._compute(lambda: as_lazy(x).gather(dim, index, device=device), to, out, timeout)
 
     def tril(
         self,
@@ -69,11 +72,12 @@ class ClientVerbs(Computes[ResultT]):
         diagonal: int = 0,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
         """Zeroes what lies above a diagonal of the last two axes."""
-        return self._compute(lambda: as_lazy(x).tril(diagonal, device=device), out, timeout)
+        return self._compute(lambda: as_lazy(x).tril(diagonal, device=device), to, out, timeout)
 
     def triu(
         self,
@@ -81,28 +85,30 @@ class ClientVerbs(Computes[ResultT]):
         diagonal: int = 0,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
         """Zeroes what lies below a diagonal of the last two axes."""
-        return self._compute(lambda: as_lazy(x).triu(diagonal, device=device), out, timeout)
+        return self._compute(lambda: as_lazy(x).triu(diagonal, device=device), to, out, timeout)
 
 
 class TensorVerbs(Computes[ResultT]):
     lazy: Lazy
 
     def __getitem__(self, key: object) -> ResultT:
-        return self._compute(lambda: self.lazy[key], None, None)
+        return self._compute(lambda: self.lazy[key], None, None, None)
 
     def index(
         self,
         key: object,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.index(key, device=device), out, timeout)
+        return self._compute(lambda: self.lazy.index(key, device=device), to, out, timeout)
 
     def index_select(
         self,
@@ -110,11 +116,12 @@ class TensorVerbs(Computes[ResultT]):
         index: object,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
         return self._compute(
-            lambda: self.lazy.index_select(dim, index, device=device), out, timeout
+            lambda: self.lazy.index_select(dim, index, device=device), to, out, timeout
         )
 
     def gather(
@@ -123,27 +130,30 @@ class TensorVerbs(Computes[ResultT]):
         index: object,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.gather(dim, index, device=device), out, timeout)
+        return self._compute(lambda: self.lazy.gather(dim, index, device=device), to, out, timeout)
 
     def tril(
         self,
         diagonal: int = 0,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.tril(diagonal, device=device), out, timeout)
+        return self._compute(lambda: self.lazy.tril(diagonal, device=device), to, out, timeout)
 
     def triu(
         self,
         diagonal: int = 0,
         *,
         device: str | None = None,
+        to: str | None = None,
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.triu(diagonal, device=device), out, timeout)
+        return self._compute(lambda: self.lazy.triu(diagonal, device=device), to, out, timeout)

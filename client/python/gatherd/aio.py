@@ -2,14 +2,13 @@
 
 import asyncio
 import contextvars
-import functools
 import os
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
 
-from . import _client, _core, _remote
+from . import _client, _core, _gpu, _remote
 from ._errors import DeadlineExceededError, InvalidTypeError, UnavailableError
 from ._lazy import Lazy
 from ._libraries import Array
@@ -64,16 +63,20 @@ class Client(ClientVerbs[_Pending]):
     def fuse(self, name: str | None = None) -> AbstractContextManager[None]:
         return self._blocking.fuse(name)
 
-    async def run(self, *values: object, timeout: float | None = None) -> Any:
-        answers = await self._call(self._blocking.run, timeout, *values)
+    async def run(
+        self, *values: object, to: str | None = None, timeout: float | None = None
+    ) -> Any:
+        answers = await self._call(self._blocking.run, timeout, *values, to=to)
         adopted = [
             self._adopt(answer) if isinstance(answer, _remote.RemoteTensor) else answer
             for answer in ([answers] if len(values) == 1 else answers)
         ]
         return adopted[0] if len(values) == 1 else tuple(adopted)
 
-    async def explain(self, *values: object, timeout: float | None = None) -> _core.Explanation:
-        return await self._call(self._blocking.explain, timeout, *values)
+    async def explain(
+        self, *values: object, to: str | None = None, timeout: float | None = None
+    ) -> _core.Explanation:
+        return await self._call(self._blocking.explain, timeout, *values, to=to)
 
     async def put(
         self,
@@ -128,9 +131,9 @@ class Client(ClientVerbs[_Pending]):
         return f"aio.{self._blocking!r}"
 
     def _compute(
-        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
     ) -> _Pending:
-        return self._call(self._blocking._compute, timeout, build, out)
+        return self._call(self._blocking._compute, timeout, build, to, out)
 
     def _adopt(self, tensor: _remote.RemoteTensor) -> "RemoteTensor":
         return RemoteTensor(self, tensor._handle, tensor._library)
@@ -144,7 +147,13 @@ class Client(ClientVerbs[_Pending]):
         self, verb: Callable[..., _T], timeout: float | None, /, *args: object, **kwargs: object
     ) -> _T:
         patience = self._blocking._settings.timeout if timeout is None else checked_seconds(timeout)
-        return await self._run(functools.partial(verb, *args, timeout=timeout, **kwargs), patience)
+        callers_stream = _gpu.current_stream()
+
+        def call() -> _T:
+            with callers_stream():
+                return verb(*args, timeout=timeout, **kwargs)
+
+        return await self._run(call, patience)
 
     async def _run(self, call: Callable[[], _T], patience: float | None) -> _T:
         cancellation = _core.Cancellation()
@@ -182,9 +191,9 @@ class RemoteTensor(_remote.Handle[Client], TensorVerbs[_Pending]):
     """A tensor on the server, whose ops are awaited: `await table[ids]`."""
 
     def _compute(
-        self, build: Callable[[], Lazy], out: Array | None, timeout: float | None
+        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
     ) -> _Pending:
-        return self._client._compute(build, out, timeout)
+        return self._client._compute(build, to, out, timeout)
 
     def __iter__(self, *_: object, **__: object) -> NoReturn:
         raise InvalidTypeError("reading the elements takes a call; use `await client.run(tensor)`")

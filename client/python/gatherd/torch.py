@@ -58,7 +58,7 @@ class RemoteEmbedding(nn.Module):
         return module
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        rows = self.table.index_select(0, input.reshape(-1))
+        rows = self.table.index_select(0, input.reshape(-1), to=str(self._like.device))
         # Detached, so that autograd takes it for a fresh tensor and not for a view.
         return rows.view(*input.shape, rows.shape[1]).detach().to(self._like)
 

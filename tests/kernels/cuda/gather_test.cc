@@ -57,46 +57,52 @@ class CudaGatherTest : public testing::Test {
                 OnCpu(plan, source, range));
   }
 
-  // Runs a chain in one call, through a result area of its own size.
+  // Runs a chain in one call, into pinned memory outside the stream's area.
   void ExpectOneRunIsRight(const RandomChain& chain, bool keep) {
     const int64_t size = std::ssize(chain.expected);
-    const Buffer area = host_.Allocate(size, Sharing::kShared).value();
-    const auto stream = backend_->OpenStream(area.bytes()).value();
+    const Buffer result = host_.Allocate(size, Sharing::kShared).value();
+    const auto pinned = backend_->Pin(result.bytes()).value();
+    const auto stream = backend_->OpenStream(area_.bytes()).value();
     std::vector<std::unique_ptr<DeviceMemory>> owned;
     const auto upload = [&](const Buffer& buffer) {
       owned.push_back(stream->Allocate(buffer.size()).value());
       EXPECT_THAT(stream->Upload(buffer.bytes(), *owned.back()), IsOk());
-      return owned.back().get();
+      return Operand{owned.back().get()};
     };
-    std::vector<const DeviceMemory*> tables;
+    std::vector<Operand> tables;
     for (const Buffer& table : TablesOf(chain.plan))
       tables.push_back(upload(table));
+    const DevicePlan plan{chain.plan, upload(chain.source), tables};
     const auto kept = keep ? stream->Allocate(size).value() : nullptr;
     const Range all{0, chain.plan.size()};
-    EXPECT_THAT(stream->Run({chain.plan, *upload(chain.source), tables}, all,
-                            kept.get()),
-                IsOk());
-    EXPECT_TRUE(std::ranges::equal(area.bytes(), chain.expected));
+    EXPECT_THAT(stream->Run(plan, all, {result.bytes(), kept.get()}), IsOk());
+    EXPECT_TRUE(std::ranges::equal(result.bytes(), chain.expected));
     if (!keep) return;
-    std::ranges::fill(area.bytes(), std::byte{0});
-    EXPECT_THAT(
-        stream->Run({Plan::Identity(chain.plan.type), *kept, {}}, all, nullptr),
-        IsOk());
-    EXPECT_TRUE(std::ranges::equal(area.bytes(), chain.expected));
+    // From the source to the device alone, and from there to the host.
+    const auto again = stream->Allocate(size).value();
+    EXPECT_THAT(stream->Run(plan, all, {.memory = again.get()}), IsOk());
+    for (const DeviceMemory* memory : {kept.get(), again.get()}) {
+      std::ranges::fill(result.bytes(), std::byte{0});
+      EXPECT_THAT(stream->Run({Plan::Identity(chain.plan.type), {memory}, {}},
+                              all, {result.bytes()}),
+                  IsOk());
+      EXPECT_TRUE(std::ranges::equal(result.bytes(), chain.expected));
+    }
   }
 
   std::mt19937_64 random_;
   const MemoryPool host_{int64_t{1} << 30};
+  const Buffer area_ = host_.Allocate(1 << 20, Sharing::kShared).value();
   std::unique_ptr<Backend> backend_;
 };
 
 // Runs `launch` on raw pointers, and checks that it writes its range alone.
-void ExpectLaunchIsRight(const RandomChain& chain, const Launch& launch) {
+void ExpectLaunchIsRight(const RandomChain& chain, const Launch& launch,
+                         Pool& pool) {
   const OwnedStream stream = CreateStream().value();
-  const auto pool = Pool::Create(0, int64_t{1} << 30).value();
   std::vector<std::unique_ptr<Allocation>> owned;
   const auto upload = [&](std::span<const std::byte> bytes) {
-    owned.push_back(pool->Allocate(std::ssize(bytes), stream.get()).value());
+    owned.push_back(pool.Allocate(std::ssize(bytes), stream.get()).value());
     EXPECT_EQ(cudaMemcpyAsync(owned.back()->data(), bytes.data(), bytes.size(),
                               cudaMemcpyHostToDevice, stream.get()),
               cudaSuccess);
@@ -129,6 +135,7 @@ TEST_F(CudaGatherTest, MatchesTheReferenceAcrossBlocks) {
 }
 
 TEST_F(CudaGatherTest, EveryFormAndTierIsRightOnAGridOfOneBlock) {
+  const auto pool = Pool::Create(0, int64_t{1} << 30).value();
   for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     const RandomChain chain =
         MakeRandomChain(seed, seed % 10 == 0 ? 50'000 : 300);
@@ -142,7 +149,7 @@ TEST_F(CudaGatherTest, EveryFormAndTierIsRightOnAGridOfOneBlock) {
         Launch forced = launch;
         forced.tier = tier;
         forced.form = form;
-        ExpectLaunchIsRight(chain, forced);
+        ExpectLaunchIsRight(chain, forced, *pool);
       }
     }
   }
@@ -194,17 +201,17 @@ TEST_F(CudaGatherTest, RunsRangesFarIntoAHugeOutput) {
 }
 
 TEST_F(CudaGatherTest, RunsSeveralPiecesInOneCall) {
-  const Buffer source = RandomBytes(7 << 20);
+  const Buffer source = RandomBytes(28 << 20);
   const Buffer cells = RandomBytes(source.size() / 8);
   // Ever sparser, with a stretch of empty blocks.
   for (int64_t n = 0; n < cells.size(); ++n) {
-    if (n / 50'000 == 3 || (n > 600'000 && n % 97 != 0))
+    if (n / 50'000 == 3 || (n > 2'400'000 && n % 97 != 0))
       cells.data()[n] = std::byte{0};
   }
   const Mask mask = Mask::Count(cells, host_).value();
   Plan masked = Plan::Identity({DType::kInt64, {mask.true_count()}});
   masked.mask = mask;
-  const Plan rows{{DType::kInt16, {3000, 1001}}, {{1, {1100, 1}}}};
+  const Plan rows{{DType::kInt16, {12'000, 1001}}, {{1, {1100, 1}}}};
   for (const Plan& plan : {masked, rows}) {
     const RandomChain chain{source, plan,
                             OnCpu(plan, source, {0, plan.size()})};
@@ -216,7 +223,7 @@ TEST_F(CudaGatherTest, RunsSeveralPiecesInOneCall) {
 
 TEST_F(CudaGatherTest, StreamsRunSideBySide) {
   std::vector<std::jthread> threads(4);
-  for (int first = 0; std::jthread & thread : threads) {
+  for (int first = 0; std::jthread& thread : threads) {
     thread = std::jthread([this, first] {
       BackendHarness harness(*backend_);
       for (int seed = first; seed < first + 100; ++seed) {
@@ -234,19 +241,46 @@ TEST_F(CudaGatherTest, StreamsRunSideBySide) {
 TEST_F(CudaGatherTest, StaysWithinItsMemoryLimit) {
   const auto backend = GetVendor().open(0, 4096).value();
   EXPECT_EQ(backend->memory_limit(), 4096);
-  const Buffer area = host_.Allocate(4096, Sharing::kShared).value();
-  const auto stream = backend->OpenStream(area.bytes()).value();
+  const auto stream = backend->OpenStream(area_.bytes()).value();
   const auto full = StatusIs(absl::StatusCode::kResourceExhausted, "4096");
   EXPECT_THAT(stream->Allocate(4097), full);
   EXPECT_THAT(stream->Allocate(INT64_MAX), full);
-  EXPECT_THAT(stream->Allocate(4096), IsOk());
 
-  // A run needs room for its output.
-  const auto source = stream->Allocate(3072).value();
-  const Plan plan = Plan::Identity({DType::kUint8, {3072}});
-  EXPECT_THAT(stream->Run({plan, *source, {}}, {0, 1025}, nullptr), full);
-  EXPECT_THAT(stream->Run({plan, *source, {}}, {0, 1024}, nullptr), IsOk());
-  EXPECT_EQ(backend->memory_used(), 3072);
+  // A run whose output leaves the device needs no room.
+  const auto source = stream->Allocate(4096).value();
+  EXPECT_THAT(stream->Upload(area_.bytes().first(4096), *source), IsOk());
+  EXPECT_THAT(stream->Allocate(1), full);
+  const Plan plan = Plan::Identity({DType::kUint8, {4096}});
+  EXPECT_THAT(stream->Run({plan, {source.get()}, {}}, {0, 4096},
+                          {area_.bytes().first(4096)}),
+              IsOk());
+  EXPECT_EQ(backend->memory_used(), 4096);
+}
+
+TEST_F(CudaGatherTest, FindsAnIndexOutsideItsLimit) {
+  const auto stream = backend_->OpenStream(area_.bytes()).value();
+  const auto check = [&]<typename Index>(int64_t count, int64_t at,
+                                         Index value) {
+    std::vector<Index> indices(count, 9);
+    indices[at] = value;
+    const Tensor tensor = Tensor::View(indices);
+    const auto source = stream->Allocate(tensor.buffer.size()).value();
+    EXPECT_THAT(stream->Upload(tensor.buffer.bytes(), *source), IsOk());
+    const auto copy = stream->Allocate(tensor.buffer.size()).value();
+    return stream
+        ->Run({Plan::Identity(tensor.type), {source.get()}, {}}, {0, count},
+              {.memory = copy.get(), .index_limit = 10})
+        .code();
+  };
+  constexpr auto kOutside = absl::StatusCode::kOutOfRange;
+  for (const int64_t count : {2, 257, 1'100'000}) {
+    for (const int64_t at : {int64_t{0}, count - 1}) {
+      EXPECT_EQ(check(count, at, int32_t{10}), kOutside);
+      EXPECT_EQ(check(count, at, int32_t{-1}), kOutside);
+      EXPECT_EQ(check(count, at, int64_t{1} << 32), kOutside);
+      EXPECT_EQ(check(count, at, int64_t{0}), absl::StatusCode::kOk);
+    }
+  }
 }
 
 }  // namespace

@@ -29,11 +29,11 @@ using standin::Gpu;
 class CudaFaultTest : public testing::Test {
  protected:
   static constexpr int64_t kRowBytes = 1000;
-  static constexpr int64_t kRows = 2500;
+  static constexpr int64_t kRows = 9000;
 
-  // Three pieces up and three down, with a mask scan; and a spilled program.
+  // Nine pieces up and two down, with a mask scan; and a spilled program.
   CudaFaultTest() {
-    for (int n = 0; std::byte & byte : source_.bytes())
+    for (int n = 0; std::byte& byte : source_.bytes())
       byte = static_cast<std::byte>(n++ % 251);
     const Mask mask = Mask::Count(source_.Part(0, kRows), host_).value();
     Plan masked =
@@ -62,16 +62,17 @@ class CudaFaultTest : public testing::Test {
       std::vector<Buffer> buffers = TablesOf(plan);
       buffers.push_back(source_);
       std::vector<std::unique_ptr<DeviceMemory>> owned;
-      std::vector<const DeviceMemory*> tables;
+      std::vector<Operand> tables;
       for (const Buffer& buffer : buffers) {
         GATHERD_ASSIGN_OR_RETURN(owned.emplace_back(),
                                  stream.Allocate(buffer.size()));
         GATHERD_RETURN_IF_ERROR(stream.Upload(buffer.bytes(), *owned.back()));
-        tables.push_back(owned.back().get());
+        tables.push_back({owned.back().get()});
       }
       tables.pop_back();
       GATHERD_RETURN_IF_ERROR(
-          stream.Run({plan, *owned.back(), tables}, {0, plan.size()}, nullptr));
+          stream.Run({plan, {owned.back().get()}, tables}, {0, plan.size()},
+                     {area_.bytes().first(expected.size())}));
       EXPECT_EQ(std::memcmp(area_.data(), expected.data(), expected.size()), 0);
     }
     return absl::OkStatus();
@@ -80,6 +81,7 @@ class CudaFaultTest : public testing::Test {
   // All that a worker does, from start to end.
   absl::Status Live() {
     GATHERD_ASSIGN_OR_RETURN(const auto backend, GetVendor().open(0, 0));
+    GATHERD_ASSIGN_OR_RETURN(const auto pinned, backend->Pin(area_.bytes()));
     GATHERD_ASSIGN_OR_RETURN(const auto stream,
                              backend->OpenStream(area_.bytes()));
     absl::Status status = Serve(*stream);
@@ -157,6 +159,23 @@ TEST_F(CudaFaultTest, TheDeviceMayFillUpBeforeTheLimitIsReached) {
   EXPECT_THAT(Serve(*stream), IsOk());
 }
 
+TEST_F(CudaFaultTest, FreedMemoryGoesBackToTheDriver) {
+  const auto backend = GetVendor().open(0, 0).value();
+  const auto stream = backend->OpenStream(area_.bytes()).value();
+  const auto& reserved =
+      gpu_.faults().counter(standin::Counter::kBytesReserved);
+  const auto hold = [&](int64_t size) {
+    auto memory = stream->Allocate(size).value();
+    EXPECT_THAT(stream->Upload(source_.bytes().first(1), *memory), IsOk());
+    return memory;
+  };
+  hold(1 << 20);
+  EXPECT_EQ(reserved, 1 << 20);
+  const auto kept = hold(1 << 30);
+  hold(int64_t{3} << 30);
+  EXPECT_EQ(reserved, (1 << 30) + Pool::kSpareBytes);
+}
+
 TEST(CudaVendorTest, CountsAndOpensEachDevice) {
   const Vendor vendor = GetVendor();
   EXPECT_EQ(vendor.kind, "cuda");
@@ -164,6 +183,7 @@ TEST(CudaVendorTest, CountsAndOpensEachDevice) {
   EXPECT_THAT(vendor.count_devices(), StatusIs(StatusCode::kNotFound, "GPU"));
   setenv("GATHERD_STANDIN_GPUS", "2", 1);
   EXPECT_EQ(vendor.count_devices().value(), 2);
+  EXPECT_EQ(vendor.uuid_of(1), "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1");
   EXPECT_THAT(vendor.open(2, 0), StatusIs(StatusCode::kInternal, "GPU 2"));
   const auto backend = vendor.open(1, 0).value();
   EXPECT_GT(backend->memory_limit(), Gpu::kMemoryBytes / 2);

@@ -5,9 +5,20 @@
 
 namespace gatherd::standin {
 
-int Gpu::Count() {
-  const char* count = std::getenv("GATHERD_STANDIN_GPUS");
-  return count == nullptr ? 1 : std::stoi(count);
+namespace {
+
+int Setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? otherwise : std::stoi(value);
+}
+
+}  // namespace
+
+int Gpu::Count() { return Setting("GATHERD_STANDIN_GPUS", 1); }
+
+Gpu*& Gpu::Current() {
+  thread_local Gpu* current = nullptr;
+  return current;
 }
 
 Gpu& Gpu::At(int ordinal) {
@@ -18,7 +29,9 @@ Gpu& Gpu::At(int ordinal) {
 }
 
 Gpu::Gpu(int ordinal)
-    : name_("cuda:" + std::to_string(ordinal)), faults_(name_) {}
+    : identity_(Setting("GATHERD_STANDIN_FIRST_GPU", 0) + ordinal),
+      name_("cuda:" + std::to_string(ordinal)),
+      faults_(name_) {}
 
 Gpu::~Gpu() {
   // A process that has lost its context may leave without tidying up.
@@ -66,6 +79,25 @@ std::span<const std::byte> Gpu::Find(Kind kind, const void* address) const {
   const auto& [start, held] = *std::prev(after);
   if (held.kind != kind || byte >= start + held.size) return {};
   return {start, held.size};
+}
+
+std::span<const std::byte> Gpu::FindMemory(const void* address) const {
+  const std::span<const std::byte> own = Find(Kind::kMemory, address);
+  return own.empty() ? Find(Kind::kMapped, address) : own;
+}
+
+void Gpu::CheckCopy(const void* to, bool to_device, const void* from,
+                    bool from_device, size_t size) const {
+  const auto check = [&](const void* start, bool on_device) {
+    const std::span<const std::byte> memory = FindMemory(start);
+    const std::byte* end = static_cast<const std::byte*>(start) + size;
+    if (on_device && (memory.empty() || end > memory.data() + memory.size()))
+      Violation("a copy's device side is not inside device memory");
+    if (!on_device && !memory.empty())
+      Violation("a copy's host side is device memory");
+  };
+  check(to_device ? to : from, /*on_device=*/true);
+  check(to_device ? from : to, to_device && from_device);
 }
 
 int64_t Gpu::held_count() const {

@@ -1,4 +1,5 @@
-// The state of a stand-in GPU, which runtime.cc drives and tests may inspect.
+// The state of a stand-in GPU, which runtime.cc and driver.cc drive and tests
+// may inspect.
 
 #ifndef GATHERD_TESTS_STANDINS_CUDA_DEVICE_H_
 #define GATHERD_TESTS_STANDINS_CUDA_DEVICE_H_
@@ -26,6 +27,7 @@ class Gpu {
   enum class Kind : uint8_t {
     kPromised,  // Device memory, until its stream reaches the allocation.
     kMemory,
+    kMapped,  // Device memory too, which other processes may share.
     kPinned,
     kRegistered,
     kStream,
@@ -36,8 +38,15 @@ class Gpu {
   static int Count();
   static Gpu& At(int ordinal);
 
+  // The calling thread's device, or null.
+  static Gpu*& Current();
+
   explicit Gpu(int ordinal);
   ~Gpu();
+
+  // Which GPU of the machine it is. GATHERD_STANDIN_FIRST_GPU is that of
+  // ordinal 0, as CUDA_VISIBLE_DEVICES would have it.
+  int identity() const { return identity_; }
 
   FaultInjector& faults() { return faults_; }
 
@@ -53,6 +62,13 @@ class Gpu {
   // The held bytes of that kind around `address`, or none.
   std::span<const std::byte> Find(Kind kind, const void* address) const;
 
+  // The same for either kind of device memory.
+  std::span<const std::byte> FindMemory(const void* address) const;
+
+  // A Violation unless exactly the sides that should be are device memory.
+  void CheckCopy(const void* to, bool to_device, const void* from,
+                 bool from_device, size_t size) const;
+
   int64_t memory_used() const { return memory_used_; }
   int64_t held_count() const;
 
@@ -62,6 +78,7 @@ class Gpu {
     size_t size;
   };
 
+  const int identity_;
   std::string name_;
   FaultInjector faults_;
   std::atomic<bool> lost_ = false;

@@ -4,18 +4,33 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <new>
 #include <utility>
 #include <vector>
 
 #include "tests/standins/cuda/device.h"
+#include "tests/standins/cuda/driver.h"
 #include "tests/standins/faults.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
 
+// It keeps what was freed until it is trimmed, and can trim only what a
+// synchronise has since shown to be free.
 struct CUmemPoolHandle_st {
   gatherd::standin::Gpu& gpu;
+  std::mutex mutex = {};
+  int64_t used = 0;
+  int64_t unseen_frees = 0;
+  int64_t reserved = 0;
+
+  void Reserve(int64_t bytes) {
+    gpu.faults().counter(gatherd::standin::Counter::kBytesReserved) = reserved =
+        bytes;
+  }
 };
 
 struct CUstream_st {
@@ -33,17 +48,23 @@ using Kind = Gpu::Kind;
 
 constexpr std::align_val_t kAlignment{256};
 
-thread_local Gpu* current_gpu = nullptr;
 thread_local cudaError_t last_error = cudaSuccess;
 // The allocations that the running kernel has been seen to use.
 thread_local std::vector<std::span<const std::byte>> kernel_memory;
+
+// Each of a pool's allocations has this in front of it.
+struct alignas(static_cast<size_t>(kAlignment)) PoolHeader {
+  cudaMemPool_t pool;
+  int64_t size;
+};
 
 cudaError_t Fail(cudaError_t error) { return last_error = error; }
 
 Gpu& CurrentGpu() {
   // CUDA would choose device 0, which is wrong for any other.
-  if (current_gpu == nullptr) Violation("this thread has not set its device");
-  return *current_gpu;
+  if (Gpu::Current() == nullptr)
+    Violation("this thread has not set its device");
+  return *Gpu::Current();
 }
 
 // Starts a call. `recoverable` is its error if it is told to fail mildly.
@@ -78,11 +99,10 @@ bool Covers(std::span<const std::byte> bytes, const void* start, size_t size) {
 }
 
 void Copy(Gpu& gpu, void* to, const void* from, size_t size, bool to_host) {
-  const void* device_side = to_host ? from : to;
-  if (!Covers(gpu.Find(Kind::kMemory, device_side), device_side, size))
-    Violation("a copy's device side is not inside device memory");
-  if (!gpu.Find(Kind::kMemory, to_host ? to : from).empty())
-    Violation("a copy's host side is device memory");
+  gpu.CheckCopy(to, !to_host, from, to_host, size);
+  gpu.faults().counter(to_host ? Counter::kBytesToHost
+                               : Counter::kBytesToDevice) +=
+      static_cast<int64_t>(size);
   const std::span bytes(static_cast<const std::byte*>(from), size);
   if (to_host && !gpu.lost() &&
       FaultInjector::OnResult(bytes) == Fault::kSticky) {
@@ -92,6 +112,22 @@ void Copy(Gpu& gpu, void* to, const void* from, size_t size, bool to_host) {
     std::memset(to, kGarbage, size);
   } else {
     std::memcpy(to, from, size);
+  }
+}
+
+// A kernel that used registered memory may have put a result at its start.
+void InspectResults(Gpu& gpu) {
+  for (const std::span<const std::byte> memory : kernel_memory) {
+    if (gpu.Find(Kind::kRegistered, memory.data()).empty()) continue;
+    std::array<std::byte, 8> start{};
+    auto* const bytes = const_cast<std::byte*>(memory.data());
+    // A curse must not stay there for the next request.
+    std::ranges::swap_ranges(start, std::span(bytes, start.size()));
+    if (FaultInjector::OnResult(start) == Fault::kSticky) {
+      gpu.set_lost(true);
+    } else {
+      std::ranges::copy(start, bytes);
+    }
   }
 }
 
@@ -109,11 +145,13 @@ cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, size_t parameter_bytes,
   if (parameter_bytes > 4096) Violation("a kernel's parameters are too large");
   if (grid.x == 0 || grid.x >= 1U << 31 || block.x == 0 || block.x > 1024)
     return Fail(cudaErrorInvalidConfiguration);
+  ++gpu.faults().counter(Counter::kLaunches);
   Enqueue(config.stream, [&gpu, grid, run_block = std::move(run_block)] {
     kernel_memory.clear();
     gridDim = grid;
     // Backwards, since a GPU promises no order.
     for (blockIdx.x = grid.x; blockIdx.x-- > 0 && !gpu.lost();) run_block();
+    InspectResults(gpu);
   });
   return cudaSuccess;
 }
@@ -121,9 +159,15 @@ cudaError_t LaunchGrid(const cudaLaunchConfig_t& config, size_t parameter_bytes,
 void CheckKernelAddress(const void* address) {
   const auto covers = [&](auto bytes) { return Covers(bytes, address, 1); };
   if (std::ranges::any_of(kernel_memory, covers)) return;
-  kernel_memory.push_back(CurrentGpu().Find(Kind::kMemory, address));
-  if (kernel_memory.back().empty())
-    Violation("a kernel was given an address outside device memory");
+  const Gpu& gpu = CurrentGpu();
+  for (const Kind kind :
+       {Kind::kMemory, Kind::kMapped, Kind::kPinned, Kind::kRegistered}) {
+    const std::span<const std::byte> memory = gpu.Find(kind, address);
+    if (memory.empty()) continue;
+    kernel_memory.push_back(memory);
+    return;
+  }
+  Violation("a kernel was given an address outside device memory");
 }
 
 }  // namespace gatherd::standin
@@ -132,7 +176,7 @@ void CheckKernelAddress(const void* address) {
 using namespace gatherd::standin;
 
 cudaError_t cudaGetLastError() {
-  if (current_gpu != nullptr && current_gpu->lost())
+  if (Gpu::Current() != nullptr && Gpu::Current()->lost())
     last_error = cudaErrorIllegalAddress;
   return std::exchange(last_error, cudaSuccess);
 }
@@ -148,7 +192,18 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGetDriverEntryPointByVersion(
+    const char* name, void** function, unsigned /*version*/,
+    // NOLINTNEXTLINE(google-runtime-int)
+    unsigned long long /*flags*/, void* /*status*/) {
+  *function = FindDriverFunction(name);
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
+  const char* const obstacle = std::getenv("GATHERD_STANDIN_NOT_READY_WHILE");
+  if (obstacle != nullptr && std::filesystem::exists(obstacle))
+    return Fail(cudaErrorSystemNotReady);
   *count = Gpu::Count();
   return *count > 0 ? cudaSuccess : Fail(cudaErrorNoDevice);
 }
@@ -158,7 +213,7 @@ cudaError_t cudaSetDevice(int ordinal) {
     return Fail(cudaErrorInvalidDevice);
   Gpu& gpu = Gpu::At(ordinal);
   if (const auto error = Enter(gpu, cudaErrorMemoryAllocation)) return error;
-  current_gpu = &gpu;
+  Gpu::Current() = &gpu;
   return cudaSuccess;
 }
 
@@ -182,6 +237,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream,
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   Gpu& gpu = GpuOf(stream);
   Enter(gpu);
+  ++gpu.faults().counter(Counter::kSynchronises);
   Drain(stream);
   return gpu.lost() ? Fail(cudaErrorIllegalAddress) : cudaSuccess;
 }
@@ -205,6 +261,7 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool,
   Gpu& gpu = Gpu::At(properties->location.id);
   if (const auto error = Enter(gpu, cudaErrorNotSupported)) return error;
   *pool = new CUmemPoolHandle_st{gpu};
+  (*pool)->Reserve(0);
   gpu.Hold(Kind::kPool, *pool, sizeof(CUmemPoolHandle_st));
   return cudaSuccess;
 }
@@ -213,6 +270,25 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool,
                                     cudaMemPoolAttr /*attribute*/,
                                     void* /*value*/) {
   return Enter(pool->gpu, cudaErrorInvalidValue);
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool,
+                                    cudaMemPoolAttr attribute, void* value) {
+  if (attribute != cudaMemPoolAttrReservedMemCurrent)
+    Violation("the stand-in lacks that attribute");
+  if (const auto error = Enter(pool->gpu, cudaErrorInvalidValue)) return error;
+  const std::scoped_lock lock(pool->mutex);
+  *static_cast<uint64_t*>(value) = pool->reserved;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, size_t keep) {
+  if (const auto error = Enter(pool->gpu, cudaErrorInvalidValue)) return error;
+  const std::scoped_lock lock(pool->mutex);
+  pool->Reserve(std::min(
+      pool->reserved,
+      std::max(pool->used + pool->unseen_frees, static_cast<int64_t>(keep))));
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
@@ -227,15 +303,20 @@ cudaError_t cudaMallocFromPoolAsync(void** data, size_t size,
   Gpu& gpu = GpuOf(stream);
   if (&pool->gpu != &gpu) Violation("the pool is another device's");
   if (const auto error = Enter(gpu, cudaErrorMemoryAllocation)) return error;
-  void* memory = size > Gpu::kMemoryBytes
-                     ? nullptr
-                     : operator new(size, kAlignment, std::nothrow);
-  if (memory == nullptr || !gpu.Hold(Kind::kPromised, memory, size)) {
-    operator delete(memory, kAlignment);
+  if (std::cmp_greater(size, Gpu::kMemoryBytes - gpu.memory_used()))
     return Fail(cudaErrorMemoryAllocation);
-  }
-  *data = std::memset(memory, kGarbage, size);
+  const auto bytes = static_cast<int64_t>(size);
+  auto* header = new (operator new(sizeof(PoolHeader) + size, kAlignment))
+      PoolHeader{pool, bytes};
+  void* const memory = header + 1;
+  gpu.Hold(Kind::kPromised, memory, size);
+  ++gpu.faults().counter(Counter::kAllocations);
+  // Pages of a huge block stay untouched, so that a test can afford one.
+  *data = std::memset(memory, kGarbage, std::min<size_t>(size, 64 << 20));
   Enqueue(stream, [&gpu, memory] { gpu.Deliver(memory); });
+  const std::scoped_lock lock(pool->mutex);
+  pool->used += bytes;
+  pool->Reserve(std::max(pool->reserved, pool->used));
   return cudaSuccess;
 }
 
@@ -243,8 +324,37 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   Gpu& gpu = GpuOf(stream);
   const cudaError_t error = Enter(gpu);
   // As early as CUDA allows, so that any other stream's use comes too late.
-  Drain(stream);
   gpu.Release(Kind::kMemory, data);
+  PoolHeader* const header = static_cast<PoolHeader*>(data) - 1;
+  const auto [pool, size] = *header;
+  operator delete(header, kAlignment);
+  {
+    const std::scoped_lock lock(pool->mutex);
+    pool->used -= size;
+    pool->unseen_frees += size;
+  }
+  Enqueue(stream, [pool, size] {
+    const std::scoped_lock lock(pool->mutex);
+    pool->unseen_frees -= size;
+  });
+  return error;
+}
+
+cudaError_t cudaMalloc(void** data, size_t size) {
+  Gpu& gpu = CurrentGpu();
+  if (const auto error = Enter(gpu, cudaErrorMemoryAllocation)) return error;
+  // Only the start, or every worker would take long to start.
+  *data = std::memset(operator new(size, kAlignment), kGarbage,
+                      std::min<size_t>(size, 64 << 10));
+  gpu.Hold(Kind::kPromised, *data, size);
+  gpu.Deliver(*data);
+  ++gpu.faults().counter(Counter::kAllocations);
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* data) {
+  const cudaError_t error = Enter(CurrentGpu());
+  CurrentGpu().Release(Kind::kMemory, data);
   operator delete(data, kAlignment);
   return error;
 }
@@ -268,9 +378,20 @@ cudaError_t cudaHostRegister(void* data, size_t size, unsigned /*flags*/) {
   Gpu& gpu = CurrentGpu();
   if (const auto error = Enter(gpu, cudaErrorNotSupported)) return error;
   if (size == 0) return Fail(cudaErrorInvalidValue);
+  ++gpu.faults().counter(Counter::kPins);
   return gpu.Hold(Kind::kRegistered, data, size)
              ? cudaSuccess
              : Fail(cudaErrorHostMemoryAlreadyRegistered);
+}
+
+cudaError_t cudaHostGetDevicePointer(void** mapped, void* data,
+                                     unsigned /*flags*/) {
+  Gpu& gpu = CurrentGpu();
+  if (const auto error = Enter(gpu, cudaErrorInvalidValue)) return error;
+  if (gpu.Find(Kind::kRegistered, data).empty())
+    return Fail(cudaErrorInvalidValue);
+  *mapped = data;
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void* data) {

@@ -1,0 +1,75 @@
+"""What the client knows of the caller's GPUs. None of it loads the driver until it is asked."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from . import _core
+
+_DLPACK_CUDA = 2
+_LEGACY_STREAM = 1  # As DLPack numbers it.
+
+can_use = functools.cache(_core.can_use_gpu)
+
+
+class GpuArray:
+    """A result on the caller's GPU, for any library's `from_dlpack`. That makes no copy."""
+
+    __slots__ = ("_tensor", "dtype")
+
+    def __init__(self, tensor: _core.GpuTensor, dtype: np.dtype[Any]) -> None:
+        self._tensor = tensor
+        self.dtype = dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._tensor.shape
+
+    @property
+    def device(self) -> str:
+        return f"cuda:{self._tensor.gpu}"
+
+    def __dlpack__(self, *, stream: object = None, **options: object) -> Any:
+        # The result is complete, so no stream has to wait.
+        return self._tensor.export().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, self._tensor.gpu
+
+    def __repr__(self) -> str:
+        return f"GpuArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+
+def ordinal_of(device: Any) -> int | None:
+    """That of a torch.device, if it is a GPU whose memory this process can share."""
+    # PyTorch calls AMD's GPUs "cuda" too.
+    if device.type != "cuda" or sys.modules["torch"].version.hip or not can_use(device.index):
+        return None
+    ordinal: int = device.index
+    return ordinal
+
+
+def encode_dlpack(value: Any) -> _core.Expr | None:
+    """Refers to another library's array, if that lies on such a GPU, in C order."""
+    if not hasattr(value, "__dlpack_device__") or isinstance(value, np.ndarray):
+        return None
+    try:
+        kind, ordinal = value.__dlpack_device__()
+        if kind == _DLPACK_CUDA and can_use(ordinal):
+            return _core.dlpack_expr(value.__dlpack__(stream=_LEGACY_STREAM))
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        pass  # Reading it through the host will say what is wrong.
+    return None
+
+
+def current_stream() -> Callable[[], AbstractContextManager[Any]]:
+    """Lets another thread enter this one's PyTorch stream, and its device."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return contextlib.nullcontext
+    return functools.partial(torch.cuda.stream, torch.cuda.current_stream())

@@ -1,0 +1,286 @@
+#include "server/devices/worker_commands.h"
+
+#include <algorithm>
+#include <cstring>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/mutex.h"
+#include "base/status.h"
+#include "kernels/tensor/block.h"
+
+namespace gatherd {
+namespace {
+
+using worker::Command;
+using worker::Region;
+
+// A stop and the other callers wait for one command, which this keeps to a few
+// milliseconds.
+constexpr int64_t kLargestPiece = int64_t{256} << 20;
+
+// Less is copied out of the lane's area sooner than its block is pinned.
+constexpr int64_t kSmallestDirect = 256 << 10;
+
+// Whether the device writes there itself. It never may to a tensor's host copy.
+bool IsDirect(const Buffer& destination) {
+  const Block* block = destination.shared_block();
+  return block != nullptr && block->sharing() != Sharing::kShared &&
+         destination.size() >= kSmallestDirect;
+}
+
+void Describe(Region& region, worker::BufferId buffer, int64_t offset,
+              int64_t size) {
+  region.set_buffer(buffer);
+  region.set_offset(offset);
+  region.set_size(size);
+}
+
+}  // namespace
+
+// The copies that any worker has had. It outlives the device, as a pool's
+// blocks and their copies may.
+struct WorkerCommands::Register {
+  Mutex mutex;
+  std::function<void(worker::BufferId)> free ABSL_GUARDED_BY(mutex);
+  absl::flat_hash_map<worker::BufferId, std::weak_ptr<Copy>> placed
+      ABSL_GUARDED_BY(mutex);
+};
+
+// One of the worker's buffers. A new worker lacks it until it is placed again.
+struct WorkerCommands::Copy final : DeviceCopy,
+                                    std::enable_shared_from_this<Copy> {
+  Copy(WorkerCommands& commands, Buffer bytes,
+       std::shared_ptr<const Origin> origin)
+      : all(commands.register_),
+        id(++commands.last_id_),
+        size(bytes.size()),
+        origin(std::move(origin)),
+        host(std::move(bytes)) {}
+
+  ~Copy() override {
+    const MutexLock lock(all->mutex);
+    if (all->placed.erase(id) > 0 && all->free != nullptr) all->free(id);
+  }
+
+  const std::shared_ptr<Register> all;
+  const worker::BufferId id;
+  const int64_t size;
+  const std::shared_ptr<const Origin> origin;
+  std::atomic<int64_t> generation = 0;  // Of the last worker that had it.
+  Mutex mutex;                          // Held while it is being placed.
+  // Once it has been uploaded, these bytes are in a memfd.
+  Buffer host ABSL_GUARDED_BY(mutex);
+};
+
+WorkerCommands::WorkerCommands(Device& device, MemoryPool pool,
+                               std::function<void(worker::BufferId)> free)
+    : device_(device),
+      pool_(std::move(pool)),
+      register_(std::make_shared<Register>()) {
+  const MutexLock lock(register_->mutex);
+  register_->free = std::move(free);
+}
+
+void WorkerCommands::Close() {
+  const MutexLock lock(register_->mutex);
+  register_->free = nullptr;
+}
+
+std::shared_ptr<DeviceCopy> WorkerCommands::NewCopy(
+    const Buffer& bytes, std::shared_ptr<const Origin> origin) {
+  return std::make_shared<Copy>(*this, bytes, std::move(origin));
+}
+
+absl::Status WorkerCommands::Place(const Snapshot& snapshot, Lane& lane) {
+  return Place(CopyOf(snapshot), lane);
+}
+
+int64_t WorkerCommands::PieceBytes(const Destination& destination) {
+  const auto* host = std::get_if<Buffer>(&destination);
+  return host == nullptr || IsDirect(*host) ? kLargestPiece
+                                            : worker::kAreaResultBytes;
+}
+
+absl::Status WorkerCommands::Run(const Pass& pass, Range range,
+                                 const Destination& destination, int64_t offset,
+                                 const Snapshot* keep, Lane& lane) {
+  const int64_t size = range.size() * WidthOf(pass.plan.type.dtype);
+  GATHERD_ASSIGN_OR_RETURN(Command command, Prepare(pass, range, lane));
+  if (const auto* slot = std::get_if<DeviceSlot>(&destination)) {
+    GATHERD_RETURN_IF_ERROR(Place(slot->block, lane));
+    Describe(*command.mutable_to_device(), CopyOf(slot->block).id,
+             slot->offset + offset, size);
+    return Call(command, -1, lane);
+  }
+
+  const Buffer& whole = std::get<Buffer>(destination);
+  const Buffer host = whole.Part(offset, size);
+  const bool direct = IsDirect(whole);
+  command.mutable_to_host()->set_size(size);
+  if (direct)
+    GATHERD_RETURN_IF_ERROR(Map(host, *command.mutable_to_host(), lane));
+  absl::Status status;
+  if (keep == nullptr) {
+    status = Call(command, -1, lane);
+  } else if (Copy& kept = CopyOf(*keep); kept.generation == 0) {
+    const MutexLock lock(kept.mutex);
+    status = Make(kept, command, whole.fd(), lane);
+  } else {
+    // After a fault, the next worker gets the earlier pieces from the host.
+    GATHERD_RETURN_IF_ERROR(Place(kept, lane));
+    Describe(*command.mutable_to_device(), kept.id, offset, size);
+    status = Call(command, -1, lane);
+  }
+  if (direct && IsWorkerLost(status)) lane.HoldUntilExit(host);
+  GATHERD_RETURN_IF_ERROR(status);
+  if (!direct) std::memcpy(host.data(), lane.area(), size);
+  bytes_downloaded_ += size;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> WorkerCommands::NameKernel(const Pass& pass,
+                                                       Lane& lane) {
+  GATHERD_ASSIGN_OR_RETURN(Command command,
+                           Prepare(pass, {0, pass.plan.size()}, lane));
+  command.set_kind(Command::KIND_NAME);
+  GATHERD_RETURN_IF_ERROR(Call(command, -1, lane));
+  return lane.reply().kernel();
+}
+
+absl::Status WorkerCommands::Restore(Lane& lane) {
+  std::vector<std::weak_ptr<Copy>> copies;
+  {
+    const MutexLock lock(register_->mutex);
+    copies.append_range(std::views::values(register_->placed));
+  }
+  for (const std::weak_ptr<Copy>& weak : copies) {
+    const std::shared_ptr<Copy> copy = weak.lock();
+    // A recipe may be what faulted, so it waits for its own request.
+    if (copy == nullptr || copy->origin != nullptr) continue;
+    absl::Status status = Place(*copy, lane);
+    // After any other failure, the copy's next reader tries again.
+    if (IsWorkerLost(status)) return status;
+  }
+  return absl::OkStatus();
+}
+
+void WorkerCommands::AddCounters(DeviceState& state) const {
+  state.commands = commands_;
+  state.bytes_allocated = bytes_allocated_;
+  state.bytes_uploaded = bytes_uploaded_;
+  state.bytes_downloaded = bytes_downloaded_;
+}
+
+WorkerCommands::Copy& WorkerCommands::CopyOf(const Snapshot& snapshot) {
+  return static_cast<Copy&>(*snapshot.copy());
+}
+
+absl::Status WorkerCommands::Place(Copy& copy, Lane& lane) {
+  const MutexLock lock(copy.mutex);
+  if (copy.generation == lane.generation()) return absl::OkStatus();
+  if (const auto* recipe = std::get_if<Recipe>(copy.origin.get()))
+    return Recompute(*recipe, copy, lane);
+
+  Command command;
+  if (const auto* fd = std::get_if<UniqueFd>(copy.origin.get())) {
+    command.set_kind(Command::KIND_IMPORT);
+    absl::Status status = Make(copy, command, fd->get(), lane);
+    if (status.ok() || IsWorkerLost(status)) return status;
+    return WithReason(Reason::kGpuBlockRefused,
+                      absl::FailedPreconditionError(status.message()));
+  }
+  if (copy.host.size() == 0) return absl::OkStatus();  // See Map.
+  if (copy.host.fd() < 0) {
+    GATHERD_ASSIGN_OR_RETURN(Buffer shared,
+                             pool_.Allocate(copy.size, Sharing::kShared));
+    std::ranges::copy(copy.host.bytes(), shared.data());
+    copy.host = std::move(shared);
+  }
+  command.set_kind(Command::KIND_UPLOAD);
+  GATHERD_RETURN_IF_ERROR(Make(copy, command, copy.host.fd(), lane));
+  bytes_uploaded_ += copy.size;
+  return absl::OkStatus();
+}
+
+absl::Status WorkerCommands::Recompute(const Recipe& recipe, Copy& copy,
+                                       Lane& lane) {
+  Pass pass{&device_, recipe.plan, recipe.source->Pin(device_)};
+  for (const std::shared_ptr<Storage>& table : recipe.tables)
+    pass.tables.push_back(table->Pin(device_));
+  GATHERD_ASSIGN_OR_RETURN(Command command,
+                           Prepare(pass, {0, pass.plan.size()}, lane));
+  if (recipe.index_limit) command.set_index_limit(*recipe.index_limit);
+  return Make(copy, command, -1, lane);
+}
+
+absl::StatusOr<Command> WorkerCommands::Prepare(const Pass& pass, Range range,
+                                                Lane& lane) {
+  Command command;
+  command.set_kind(Command::KIND_RUN);
+  worker::WritePlan(pass.plan, *command.mutable_plan());
+  command.set_begin(range.begin);
+  command.set_end(range.end);
+
+  // What has never been on the device, and serves this command only, travels in
+  // the area. That is filled last, since placing the rest may use it too.
+  const bool only_command = range.size() == pass.plan.size();
+  std::vector<std::pair<const Buffer*, int64_t>> in_area;
+  int64_t area_end = worker::kAreaResultBytes;
+  const auto bring = [&](const Snapshot& operand, Region& region) {
+    Copy& copy = CopyOf(operand);
+    if (!only_command || copy.generation != 0 || copy.origin != nullptr ||
+        copy.size > worker::kAreaBytes - area_end) {
+      Describe(region, copy.id, 0, copy.size);
+      return Place(copy, lane);
+    }
+    Describe(region, 0, area_end, copy.size);
+    in_area.emplace_back(&operand.bytes(), area_end);
+    area_end += (copy.size + 63) / 64 * 64;
+    return absl::OkStatus();
+  };
+  for (const Snapshot& table : pass.tables)
+    GATHERD_RETURN_IF_ERROR(bring(table, *command.add_tables()));
+  GATHERD_RETURN_IF_ERROR(bring(pass.source, *command.mutable_source()));
+  for (const auto& [bytes, offset] : in_area) {
+    std::memcpy(lane.area() + offset, bytes->data(), bytes->size());
+    bytes_uploaded_ += bytes->size();
+  }
+  return command;
+}
+
+absl::Status WorkerCommands::Map(const Buffer& buffer, Region& region,
+                                 Lane& lane) {
+  Block& block = *buffer.shared_block();
+  // It has no host bytes, which would keep the block alive for ever.
+  const auto copy = std::static_pointer_cast<Copy>(block.AttachmentOf(
+      this, [&] { return std::make_shared<Copy>(*this, Buffer(), nullptr); }));
+  Describe(region, copy->id, buffer.data() - block.data(), buffer.size());
+  const MutexLock lock(copy->mutex);
+  if (copy->generation == lane.generation()) return absl::OkStatus();
+  Command command;
+  command.set_kind(Command::KIND_MAP);
+  command.set_size(block.capacity());
+  return Make(*copy, command, block.fd(), lane);
+}
+
+absl::Status WorkerCommands::Make(Copy& copy, Command& command, int fd,
+                                  Lane& lane) {
+  command.set_buffer(copy.id);
+  if (copy.size > 0) command.set_size(copy.size);
+  GATHERD_RETURN_IF_ERROR(Call(command, fd, lane));
+  if (command.kind() != Command::KIND_IMPORT) bytes_allocated_ += copy.size;
+  copy.generation = lane.generation();
+  const MutexLock lock(register_->mutex);
+  register_->placed.emplace(copy.id, copy.weak_from_this());
+  return absl::OkStatus();
+}
+
+absl::Status WorkerCommands::Call(Command& command, int fd, Lane& lane) {
+  ++commands_;
+  return lane.Call(command, fd);
+}
+
+}  // namespace gatherd
