@@ -182,9 +182,10 @@ std::string Environment(const std::string& name) {
 
 // Some versions of CLI11's own envname() ignore a value that is not valid.
 void ReadEnvironment(CLI::App& app) {
-  for (CLI::Option* option : app.get_options()) {
-    if (option == app.get_help_ptr() || option == app.get_version_ptr())
-      continue;
+  const auto is_setting = [&](CLI::Option* option) {
+    return option != app.get_help_ptr() && option != app.get_version_ptr();
+  };
+  for (CLI::Option* option : app.get_options(is_setting)) {
     const std::string name =
         "GATHERD_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
                          option->get_lnames().front(), {{"-", "_"}}));

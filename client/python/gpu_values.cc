@@ -109,7 +109,6 @@ void BindGpuValues(nb::module_& module) {
   nb::class_<ToGpu>(module, "ToGpu").def(nb::init<int, bool>());
   module.def("gpu_expr", FromAddress);
   module.def("dlpack_expr", FromCapsule);
-  module.def("can_use_gpu", [](int gpu) { return CheckGpu(gpu).ok(); });
 }
 
 }  // namespace gatherd

@@ -148,6 +148,9 @@ void BindReason(nb::module_& module) {
 }
 
 void BindClient(nb::module_& module) {
+  module.def("check_gpu",
+             [](int gpu) { Blocking([&] { return CheckGpu(gpu); }); });
+
   nb::class_<Cancellation>(module, "Cancellation")
       .def(nb::init<>())
       .def("run", &Cancellation::Run)

@@ -63,9 +63,6 @@ class DeviceSet {
   EventFd stopping_;
   std::jthread asker_;
 };
-std::map<std::string, std::string> why_absent_;  // By kind of device.
-std::vector<std::unique_ptr<Device>> devices_;
-};
 
 }  // namespace gatherd
 

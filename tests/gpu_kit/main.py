@@ -21,10 +21,19 @@ def outcome_of_script(name, args):
     return outcome_of(sys.executable, HERE / name, *(["--rehearse"] if args.rehearse else []))
 
 
+def outcome_of_tests(*arguments):
+    return outcome_of(sys.executable, "-m", "pytest", "-q", "-p", "pytest_timeout", *arguments)
+
+
 def conformance(args):
-    pytest = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_timeout"]
     selection = [] if args.large else ["-m", "not large"]
-    return outcome_of(*pytest, "tests/e2e/conformance", "--device=cuda:0", *selection)
+    return outcome_of_tests("tests/e2e/conformance", "--device=cuda:0", *selection)
+
+
+def callers_gpu(args):
+    if args.rehearse:
+        return "NOT RUN: it needs PyTorch on a GPU"
+    return outcome_of_tests("tests/gpu_kit/check_callers_gpu.py", "--capture=no", "--tb=short")
 
 
 def memcheck(args):
@@ -44,7 +53,14 @@ def benchmark(args):
     return outcome_of_script("benchmark.py", args)
 
 
-CHECKS = {check.__name__: check for check in (conformance, memcheck, recovery, benchmark)}
+def calls(args):
+    return outcome_of_script("calls.py", args)
+
+
+CHECKS = {
+    check.__name__: check
+    for check in (conformance, memcheck, callers_gpu, recovery, benchmark, calls)
+}
 
 
 def require_gpu():

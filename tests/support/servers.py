@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -56,6 +57,33 @@ class Server:
             for pid in read_if_alive(children).split()
         ]
         return {pid: read_if_alive(Path(f"/proc/{pid}/cmdline")).split("\0") for pid in pids}
+
+    def worker_pid(self, device):
+        """That of the worker which serves, and not of the spare, which maps nothing of ours."""
+        kind, ordinal = device.split(":")
+        program = {"cuda": "cuda", "npu": "ascend"}[kind]
+        (pid,) = (
+            pid
+            for pid, command in self.workers().items()
+            if program in Path(command[0]).name
+            and command[1:3] == ["serve", ordinal]
+            and "memfd:gatherd" in read_if_alive(Path(f"/proc/{pid}/maps"))
+        )
+        return pid
+
+    def kill_worker(self, gd, device):
+        """Returns once the server has noticed."""
+        restarts = state_of(gd, device).restarts
+        os.kill(self.worker_pid(device), signal.SIGKILL)
+        eventually(lambda: state_of(gd, device).restarts > restarts)
+
+    def metrics(self):
+        eventually(lambda: self.logged("serving metrics"))
+        url = f"http://127.0.0.1:{self.logged('serving metrics')[0]['port']}/metrics"
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+            lines = page.read().decode().splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in samples}
 
     @contextlib.contextmanager
     def stalled(self):

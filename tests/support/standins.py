@@ -2,14 +2,12 @@
 
 import enum
 import os
-import signal
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-import gatherd
-from support.servers import BIN, BUILD, Server, eventually, state_of
+from support.servers import BIN, BUILD, Server
 
 DEVICES = ["cpu", "cuda:0", "npu:0", "npu:1"]
 WORKERS = {
@@ -32,19 +30,37 @@ class Fault(enum.IntEnum):
 CURSES = {Fault.STICKY: b"!sticky!", Fault.CRASH: b"!crash!!", Fault.HANG: b"!hang!!!"}
 
 
-class StandInServer(Server):
-    """Returns once every device is ready."""
+# As in standins/faults.h.
+COUNTERS = [
+    "synchronises",
+    "launches",
+    "allocations",
+    "pins",
+    "imports",
+    "bytes_to_device",
+    "bytes_to_host",
+    "bytes_reserved",
+]
 
-    def __init__(self, *flags, layout="cann"):
+
+class StandInServer(Server):
+    def __init__(self, *flags, layout="cann", env=None):
         self._controls = tempfile.TemporaryDirectory()
-        env = os.environ | {
-            "GATHERD_STANDIN_CONTROLS": self._controls.name,
-            "LD_LIBRARY_PATH": str(BUILD / "standins" / layout),
-        }
+        for device in DEVICES:
+            np.zeros(4 + len(COUNTERS), np.int64).tofile(Path(self._controls.name) / device)
+        env = (
+            os.environ
+            | (env or {})
+            | {
+                "GATHERD_STANDIN_CONTROLS": self._controls.name,
+                "LD_LIBRARY_PATH": str(BUILD / "standins" / layout),
+            }
+        )
         super().__init__(*flags, devices=[f"--worker={path}" for path in WORKERS.values()], env=env)
-        with gatherd.connect(self.address) as gd:
-            assert [device.name for device in gd.devices()] == DEVICES
-            eventually(lambda: all(device.health == "ready" for device in gd.devices()))
+
+    def counters(self, device):
+        """What the device's workers have asked of the vendor's runtime."""
+        return dict(zip(COUNTERS, self._controls_of(device)[4:].tolist(), strict=True))
 
     def calls(self, device):
         """How many calls into the vendor's runtime the device's workers have made."""
@@ -56,18 +72,6 @@ class StandInServer(Server):
         controls[3] = 2**62
         controls[1:3] = fault, count
         controls[3] = first
-
-    def worker_pid(self, device):
-        kind, ordinal = device.split(":")
-        start = [str(WORKERS[kind]), "serve", ordinal]
-        (pid,) = (pid for pid, command in self.workers().items() if command[:3] == start)
-        return pid
-
-    def kill_worker(self, gd, device):
-        """Returns once the server has noticed."""
-        restarts = state_of(gd, device).restarts
-        os.kill(self.worker_pid(device), signal.SIGKILL)
-        eventually(lambda: state_of(gd, device).restarts > restarts)
 
     def _controls_of(self, device):
         return np.memmap(Path(self._controls.name) / device, np.int64, "r+")

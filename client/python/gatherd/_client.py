@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from . import _core, _out
-from ._errors import ClosedError
+from ._errors import ClosedError, InvalidArgumentError
 from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
 from ._libraries import Array, Unnamed, common_gpu, library_named, library_to
 from ._remote import Handle, RemoteTensor
@@ -208,7 +208,9 @@ class Client(ClientVerbs[Array]):
         library = lazy._library if out is None else _out.library_for(out)
         if to is not None:
             if out is not None:
-                raise InvalidArgumentError("out already says where the result goes; leave out to")
+                raise InvalidArgumentError(
+                    "out already says where the result goes, so to must be None"
+                )
             library = library_to(library, to)
         (returned,), _ = self._dialled(timeout).run([lazy._expr], [], library.to_gpu)
         result = library.wrap(returned)

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from . import _core
+from ._errors import Error
 
 _DLPACK_CUDA = 2
 _LEGACY_STREAM = 1  # As DLPack numbers it.
-
-can_use = functools.cache(_core.can_use_gpu)
 
 
 class GpuArray:
@@ -45,6 +44,18 @@ class GpuArray:
         return f"GpuArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 
 
+def can_use(gpu: int) -> bool:
+    """Whether this process can share that GPU's memory. A no may pass, so it is not kept."""
+    try:
+        _check(gpu)
+    except Error:
+        return False
+    return True
+
+
+_check = functools.cache(_core.check_gpu)
+
+
 def ordinal_of(device: Any) -> int | None:
     """That of a torch.device, if it is a GPU whose memory this process can share."""
     # PyTorch calls AMD's GPUs "cuda" too.
@@ -60,7 +71,7 @@ def encode_dlpack(value: Any) -> _core.Expr | None:
         return None
     try:
         kind, ordinal = value.__dlpack_device__()
-        if kind == _DLPACK_CUDA and can_use(ordinal):
+        if kind == _DLPACK_CUDA and (isinstance(value, GpuArray) or can_use(ordinal)):
             return _core.dlpack_expr(value.__dlpack__(stream=_LEGACY_STREAM))
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
         pass  # Reading it through the host will say what is wrong.

@@ -14,7 +14,7 @@ from ._libraries import (
 )
 
 
-def library_for(out: object) -> Library:
+def library_for(out: Array) -> Library:
     """Checks all that can be known before the call."""
     if isinstance(out, np.ndarray):
         if not out.flags.writeable:

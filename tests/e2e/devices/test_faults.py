@@ -86,6 +86,12 @@ def exercise(gd, device):
     assert_same(handle[ids, ids // 2], x[ids, ids // 2])
     assert_same(handle[x > 5], x[x > 5])
     assert_same(gd.put(handle.lazy.tril())[:, ::-1], np.tril(x)[:, ::-1])
+    # Intermediates that only the device has, of which one is made from the other.
+    lower = handle.lazy[ids].tril()
+    upper = lower.triu()
+    expected = np.tril(x[ids])[2], np.triu(np.tril(x[ids]))[1], np.triu(np.tril(x[ids]))[2]
+    for result, wanted in zip(gd.run(lower[2], upper[1], upper[2]), expected, strict=True):
+        assert_same(result, wanted)
 
 
 def sweep(server, gd, device, fault, scenario):
@@ -139,6 +145,24 @@ def test_a_fault_at_any_call_of_a_recovery_loses_no_tensor(server, gd, device, f
     eventually(lambda: usage(server, gd) == baseline)
 
 
+@pytest.mark.parametrize("shared_memory", [True, False])
+@pytest.mark.parametrize("fault", [Fault.RECOVERABLE, Fault.STICKY])
+def test_a_fault_at_any_call_of_a_large_result_spoils_nothing(
+    server, gd, device, fault, shared_memory
+):
+    ids = np.arange(2500) % 600  # 10 MiB.
+
+    def scenario():
+        # A new client has new blocks, which the worker has yet to pin.
+        with gatherd.connect(server.address, shared_memory=shared_memory) as client:
+            try:
+                assert_same(client.tensor(device)[ids], TABLE[ids])
+            except (gatherd.ResourceExhaustedError, gatherd.DeviceError):
+                assert fault is Fault.RECOVERABLE
+
+    assert sweep(server, gd, device, fault, scenario) > 3
+
+
 def test_faults_under_load_fail_no_bystander(server, gd, device):
     with bystanders(server, [device] * 3):
         for call in range(60):
@@ -178,7 +202,7 @@ def test_a_fault_late_in_a_stream_gives_no_result(gd, device):
 
 
 def test_a_stored_result_resumes_after_a_fault_with_its_earlier_pieces(server, gd, device):
-    ids = np.arange(6000) % 600  # 23 MiB, in three pieces.
+    ids = np.arange(6000) % 600  # 23 MiB, in six pieces.
     rows = gd.tensor(device).lazy[ids]
     before = server.calls(device)
     gd.put(rows, name="rows")
@@ -244,7 +268,7 @@ def test_calls_that_wait_for_a_hung_device_hold_no_thread_and_stop_nothing_else(
         grpc.insecure_channel(server.address) as channel,
     ):
         tables = {name: gd.put(x, name, device=name) for name in ("cpu", "cuda:0", "npu:0")}
-        [worker] = (pid for pid, command in server.workers().items() if "cuda" in command[0])
+        worker = server.worker_pid("cuda:0")
         before = threads()
         os.kill(worker, signal.SIGSTOP)
         run = stock.pb_grpc.TensorServiceStub(channel).Run

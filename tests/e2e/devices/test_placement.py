@@ -64,6 +64,7 @@ def test_results_stay_on_the_device_between_steps_and_requests(gd, device):
     shared = source.lazy.tril()
     for result, expected in zip(gd.run(shared[1], shared[2]), np.tril(x)[1:3], strict=True):
         assert_same(result, expected)
+    assert state_of(gd, device).bytes_downloaded == x[1:3].nbytes
     stored = gd.put(shared)
     assert stored.device == device
     assert_same(stored[::-1], np.tril(x)[::-1])
@@ -99,15 +100,19 @@ def test_the_older_cann_layout_works():
         assert_same(gd.tril(arange(3, 3), device="npu:1"), np.tril(arange(3, 3)))
 
 
-def test_only_workers_load_a_vendor_library(server):
+def test_only_workers_load_a_vendor_library(server, gd):
+    gd.put([1], device="npu:0")
     assert "libacl_rt" in Path(f"/proc/{server.worker_pid('npu:0')}/maps").read_text()
     assert "libacl_rt" not in Path(f"/proc/{server.process.pid}/maps").read_text()
 
 
 def test_workers_end_with_a_killed_server():
     server = StandInServer()
+    with gatherd.connect(server.address) as gd:
+        for device in DEVICES:
+            gd.put([1], device=device)
     workers = server.workers()
-    assert len(workers) == 3
+    assert len(workers) == 6  # Each has a spare.
     server.process.kill()
     server.process.wait()
     # A process that has ended has no command line, even before it is reaped.

@@ -5,7 +5,6 @@ import os
 import queue
 import re
 import subprocess
-import urllib.request
 
 import grpc
 import numpy as np
@@ -23,15 +22,6 @@ X = arange(3, 3)
 HOSTILE = 'x"}\n{"level":"error"\x1b[2J{}%v\u2028'
 
 
-def scrape(server):
-    eventually(lambda: server.logged("serving metrics"))
-    url = f"http://127.0.0.1:{server.logged('serving metrics')[0]['port']}/metrics"
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
-        lines = page.read().decode().splitlines()
-    samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-    return {name: float(value) for name, value in samples}
-
-
 def test_metrics():
     with (
         StandInServer("--metrics-listen=127.0.0.1:0", "--memory-limit=1GiB") as server,
@@ -42,8 +32,9 @@ def test_metrics():
         for bad in (lambda: x[[9]], lambda: gd.triu(X, device=HOSTILE), lambda: gd.tensor(HOSTILE)):
             with pytest.raises(gatherd.Error):
                 bad()
+        gd.explain(gd.lazy(X).tril(device="npu:1"))  # Starts its worker.
         server.kill_worker(gd, "npu:1")
-        metrics = scrape(server)
+        metrics = server.metrics()
 
     expected = {
         'requests_total{device="cuda:0",op="tril",status="OK"}': 2,
