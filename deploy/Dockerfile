@@ -14,12 +14,15 @@ USER root
 ENV CONDA_PKGS_DIRS=/var/cache/conda CCACHE_DIR=/var/cache/ccache CCACHE_COMPILERCHECK=content
 
 # Debian's gRPC predates fixes for HTTP/2 denial-of-service flaws, so all comes from conda-forge. It
-# is installed where it will run, which keeps the paths inside its libraries true.
+# is installed where it will run, which keeps the paths inside its libraries true. nvcc stands
+# apart, since its package refuses GCC 16. A later one would need a driver newer than 580.
 RUN --mount=type=cache,target=/var/cache/conda,sharing=locked \
     platform=linux-$(uname -m | sed s/x86_//) && \
     micromamba create --yes --quiet --override-channels --channel conda-forge --prefix /opt/gatherd \
-      ccache cli11 cmake cuda-nvcc cuda-version=13.0 "gxx_$platform=14" libgrpc=1.83 libhwy ninja \
-      nlohmann_json prometheus-cpp spdlog "sysroot_$platform=2.34" tbb-devel utfcpp xxhash && \
+      ccache cli11 cmake=4.4 "gxx_$platform=16" libgrpc=1.83 libhwy ninja nlohmann_json \
+      prometheus-cpp spdlog "sysroot_$platform=2.34" tbb-devel utfcpp xxhash && \
+    micromamba create --yes --quiet --override-channels --channel conda-forge --prefix /opt/cuda \
+      cuda-nvcc-impl cuda-version=13.0 && \
     cd /var/cache/conda && mkdir /licenses && \
     find . -path '*/info/licenses' -exec sh -c 'cp -r "$1" "/licenses/$(basename "${1%/*/*}")"' - {} \;
 
@@ -30,6 +33,7 @@ ARG CMAKE_BUILD_PARALLEL_LEVEL
 RUN --mount=type=cache,target=/var/cache/ccache \
     micromamba run --prefix /opt/gatherd bash -ec '\
       export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache; \
+      export CUDACXX=/opt/cuda/bin/nvcc; \
       cmake -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release \
         -DCMAKE_INSTALL_PREFIX=/opt/gatherd -DCMAKE_PREFIX_PATH=/opt/gatherd; \
       cmake --build /build --target gatherd gatherd-cuda-worker gatherctl; \

@@ -1,6 +1,7 @@
 #include "client/cli/element.h"
 
 #include <cmath>
+#include <utility>
 
 namespace gatherd::cli {
 namespace {
@@ -64,7 +65,7 @@ Element ElementAt(const Tensor& tensor, int64_t flat) {
     case DType::kComplex128:
       return read(std::complex<double>{});
   }
-  __builtin_unreachable();
+  std::unreachable();
 }
 
 }  // namespace gatherd::cli

@@ -16,6 +16,8 @@ if(EXISTS ${grpc_folder}/libgrpc.a)
   # Our parts that call gRPC must come before it, or they would find the shared one.
   target_link_libraries(_core PRIVATE gatherd::wire gatherd::proto gatherd::health_proto ${archives})
   target_link_options(_core PRIVATE LINKER:--as-needed,--exclude-libs,ALL)
+  # Python may have loaded a C++ runtime older than the compiler's, as on any manylinux system.
+  target_link_options(_core PRIVATE -static-libstdc++ -static-libgcc)
 endif()
 
 # Lays the package out in the build tree as it is in a wheel, for PYTHONPATH.

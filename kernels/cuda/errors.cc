@@ -40,7 +40,7 @@ absl::Status Check(absl::string_view action, cudaError_t error) {
   Discard(error);
   const std::string message = absl::StrCat(
       action, ": ", cudaGetErrorString(error), " (CUDA error ", error, ")");
-  if (std::ranges::count(kFatalErrors, static_cast<int>(error)) > 0)
+  if (std::ranges::contains(kFatalErrors, static_cast<int>(error)))
     return PoisonedError(message);
   return error == cudaErrorMemoryAllocation
              ? absl::ResourceExhaustedError(message)

@@ -149,7 +149,7 @@ Fused PlanIndex(const Plan& input, std::span<const TensorKeyItem> key,
                          resolved.arrays[0].mask);
   }
   // Arrays that broadcast to nothing are never read, so any value is allowed.
-  if (std::ranges::count(common, 0) > 0)
+  if (std::ranges::contains(common, 0))
     return Compose(input, std::move(selection), pool);
 
   for (const Array& array : resolved.arrays) {

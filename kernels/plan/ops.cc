@@ -164,7 +164,7 @@ Fused PlanGather(const Plan& input, int64_t dim, const Tensor& index,
       GatheredShape(input.shape(), axis, index.shape(), convention));
   Selection selection{std::move(shape), {}};
   // An index that is never read may hold any value.
-  if (std::ranges::count(selection.shape, 0) > 0)
+  if (std::ranges::contains(selection.shape, 0))
     return Compose(input, std::move(selection), pool);
 
   GATHERD_ASSIGN_OR_RETURN(

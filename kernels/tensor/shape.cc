@@ -26,7 +26,7 @@ absl::StatusOr<int64_t> CheckedByteSize(DType dtype,
                        " overflows 64 bits"));
     }
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
+  return std::ranges::contains(shape, 0) ? 0 : bytes;
 }
 
 int64_t ElementCount(const Shape& shape) {

@@ -1,5 +1,6 @@
 #include "server/engine/step.h"
 
+#include <utility>
 #include <variant>
 
 #include "absl/container/inlined_vector.h"
@@ -49,7 +50,7 @@ Fused PlanStep(const Step& step, std::span<const Value> values,
     case Op::kTriu:
       return PlanTriangle(input, Triangle::kUpper, step.diagonal, pool);
   }
-  __builtin_unreachable();
+  std::unreachable();
 }
 
 std::optional<int64_t> LimitForDeviceCheck(const Step& step,

@@ -100,7 +100,7 @@ class Indexing {
 
     GATHERD_ASSIGN_OR_RETURN(const Shape common, Broadcast());
     for (const auto& [axis, shape, values] : picks_) {
-      if (axis == kNoAxis || std::ranges::count(common, 0) > 0) continue;
+      if (axis == kNoAxis || std::ranges::contains(common, 0)) continue;
       GATHERD_RETURN_IF_ERROR(CheckRange(values, -shape_[axis], shape_[axis]));
     }
     const int64_t at = PlaceOfPicks();
