@@ -35,6 +35,9 @@ resources:
   limits: {memory: 4Gi}
 gpus: 0 # nvidia.com/gpu
 npus: 0 # huawei.com/Ascend910, which needs the image's `ascend` target.
+# The group that owns /dev/davinci* on the nodes, which pods with NPUs join: see
+# `getent group HwHiAiUser` there. null for none.
+npuGroup: 1000
 
 metrics: false # Serves them on port 9464, with neither TLS nor a token.
 extraArgs: [] # More flags for gatherd.

@@ -179,6 +179,26 @@ def test_the_chart_is_admitted_at_the_restricted_level(admit, name):
     assert ("--replica" in container["args"]) != alone
     devices = {"gpu": {"nvidia.com/gpu": "1"}, "npu": {"huawei.com/Ascend910": "2"}}
     assert container["resources"]["limits"] == {"memory": "4Gi"} | devices.get(name, {})
+    groups = pod_of(objects["Deployment"])["securityContext"].get("supplementalGroups")
+    assert groups == ([1000] if name == "npu" else None)
+
+
+@pytest.mark.parametrize(
+    ("values", "groups"),
+    [
+        ({"npus": 0}, None),
+        ({}, [1000]),
+        ({"npuGroup": 0}, [0]),
+        ({"npuGroup": None}, None),
+        ({"npuGroup": 2000001, "podSecurityContext.supplementalGroups": [7]}, [7, 2000001]),
+    ],
+)
+def test_only_pods_with_npus_join_the_device_group(values, groups):
+    text = render(GUARDED | {"npus": 1} | values)
+    server, job = map(json.loads, re.findall(r"securityContext: ({.*})", text))
+    assert server.get("supplementalGroups") == groups
+    assert job.get("supplementalGroups") == values.get("podSecurityContext.supplementalGroups")
+    assert server["runAsNonRoot"]
 
 
 def test_the_dry_run_does_refuse(admit):
@@ -198,6 +218,7 @@ def test_the_dry_run_does_refuse(admit):
         ({"insecure": True, "tls.clientCertificates": True}, "needs tls.secretName"),
         (GUARDED | {"image": ""}, "set image"),
         (GUARDED | {"replicaCount": 3}, "replicaCount"),
+        (GUARDED | {"npuGroup": "HwHiAiUser"}, "npuGroup"),
         (GUARDED | {"resources.limits.memory": None}, "memory"),
         (GUARDED | {"writable": True, "autoscaling.enabled": True}, "one pod"),
         (GUARDED | {"load.path": "x.npy"}, "needs load.volume"),

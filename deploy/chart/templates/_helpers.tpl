@@ -28,7 +28,6 @@ automountServiceAccountToken: false
 # They would add variables that begin with GATHERD_, as the server's settings do.
 enableServiceLinks: false
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-securityContext: {{ toJson .Values.podSecurityContext }}
 {{- end }}
 
 {{- define "gatherd.container" -}}

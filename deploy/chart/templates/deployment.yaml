@@ -3,6 +3,10 @@
 {{- $resources := deepCopy .resources }}
 {{- if .gpus }}{{ $_ := set $resources.limits "nvidia.com/gpu" .gpus }}{{ end }}
 {{- if .npus }}{{ $_ := set $resources.limits "huawei.com/Ascend910" .npus }}{{ end }}
+{{- $security := deepCopy (default dict .podSecurityContext) }}
+{{- if and .npus (not (kindIs "invalid" .npuGroup)) }}
+{{- $_ := set $security "supplementalGroups" (append (default list $security.supplementalGroups) .npuGroup) }}
+{{- end }}
 {{- $annotations := deepCopy .podAnnotations }}
 {{- if .metrics }}{{ $_ := merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9464") }}{{ end }}
 apiVersion: apps/v1
@@ -28,6 +32,7 @@ spec:
       annotations: {{ toJson $annotations }}
     spec:
       {{- include "gatherd.pod" $ | nindent 6 }}
+      securityContext: {{ toJson $security }}
       # The rest is for the workers to close their devices.
       terminationGracePeriodSeconds: {{ add .preStopSeconds .drainSeconds 10 }}
       {{- with .runtimeClassName }}

@@ -16,6 +16,7 @@ spec:
         app.kubernetes.io/component: load-test
     spec:
       {{- include "gatherd.pod" $ | nindent 6 }}
+      securityContext: {{ toJson .podSecurityContext }}
       restartPolicy: Never
       containers:
         - name: load-test
