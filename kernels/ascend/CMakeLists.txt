@@ -1,6 +1,6 @@
 # CANN is loaded at run time, so this builds without it.
 gatherd_library(ascend
-  SOURCES abi_check.cc acl.cc context.cc launch.cc lower.cc vendor.cc
+  SOURCES abi_check.cc acl.cc context.cc launch.cc lower.cc pool.cc stream.cc vendor.cc
   PUBLIC gatherd::plan
   PRIVATE ${CMAKE_DL_LIBS})
 

@@ -21,6 +21,9 @@
 #pragma message("No aclnn headers: only the runtime's declarations are checked")
 #endif
 
+// Older headers lack this. In newer ones, another signature is a conflict.
+extern "C" aclError aclrtDeviceGetUuid(int32_t, struct aclrtUuid*);
+
 namespace gatherd::ascend::acl {
 namespace {
 
@@ -48,6 +51,11 @@ struct Respell<Result(Parameters...)>
 // A cast, because CANN's C++ headers overload some of the names.
 #define GATHERD_SAME_FUNCTION(name, signature) \
   using name##Matches = decltype(static_cast<Theirs<signature>*>(&::name));
+
+template <typename T>
+concept OtherSizeThanUuid = sizeof(T) != sizeof(Uuid);
+static_assert(!OtherSizeThanUuid<aclrtUuid>);
+GATHERD_SAME_TYPE(Uuid, aclrtUuid);
 
 GATHERD_SAME_ENUM(DataType, aclDataType);
 GATHERD_SAME_ENUM(Format, aclFormat);
@@ -81,6 +89,7 @@ GATHERD_SAME_VALUE(kBadAlloc, ACL_ERROR_BAD_ALLOC);
 GATHERD_SAME_VALUE(kUnsupported, ACL_ERROR_FEATURE_UNSUPPORTED);
 GATHERD_SAME_VALUE(kRuntimeUnsupported, ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
 GATHERD_SAME_VALUE(kMemoryAllocation, ACL_ERROR_RT_MEMORY_ALLOCATION);
+GATHERD_SAME_VALUE(kNoDevice, ACL_ERROR_RT_NO_DEVICE);
 GATHERD_SAME_VALUE(kNoResource, ACL_ERROR_RT_RESOURCE_ALLOC_FAIL);
 GATHERD_SAME_VALUE(kNoEvents, ACL_ERROR_RT_NO_EVENT_RESOURCE);
 GATHERD_SAME_VALUE(kNoStreams, ACL_ERROR_RT_NO_STREAM_RESOURCE);

@@ -19,7 +19,7 @@ absl::StatusOr<void*> OpenLibrary(std::initializer_list<const char*> names) {
     if (void* library = dlopen(name, RTLD_LAZY | RTLD_LOCAL)) return library;
     absl::StrAppend(&reasons, reasons.empty() ? "" : "; ", dlerror());
   }
-  return absl::UnavailableError(
+  return absl::NotFoundError(
       absl::StrCat("cannot load CANN (", reasons,
                    "); install it and source its set_env.sh"));
 }
@@ -65,7 +65,7 @@ absl::StatusOr<Api> Load() {
 #undef GATHERD_FIND
 #undef GATHERD_REQUIRE
   if (!missing.empty())
-    return absl::UnavailableError("this release of CANN lacks" + missing);
+    return absl::NotFoundError("this release of CANN lacks" + missing);
   return api;
 }
 

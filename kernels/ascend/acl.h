@@ -4,6 +4,7 @@
 #ifndef GATHERD_KERNELS_ASCEND_ACL_H_
 #define GATHERD_KERNELS_ASCEND_ACL_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -18,6 +19,10 @@ struct Executor;
 using Context = void*;
 using Stream = void*;
 
+struct Uuid {
+  std::array<char, 16> bytes;
+};
+
 // NOLINTBEGIN(performance-enum-size): the ABI passes these as int.
 enum class DataType { kInt8 = 2, kInt32 = 3, kInt16 = 6, kInt64 = 9 };
 enum class Format { kNd = 2 };
@@ -29,6 +34,11 @@ enum class ErrorLevel { kThread = 0 };
 
 inline constexpr uint64_t kStopOnFailure = 1;
 inline constexpr int kMaxRank = 8;
+
+// A buffer starts on a multiple of the first, and kernels may touch as many
+// bytes past its end as the second. aclrtMalloc sees to both.
+inline constexpr int64_t kAlignment = 64;
+inline constexpr int64_t kPaddingBytes = 32;
 
 using Code = int;
 inline constexpr Code kSuccess = 0;
@@ -46,6 +56,7 @@ inline constexpr Code kBadAlloc = 200000;
 inline constexpr Code kUnsupported = 200006;
 inline constexpr Code kRuntimeUnsupported = 207000;
 inline constexpr Code kMemoryAllocation = 207001;
+inline constexpr Code kNoDevice = 207004;
 inline constexpr Code kNoResource = 207005;
 inline constexpr Code kNoEvents = 207007;
 inline constexpr Code kNoStreams = 207008;
@@ -61,6 +72,7 @@ using Launch = Code(void* workspace, uint64_t size, Executor*, Stream);
 // clang-format off
 #define GATHERD_ACL_RUNTIME(X)                                          \
   X(aclInit, Code(const char*))                                         \
+  X(aclFinalize, Code())                                                \
   X(aclGetRecentErrMsg, const char*())                                  \
   X(aclrtGetDeviceCount, Code(uint32_t*))                               \
   X(aclrtSetDevice, Code(int32_t))                                      \
@@ -80,6 +92,7 @@ using Launch = Code(void* workspace, uint64_t size, Executor*, Stream);
 
 // Null in releases that lack them.
 #define GATHERD_ACL_OPTIONAL_RUNTIME(X)                                 \
+  X(aclrtDeviceGetUuid, Code(int32_t, Uuid*))                           \
   X(aclrtGetLastError, Code(ErrorLevel))
 
 #define GATHERD_ACL_DESCRIPTORS(X)                                      \
@@ -89,6 +102,7 @@ using Launch = Code(void* workspace, uint64_t size, Executor*, Stream);
   X(aclDestroyTensor, Code(const Tensor*))                              \
   X(aclCreateTensorList, TensorList*(const Tensor* const*, uint64_t))   \
   X(aclDestroyTensorList, Code(const TensorList*))                      \
+  X(aclSetAclOpExecutorRepeatable, Code(Executor*))                     \
   X(aclDestroyAclOpExecutor, Code(Executor*))
 
 #define GATHERD_ACL_INDEX_OPERATORS(X)                                  \
@@ -121,7 +135,7 @@ struct Api {
 #undef GATHERD_DECLARE
 };
 
-// Loads CANN for the rest of the process's life, or fails with UNAVAILABLE.
+// Loads CANN for the rest of the process's life, or fails with NOT_FOUND.
 absl::StatusOr<Api> Load();
 
 }  // namespace gatherd::ascend::acl

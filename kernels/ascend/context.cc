@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "kernels/backend/backend.h"
@@ -9,11 +10,9 @@
 namespace gatherd::ascend {
 namespace {
 
-// A step moves a few MiB, so a wait this long means a stuck device.
+// A step is one pass over device memory, so a wait this long means a stuck
+// device.
 constexpr int32_t kTimeoutMilliseconds = 60'000;
-
-// What the vendor's allocator takes for `size` bytes.
-int64_t Footprint(int64_t size) { return (size + 31) / 32 * 32 + 32; }
 
 // Reading CANN's two per-thread error stores clears them.
 std::string TakeError(const acl::Api& api, absl::string_view function,
@@ -62,39 +61,52 @@ absl::Status ToStatus(acl::Code code, absl::string_view message) {
 }
 
 absl::StatusOr<int> CountDevices(const acl::Api& api) {
-  // There is no aclFinalize to match: it would end every user in the process,
-  // and older releases cannot start twice.
-  if (const acl::Code code = api.aclInit(nullptr); code != acl::kSuccess) {
-    const std::string error = TakeError(api, "aclInit", code);
-    if (code != acl::kRepeatedInit) return absl::UnavailableError(error);
+  const auto failure = [&](absl::string_view function, acl::Code code) {
+    const std::string error = TakeError(api, function, code);
+    return code == acl::kNoDevice ? absl::NotFoundError(error)
+                                  : absl::UnavailableError(error);
+  };
+  if (const acl::Code code = api.aclInit(nullptr)) {
+    absl::Status status = failure("aclInit", code);
+    if (code != acl::kRepeatedInit) return status;
   }
   uint32_t count = 0;
   if (const acl::Code code = api.aclrtGetDeviceCount(&count))
-    return absl::UnavailableError(TakeError(api, "aclrtGetDeviceCount", code));
+    return failure("aclrtGetDeviceCount", code);
   if (count == 0) {
-    return absl::UnavailableError(
+    return absl::NotFoundError(
         "CANN sees no NPU; check the driver and ASCEND_RT_VISIBLE_DEVICES");
   }
   return static_cast<int>(count);
 }
 
+std::string DeviceUuid(const acl::Api& api, int ordinal) {
+  if (api.aclrtDeviceGetUuid == nullptr) return "";
+  acl::Uuid uuid{};
+  if (const acl::Code code = api.aclrtDeviceGetUuid(ordinal, &uuid)) {
+    TakeError(api, "aclrtDeviceGetUuid", code);
+    return "";
+  }
+  std::string text =
+      absl::BytesToHexString({uuid.bytes.data(), uuid.bytes.size()});
+  for (const int dash : {8, 13, 18, 23}) text.insert(dash, "-");
+  return text;
+}
+
 void FreeOnDevice::operator()(std::byte* address) const {
   if (!context->poisoned_)
     context->Check("aclrtFree", context->api_.aclrtFree(address)).IgnoreError();
-  context->memory_used_ -= Footprint(size);
 }
 
-absl::StatusOr<std::unique_ptr<Context>> Context::Open(int ordinal,
-                                                       int64_t memory_limit) {
+absl::StatusOr<std::unique_ptr<Context>> Context::Open(int ordinal) {
   GATHERD_ASSIGN_OR_RETURN(const acl::Api api, acl::Load());
   GATHERD_RETURN_IF_ERROR(CountDevices(api).status());
   std::unique_ptr<Context> context(new Context(api));
-  const absl::Status started = context->Start(ordinal, memory_limit);
-  if (!started.ok()) return absl::UnavailableError(started.message());
+  GATHERD_RETURN_IF_ERROR(context->Start(ordinal));
   return context;
 }
 
-absl::Status Context::Start(int ordinal, int64_t memory_limit) {
+absl::Status Context::Start(int ordinal) {
   GATHERD_RETURN_IF_ERROR(
       Check("aclrtSetDevice", api_.aclrtSetDevice(ordinal)));
   ordinal_ = ordinal;
@@ -105,8 +117,7 @@ absl::Status Context::Start(int ordinal, int64_t memory_limit) {
   GATHERD_RETURN_IF_ERROR(
       Check("aclrtGetMemInfo",
             api_.aclrtGetMemInfo(acl::MemoryKind::kHbm, &free, &total)));
-  memory_limit_ =
-      memory_limit > 0 ? memory_limit : static_cast<int64_t>(free / 10 * 9);
+  free_at_start_ = static_cast<int64_t>(free);
   return absl::OkStatus();
 }
 
@@ -130,10 +141,13 @@ absl::Status Context::CheckNotPoisoned() const {
                    : absl::OkStatus();
 }
 
-absl::StatusOr<acl::Stream> Context::CreateStream() {
+absl::Status Context::MakeCurrent() {
   GATHERD_RETURN_IF_ERROR(CheckNotPoisoned());
-  GATHERD_RETURN_IF_ERROR(
-      Check("aclrtSetCurrentContext", api_.aclrtSetCurrentContext(handle_)));
+  return Check("aclrtSetCurrentContext", api_.aclrtSetCurrentContext(handle_));
+}
+
+absl::StatusOr<acl::Stream> Context::CreateStream() {
+  GATHERD_RETURN_IF_ERROR(MakeCurrent());
   acl::Stream stream = nullptr;
   GATHERD_RETURN_IF_ERROR(
       Check("aclrtCreateStream", api_.aclrtCreateStream(&stream)));
@@ -166,25 +180,13 @@ absl::Status Context::Synchronize(acl::Stream stream) {
   return PoisonedError(status.message());
 }
 
-absl::StatusOr<Allocation> Context::Allocate(int64_t size) {
+absl::StatusOr<Block> Context::Allocate(int64_t size) {
   GATHERD_RETURN_IF_ERROR(CheckNotPoisoned());
-  int64_t used = memory_used_;
-  do {
-    if (Footprint(size) > memory_limit_ - used) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "out of device memory: ", size, " bytes are needed, but ", used,
-          " of the limit of ", memory_limit_, " are in use"));
-    }
-  } while (!memory_used_.compare_exchange_weak(used, used + Footprint(size)));
-
   void* address = nullptr;
-  absl::Status status =
+  GATHERD_RETURN_IF_ERROR(
       Check("aclrtMalloc",
-            api_.aclrtMalloc(&address, size, acl::MallocPolicy::kHugeFirst));
-  if (status.ok())
-    return Allocation(static_cast<std::byte*>(address), {this, size});
-  memory_used_ -= Footprint(size);
-  return status;
+            api_.aclrtMalloc(&address, size, acl::MallocPolicy::kHugeFirst)));
+  return Block(static_cast<std::byte*>(address), {this});
 }
 
 absl::Status Context::Clear(std::byte* address, int64_t size) {

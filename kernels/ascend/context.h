@@ -1,5 +1,5 @@
-// What the streams of one NPU share: its context, its memory cap, and whether
-// it has been poisoned.
+// What the streams of one NPU share: its context, and whether it has been
+// poisoned.
 
 #ifndef GATHERD_KERNELS_ASCEND_CONTEXT_H_
 #define GATHERD_KERNELS_ASCEND_CONTEXT_H_
@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -21,48 +22,52 @@ namespace gatherd::ascend {
 // Sorts a vendor's code into one of the three failures of backend.h.
 absl::Status ToStatus(acl::Code code, absl::string_view message);
 
-// Starts CANN, and counts at least one device or fails with UNAVAILABLE.
+// Starts CANN, and counts at least one device. Fails with NOT_FOUND if there is
+// none, and with UNAVAILABLE if CANN cannot tell.
 absl::StatusOr<int> CountDevices(const acl::Api& api);
+
+// Empty if CANN does not say. Needs CountDevices to have succeeded.
+std::string DeviceUuid(const acl::Api& api, int ordinal);
 
 class Context;
 
 struct FreeOnDevice {
   Context* context = nullptr;
-  int64_t size = 0;
 
   void operator()(std::byte* address) const;
 };
 
 // A device address. The free is immediate, so no stream may still use it.
-using Allocation = std::unique_ptr<std::byte, FreeOnDevice>;
+using Block = std::unique_ptr<std::byte, FreeOnDevice>;
 
 // Thread-safe. Once poisoned it hands nothing back to the device, where tasks
 // may still run and a reset may wait for ever; the process's exit does that.
 class Context {
  public:
-  // A `memory_limit` of 0 stands for most of the free memory.
-  static absl::StatusOr<std::unique_ptr<Context>> Open(int ordinal,
-                                                       int64_t memory_limit);
+  static absl::StatusOr<std::unique_ptr<Context>> Open(int ordinal);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
 
   const acl::Api& api() const { return api_; }
-  int64_t memory_used() const { return memory_used_; }
-  int64_t memory_limit() const { return memory_limit_; }
+  int64_t free_at_start() const { return free_at_start_; }  // In bytes.
 
   // Takes the result of the vendor's `function`, and clears the thread's error.
   absl::Status Check(absl::string_view function, acl::Code code);
+  absl::Status CheckNotPoisoned() const;
 
-  // Also makes this the calling thread's context, which the methods below need.
+  // Makes this the calling thread's context, which the methods below need.
+  // CreateStream does so itself.
+  absl::Status MakeCurrent();
+
   absl::StatusOr<acl::Stream> CreateStream();
   void DestroyStream(acl::Stream stream);
 
   // Afterwards the stream is idle, or else the context is poisoned.
   absl::Status Synchronize(acl::Stream stream);
 
-  // `size` is above 0.
-  absl::StatusOr<Allocation> Allocate(int64_t size);
+  // Straight from the driver, and under no limit. `size` is above 0.
+  absl::StatusOr<Block> Allocate(int64_t size);
 
   // These block, but do not wait for any stream.
   absl::Status Clear(std::byte* address, int64_t size);
@@ -74,14 +79,12 @@ class Context {
 
   explicit Context(const acl::Api& api) : api_(api) {}
 
-  absl::Status Start(int ordinal, int64_t memory_limit);
-  absl::Status CheckNotPoisoned() const;
+  absl::Status Start(int ordinal);
 
   const acl::Api api_;
   std::optional<int> ordinal_;  // Set once the device needs a reset.
   acl::Context handle_ = nullptr;
-  int64_t memory_limit_ = 0;
-  std::atomic<int64_t> memory_used_ = 0;
+  int64_t free_at_start_ = 0;
   std::atomic<bool> poisoned_ = false;
 };
 

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <span>
 #include <tuple>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -27,20 +25,41 @@ acl::DataType IntegerOfWidth(int64_t width) {
   }
 }
 
-template <typename T, typename Parameter = const T*>
+// The width of the integers that elements travel as. None has 16 bytes, and
+// aclnnIndex would leave int16 to the slow AI CPU.
+int64_t WordWidth(Operator op, int64_t width) {
+  if (op == Operator::kIndex && width == 2) return 1;
+  return std::min<int64_t>(width, 8);
+}
+
+template <typename T>
 struct Destroy {
   Context* context = nullptr;
-  acl::Code (*function)(Parameter) = nullptr;
+  acl::Code (*function)(const T*) = nullptr;
 
   void operator()(T* handle) const {
     context->Check("destroying a descriptor", function(handle)).IgnoreError();
   }
 };
 
+// For an executor that was never launched. CANN's manual wants it made
+// repeatable first. That fails for one from CANN's cache, which its source
+// destroys all the same.
+struct Abandon {
+  Context* context = nullptr;
+
+  void operator()(acl::Executor* executor) const {
+    const acl::Api& api = context->api();
+    for (const auto function :
+         {api.aclSetAclOpExecutorRepeatable, api.aclDestroyAclOpExecutor}) {
+      context->Check("freeing an executor", function(executor)).IgnoreError();
+    }
+  }
+};
+
 using TensorHandle = std::unique_ptr<acl::Tensor, Destroy<acl::Tensor>>;
 using ListHandle = std::unique_ptr<acl::TensorList, Destroy<acl::TensorList>>;
-using ExecutorHandle =
-    std::unique_ptr<acl::Executor, Destroy<acl::Executor, acl::Executor*>>;
+using ExecutorHandle = std::unique_ptr<acl::Executor, Abandon>;
 
 // Owns everything that one operator call needs until its stream is idle.
 class Call {
@@ -51,20 +70,21 @@ class Call {
         step_(step),
         operands_(operands) {}
 
-  absl::Status Submit(acl::Stream stream) {
+  absl::Status Submit(Pool& pool, acl::Stream stream) {
     GATHERD_RETURN_IF_ERROR(DescribeOperands());
     acl::Executor* prepared = nullptr;
     uint64_t size = 0;
     const auto [name, launch, code] = Prepare(&size, &prepared);
     GATHERD_RETURN_IF_ERROR(
         context_.Check(absl::StrCat(name, "GetWorkspaceSize"), code));
-    ExecutorHandle executor(prepared,
-                            {&context_, api_.aclDestroyAclOpExecutor});
-    if (size > 0) {
-      GATHERD_ASSIGN_OR_RETURN(workspace_, context_.Allocate(size));
+    ExecutorHandle executor(prepared, {&context_});
+    std::byte* workspace = operands_.workspace.data();
+    if (size > operands_.workspace.size()) {
+      GATHERD_ASSIGN_OR_RETURN(workspace_, pool.Allocate(size));
+      workspace = workspace_.get();
     }
-    return context_.Check(
-        name, launch(workspace_.get(), size, executor.release(), stream));
+    return context_.Check(name,
+                          launch(workspace, size, executor.release(), stream));
   }
 
  private:
@@ -96,28 +116,15 @@ class Call {
   absl::Status DescribeOperands() {
     const int64_t width = operands_.width;
     GATHERD_ASSIGN_OR_RETURN(
-        input_, Describe(operands_.source + step_.input_first * width,
-                         step_.input_shape, width));
+        input_, Describe(operands_.input, step_.input_shape, width));
     GATHERD_ASSIGN_OR_RETURN(
         output_, Describe(operands_.output, step_.output_shape, width));
-    if (!step_.positions.empty()) {
-      const auto bytes = std::as_bytes(std::span(step_.positions));
-      GATHERD_ASSIGN_OR_RETURN(positions_, context_.Allocate(bytes.size()));
-      GATHERD_RETURN_IF_ERROR(context_.CopyToDevice(bytes, positions_.get()));
-      GATHERD_RETURN_IF_ERROR(AddIndex({&positions_}));
-    }
-    for (const auto [table, first] : step_.tables) {
-      GATHERD_RETURN_IF_ERROR(
-          AddIndex(operands_.tables[table] + first * step_.index_width));
+    for (std::byte* index : operands_.indices) {
+      GATHERD_ASSIGN_OR_RETURN(
+          indices_.emplace_back(),
+          Describe(index, {step_.output_shape[0]}, step_.index_width));
     }
     return step_.op == Operator::kIndex ? ListIndices() : absl::OkStatus();
-  }
-
-  absl::Status AddIndex(Place place) {
-    GATHERD_ASSIGN_OR_RETURN(
-        indices_.emplace_back(),
-        Describe(place, {step_.output_shape[0]}, step_.index_width));
-    return absl::OkStatus();
   }
 
   absl::Status ListIndices() {
@@ -132,20 +139,22 @@ class Call {
     return absl::OkStatus();
   }
 
-  // A contiguous tensor. An element of 16 bytes is two along the last axis.
-  absl::StatusOr<TensorHandle> Describe(Place place, Shape shape,
+  // A contiguous tensor, whose last axis counts words. CANN caches executors by
+  // offset and storage size but not by address, so the storage is the least
+  // that is aligned and holds the tensor.
+  absl::StatusOr<TensorHandle> Describe(std::byte* address, Shape shape,
                                         int64_t width) {
-    const int64_t word = std::min<int64_t>(width, 8);
+    const int64_t word = WordWidth(step_.op, width);
     shape.back() *= width / word;
     Dims strides(shape.size(), 1);
     for (int axis = Rank(shape) - 1; axis > 0; --axis)
       strides[axis - 1] = strides[axis] * shape[axis];
-    const int64_t storage = place.allocation->get_deleter().size / word;
+    const int64_t skew = reinterpret_cast<uintptr_t>(address) % acl::kAlignment;
+    const int64_t storage = skew / word + ElementCount(shape);
     TensorHandle tensor(
         api_.aclCreateTensor(shape.data(), shape.size(), IntegerOfWidth(word),
-                             strides.data(), place.offset / word,
-                             acl::Format::kNd, &storage, 1,
-                             place.allocation->get()),
+                             strides.data(), skew / word, acl::Format::kNd,
+                             &storage, 1, address - skew),
         {&context_, api_.aclDestroyTensor});
     if (!tensor)
       return context_.Check("aclCreateTensor", acl::kOperatorNullArgument);
@@ -156,7 +165,6 @@ class Call {
   const acl::Api& api_;
   const Step& step_;
   const Operands& operands_;
-  Allocation positions_;
   Allocation workspace_;
   TensorHandle input_;
   TensorHandle output_;
@@ -166,10 +174,10 @@ class Call {
 
 }  // namespace
 
-absl::Status RunStep(Context& context, acl::Stream stream, const Step& step,
-                     const Operands& operands) {
+absl::Status RunStep(Context& context, Pool& pool, acl::Stream stream,
+                     const Step& step, const Operands& operands) {
   Call call(context, step, operands);
-  absl::Status submitted = call.Submit(stream);
+  absl::Status submitted = call.Submit(pool, stream);
   if (IsPoisoned(submitted)) return submitted;
   // A failed operator may have queued some tasks, or be reporting a fault.
   absl::Status finished = context.Synchronize(stream);

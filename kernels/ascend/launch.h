@@ -5,34 +5,29 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "kernels/ascend/acl.h"
 #include "kernels/ascend/context.h"
 #include "kernels/ascend/lower.h"
+#include "kernels/ascend/pool.h"
 
 namespace gatherd::ascend {
 
-// A place in an allocation. Descriptors take the allocation and an offset.
-struct Place {
-  const Allocation* allocation = nullptr;
-  int64_t offset = 0;  // In bytes.
-
-  std::byte* address() const { return allocation->get() + offset; }
-  Place operator+(int64_t bytes) const { return {allocation, offset + bytes}; }
-};
-
+// The device addresses of a step's tensors.
 struct Operands {
-  int64_t width = 0;  // Of an element of the source and of the output.
-  Place source;
-  std::vector<Place> tables;
-  Place output;
+  int64_t width = 0;  // Of an element of the input and of the output.
+  std::byte* input = nullptr;
+  std::vector<std::byte*> indices = {};
+  std::byte* output = nullptr;
+  std::span<std::byte> workspace;  // A larger one comes from the pool.
 };
 
 // On every path, it has synchronised and released all that it took.
-absl::Status RunStep(Context& context, acl::Stream stream, const Step& step,
-                     const Operands& operands);
+absl::Status RunStep(Context& context, Pool& pool, acl::Stream stream,
+                     const Step& step, const Operands& operands);
 
 }  // namespace gatherd::ascend
 

@@ -95,18 +95,21 @@ std::vector<int64_t> OffsetsOf(const Cells& cells, Range range) {
   return offsets;
 }
 
-// Selects `length` elements at each offset, from the part of the source that
-// they span.
-Step SelectAt(std::vector<int64_t> offsets, int64_t length) {
-  const auto [lowest, highest] = std::ranges::minmax(offsets);
-  for (int64_t& offset : offsets) offset -= lowest;
+// Selects the cells in `range` from all that the source has room for. A closer
+// view would vary with the indices, and so miss CANN's cache of executors.
+Step SelectCells(const Cells& cells, int64_t source_size, Range range) {
+  std::vector<int64_t> positions = OffsetsOf(cells, range);
+  const int64_t length = cells.length;
+  const int64_t first =
+      cells.plan.guards.empty() ? positions[0] % length : kZeroElement;
+  for (int64_t& position : positions) position -= first;
   if (length > 1) {
-    for (int64_t& offset : offsets) offset /= length;
+    for (int64_t& position : positions) position /= length;
   }
-  return {.input_first = lowest,
-          .input_shape = {(highest - lowest) / length + 1, length},
-          .output_shape = {std::ssize(offsets), length},
-          .positions = std::move(offsets)};
+  return {.input_first = first,
+          .input_shape = {(source_size - first) / length, length},
+          .output_shape = {range.size(), length},
+          .positions = std::move(positions)};
 }
 
 // Whether the cells are x[i, j, ...] for tables of one shape and type.
@@ -128,8 +131,10 @@ std::optional<Step> IndexByTables(const Cells& cells, int64_t source_size,
                                   Range range) {
   if (!ZipsTables(cells.plan)) return std::nullopt;
   const std::vector<Lookup>& lookups = cells.plan.offset.lookups;
+  range.end =
+      std::min(range.end, range.begin + kMaxStepIndices / std::ssize(lookups));
   std::vector<int> order(lookups.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::sort(order, std::greater(),
                     [&](int table) { return lookups[table].scale; });
 
@@ -169,14 +174,17 @@ Step LowerFront(const Plan& plan, int64_t source_size, Range range) {
   const int64_t skip = range.begin % cells.length;
   // The ends of a range may cut a cell; such a part is a step of its own.
   if (skip > 0 || range.size() < cells.length) {
-    return SelectAt({OffsetsOf(cells, {first, first + 1})[0] + skip},
-                    std::min(cells.length - skip, range.size()));
+    const Shape part = {1, std::min(cells.length - skip, range.size())};
+    return {.input_first = OffsetsOf(cells, {first, first + 1})[0] + skip,
+            .input_shape = part,
+            .output_shape = part,
+            .positions = {0}};
   }
   const Range whole{
       first, first + std::min(range.size() / cells.length, kMaxStepIndices)};
   if (std::optional<Step> step = IndexByTables(cells, source_size, whole))
     return *std::move(step);
-  return SelectAt(OffsetsOf(cells, whole), cells.length);
+  return SelectCells(cells, source_size, whole);
 }
 
 }  // namespace gatherd::ascend

@@ -14,7 +14,7 @@ namespace gatherd::ascend {
 // Dropped cells read this element, so a source must have a zero in front of it.
 inline constexpr int64_t kZeroElement = -1;
 
-// The most entries that an index of a step has.
+// The most entries that the indices of a step have together.
 inline constexpr int64_t kMaxStepIndices = int64_t{1} << 18;
 
 enum class Operator : uint8_t { kIndexSelect, kIndex, kTril, kTriu };
@@ -35,7 +35,7 @@ struct Step {
 
   // kIndexSelect and kIndex take the input's leading axes at output_shape[0]
   // positions, and keep its last axis. The positions were either computed for
-  // this step, or are on the device already, in one table per axis.
+  // this step, or are in the plan's tables, one per axis.
   std::vector<int64_t> positions = {};
   std::vector<TableSlice> tables = {};
   int64_t index_width = sizeof(int64_t);

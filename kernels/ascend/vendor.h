@@ -6,8 +6,12 @@
 namespace gatherd::ascend {
 
 // Ascend NPUs. CANN is loaded only when one of the vendor's functions is
-// called; they fail with UNAVAILABLE if it or the device is missing.
+// called.
 Vendor GetVendor();
+
+// Ends CANN for the whole process, once every back end is gone. Call it last in
+// main: CANN may fault at exit without it, or if a static destructor calls it.
+void Finalize();
 
 }  // namespace gatherd::ascend
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <latch>
+#include <memory>
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "gmock/gmock.h"
@@ -61,13 +64,20 @@ std::set<std::string> OperatorsIn(const Trace& trace) {
   return names;
 }
 
+// The calls that describe and launch operators, which are what CANN caches by.
+Trace OperatorCalls(Trace trace) {
+  std::erase_if(
+      trace, [](const std::string& line) { return line.starts_with("aclrt"); });
+  return trace;
+}
+
 // Runs `body` in a new process whose environment has `name` set to `value`.
 // That process also repeats whatever the test did before.
 void InProcessWith(const char* name, const char* value, void (*body)()) {
   const char* current = std::getenv(name);
   const std::string before = current == nullptr ? "" : current;
   setenv(name, value, /*replace=*/1);
-  EXPECT_EXIT((body(), std::exit(testing::Test::HasFailure())),
+  EXPECT_EXIT((body(), Finalize(), std::exit(testing::Test::HasFailure())),
               testing::ExitedWithCode(0), "");
   before.empty() ? unsetenv(name) : setenv(name, before.c_str(), /*replace=*/1);
 }
@@ -93,6 +103,7 @@ TEST(AscendTest, WorksWithTheOlderLayout) {
     EXPECT_TRUE(IsLoaded("libascendcl.so") && IsLoaded("libopapi.so"));
     const acl::Api api = acl::Load().value();
     EXPECT_EQ(api.aclrtGetLastError, nullptr);
+    EXPECT_EQ(GetVendor().uuid_of(0), "");
     EXPECT_THAT(GetVendor().open(2, 0), StatusIs(kUnavailable, "107001"));
   });
 }
@@ -100,7 +111,8 @@ TEST(AscendTest, WorksWithTheOlderLayout) {
 TEST(AscendTest, SaysThatCannIsMissing) {
   InProcessWith("LD_LIBRARY_PATH", GATHERD_STANDINS, [] {
     EXPECT_THAT(GetVendor().count_devices(),
-                StatusIs(kUnavailable, "cannot load CANN (libacl_rt.so"));
+                StatusIs(kNotFound, "cannot load CANN (libacl_rt.so"));
+    EXPECT_EQ(GetVendor().uuid_of(0), "");
     EXPECT_THAT(GetVendor().open(0, 0), StatusIs(kUnavailable, "set_env.sh"));
   });
 }
@@ -114,8 +126,49 @@ TEST(AscendTest, CountsDevices) {
 
 TEST(AscendTest, SaysThatCannSeesNoDevice) {
   InProcessWith("GATHERD_STANDIN_NPUS", "0", [] {
-    EXPECT_THAT(GetVendor().count_devices(), StatusIs(kUnavailable, "no NPU"));
+    EXPECT_THAT(GetVendor().count_devices(), StatusIs(kNotFound, "no NPU"));
   });
+}
+
+// Makes a call fail that precedes the choice of a device, while this lives.
+struct Failing {
+  static constexpr const char* kVariable = "GATHERD_STANDIN_NPU_FAILURE";
+
+  explicit Failing(const char* call_and_code) {
+    setenv(kVariable, call_and_code, /*replace=*/1);
+  }
+  ~Failing() { unsetenv(kVariable); }
+};
+
+TEST(AscendTest, OnlyTheLackOfADeviceIsFinal) {
+  for (const auto& [failure, code] :
+       {std::pair("aclInit:507008", kUnavailable),
+        std::pair("aclInit:207004", kNotFound),
+        std::pair("aclrtGetDeviceCount:507899", kUnavailable),
+        std::pair("aclrtGetDeviceCount:207004", kNotFound)}) {
+    const Failing failing(failure);
+    EXPECT_THAT(GetVendor().count_devices(), StatusIs(code)) << failure;
+    EXPECT_THAT(GetVendor().open(0, 0), StatusIs(kUnavailable)) << failure;
+  }
+  EXPECT_EQ(GetVendor().count_devices().value(), 2);
+}
+
+TEST(AscendTest, ReportsUuidsWithoutOpeningADevice) {
+  const int64_t calls = cann::FindDevice(0)->faults.calls();
+  EXPECT_EQ(GetVendor().uuid_of(0), "a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf");
+  EXPECT_EQ(GetVendor().uuid_of(1), "b0b1b2b3-b4b5-b6b7-b8b9-babbbcbdbebf");
+  EXPECT_EQ(cann::FindDevice(0)->faults.calls(), calls);
+
+  const Failing failing("aclrtDeviceGetUuid:207000");
+  EXPECT_EQ(GetVendor().uuid_of(0), "");
+  EXPECT_EQ(cann::ThisThread().message, "");
+}
+
+TEST(AscendTest, FinalizesCann) {
+  ASSERT_THAT(GetVendor().count_devices(), IsOk());
+  ASSERT_TRUE(cann::Initialized());
+  Finalize();
+  EXPECT_FALSE(cann::Initialized());
 }
 
 TEST(AscendTest, SortsVendorCodes) {
@@ -125,21 +178,6 @@ TEST(AscendTest, SortsVendorCodes) {
     EXPECT_THAT(ToStatus(code, ""), StatusIs(kInternal)) << code;
   for (const int code : {507035, 507046, 507053, 107019, 500000, 42})
     EXPECT_TRUE(IsPoisoned(ToStatus(code, ""))) << code;
-}
-
-TEST(AscendTest, HonoursTheMemoryCap) {
-  Npu npu(/*memory_limit=*/100'000);
-  EXPECT_EQ(npu.backend->memory_limit(), 100'000);
-  // Too large are the source, the result and the computed indices, in turn.
-  for (const Case& test : {Case(DType::kUint8, {100'001}),
-                           Case(DType::kUint8, {2, 1000}).Take(1, 100),
-                           Case(DType::kUint8, {20, 1000}).Generalized()}) {
-    EXPECT_THAT(npu.harness.Run(test.plan(), test.source(), test.all()),
-                StatusIs(kResourceExhausted, "limit of 100000"));
-    EXPECT_EQ(npu.backend->memory_used(), 0);
-  }
-  const Case fits = Case(DType::kUint8, {2, 1000}).Take(1, 90);
-  RunTraced(npu.harness, fits, fits.all());
 }
 
 // Checks whole results and ranges that cut rows and matrices.
@@ -201,6 +239,44 @@ TEST(AscendFastPathTest, CutsTriangles) {
   }
 }
 
+// A case's source is random, so some of these halves are NaNs of either kind.
+TEST(AscendFastPathTest, KeepsTheBitsOfHalves) {
+  for (const DType dtype : {DType::kFloat16, DType::kBfloat16}) {
+    Case cube(dtype, {40, 40, 41});
+    ExpectFastPath(cube.Take(1, 40), "aclnnIndexSelect");
+    ExpectFastPath(cube.Take(2, 2000), "aclnnIndex");
+    ExpectFastPath(cube.Take(3, 50'000), "aclnnIndex");
+    ExpectFastPath(cube.Cut(kLower, 3), "aclnnTril");
+    ExpectFastPath(cube.Cut(kUpper, -3), "aclnnTriu");
+  }
+}
+
+TEST(AscendTest, DescriptorsDoNotVaryWithTheIndices) {
+  Npu npu;
+  Case table(DType::kFloat32, {500, 4, 16});
+  const auto draw = [&] {
+    const Case rows = table.Take(1, 3);
+    return std::vector{rows, table.Take(2, 3), rows.Cut(kLower, 0),
+                       rows.Index({Slice{}, Slice{.step = 2}})};
+  };
+  const std::vector<Case> first = draw();
+  const std::vector<Case> second = draw();
+  for (size_t n = 0; n < first.size(); ++n) {
+    const Range all = first[n].all();
+    ASSERT_NE(first[n].OnCpu(all), second[n].OnCpu(all));
+    EXPECT_EQ(OperatorCalls(RunTraced(npu.harness, first[n], all)),
+              OperatorCalls(RunTraced(npu.harness, second[n], all)));
+  }
+}
+
+TEST(AscendTest, DescriptorsDoNotVaryWithAnAlignedPosition) {
+  Case table(DType::kFloat32, {50, 4, 16});
+  for (const Case& test : {table.Take(1, 64), table.Cut(kLower, 0)}) {
+    EXPECT_EQ(OperatorCalls(RunAlone(test, {0, 1024})),
+              OperatorCalls(RunAlone(test, {2048, 3072})));
+  }
+}
+
 TEST(AscendLowerTest, StepsAreBoundedByTheRangeBeyond32Bits) {
   constexpr int64_t kSide = 100'000;
   const MemoryPool pool(0);
@@ -235,7 +311,7 @@ TEST(AscendTest, CallsDoNotDependOnOtherCalls) {
   std::ranges::copy(EveryPath(), std::back_inserter(cases));
   std::vector<Trace> alone;
   for (const Case& test : cases) {
-    alone.push_back(RunAlone(test, test.all()));
+    alone.push_back(OperatorCalls(RunAlone(test, test.all())));
     ASSERT_EQ(OperatorsIn(alone.back()).size(), 1);
   }
 
@@ -249,7 +325,8 @@ TEST(AscendTest, CallsDoNotDependOnOtherCalls) {
       start.arrive_and_wait();
       for (size_t turn = 0; turn < 10 * cases.size(); ++turn) {
         const size_t n = turn * (first + 1) % cases.size();
-        EXPECT_EQ(RunTraced(harness, cases[n], cases[n].all()), alone[n]);
+        EXPECT_EQ(OperatorCalls(RunTraced(harness, cases[n], cases[n].all())),
+                  alone[n]);
       }
     });
   }
@@ -257,31 +334,50 @@ TEST(AscendTest, CallsDoNotDependOnOtherCalls) {
 
 standin::FaultInjector& Faults() { return cann::FindDevice(0)->faults; }
 
-// Injects `fault` at each vendor call of each path in turn. `check` gets the
-// run's status, after its result and its clean-up have been checked.
-void Sweep(Fault fault, void (*check)(Npu&, const Case&, const absl::Status&)) {
+using Check = void(Npu&, const Case&, const absl::Status&);
+
+// Injects `fault` at each vendor call of a run in turn, and counts the runs
+// that fail. A first run uploads its operands; a second has them in the area,
+// and here needs a workspace from the pool.
+int SweepRun(Fault fault, const Case& test, bool second, Check* check) {
+  const Range range{1, test.plan().size() - 1};
+  std::atomic<int64_t>& workspace = cann::FindDevice(0)->extra_workspace;
+  const auto open = [&] {
+    auto npu = std::make_unique<Npu>();
+    if (second) RunTraced(npu->harness, test, range);
+    workspace = second ? 2 << 20 : 0;
+    return npu;
+  };
+  const size_t calls = RunTraced(open()->harness, test, range).size();
   int failures = 0;
-  for (const Case& test : EveryPath()) {
-    const Range range{1, test.plan().size() - 1};
-    const size_t calls = RunAlone(test, range).size();
-    for (size_t call = 0; call < calls; ++call) {
-      SCOPED_TRACE(testing::Message() << "call " << call << " of " << calls);
-      {
-        Npu npu;
-        Faults().Arm(fault, call);
-        const auto result = npu.harness.Run(test.plan(), test.source(), range);
-        EXPECT_TRUE(!result.ok() || *result == test.OnCpu(range));
-        failures += result.ok() ? 0 : 1;
-        EXPECT_EQ(npu.backend->memory_used(), 0);
-        using enum cann::Kind;
-        for (const cann::Kind kind : {kTensor, kList, kExecutor})
-          EXPECT_EQ(cann::CountHandles(kind), 0);
-        check(npu, test, result.status());
-      }
-      if (fault == Fault::kSticky) cann::PowerCycle();
-    }
+  for (size_t call = 0; call < calls; ++call) {
+    SCOPED_TRACE(testing::Message() << "call " << call << " of " << calls);
+    workspace = 0;
+    std::unique_ptr<Npu> npu = open();
+    Faults().Arm(fault, call);
+    const auto result = npu->harness.Run(test.plan(), test.source(), range);
+    EXPECT_TRUE(!result.ok() || *result == test.OnCpu(range));
+    failures += result.ok() ? 0 : 1;
+    EXPECT_EQ(npu->backend->memory_used(), 0);
+    using enum cann::Kind;
+    for (const cann::Kind kind : {kTensor, kList, kExecutor})
+      EXPECT_EQ(cann::CountHandles(kind), 0);
+    check(*npu, test, result.status());
+    npu.reset();
+    if (fault == Fault::kSticky) cann::PowerCycle();
+    EXPECT_EQ(cann::FindDevice(0)->bytes_used, 0);
   }
-  EXPECT_GT(failures, 100);
+  workspace = 0;
+  return failures;
+}
+
+// `check` gets each run's status, after its result and its clean-up have been
+// checked.
+void Sweep(Fault fault, Check* check) {
+  for (const Case& test : EveryPath()) {
+    EXPECT_GT(SweepRun(fault, test, /*second=*/false, check), 5);
+    EXPECT_GT(SweepRun(fault, test, /*second=*/true, check), 5);
+  }
 }
 
 TEST(AscendFaultTest, ARecoverableFaultFailsOneCall) {
@@ -289,7 +385,6 @@ TEST(AscendFaultTest, ARecoverableFaultFailsOneCall) {
         [](Npu& npu, const Case& test, const absl::Status& status) {
           EXPECT_THAT(status.code(),
                       testing::AnyOf(kOk, kInternal, kResourceExhausted));
-          EXPECT_EQ(cann::CurrentDevice()->bytes_used, 0);
           EXPECT_EQ(cann::ThisThread().last_error, 0);
           EXPECT_EQ(cann::ThisThread().message, "");
           RunTraced(npu.harness, test, test.all());
@@ -308,9 +403,9 @@ TEST(AscendFaultTest, AStickyFaultPoisons) {
 
 TEST(AscendFaultTest, AStreamThatCannotBeWaitedForPoisons) {
   {
-    Npu npu;
     const Case test = EveryPath()[0];
-    const Trace trace = RunTraced(npu.harness, test, test.all());
+    const Trace trace = RunAlone(test, test.all());
+    Npu npu;
     const auto wait =
         std::ranges::find(trace, "aclrtSynchronizeStreamWithTimeout");
     Faults().Arm(Fault::kRecoverable, wait - trace.begin(), /*count=*/2);
@@ -321,13 +416,14 @@ TEST(AscendFaultTest, AStreamThatCannotBeWaitedForPoisons) {
 }
 
 TEST(AscendFaultTest, AFailedStartLeavesNothingBehind) {
-  for (int call = 0; call < 6; ++call) {
+  for (int call = 0; call < 8; ++call) {
     Faults().Arm(Fault::kRecoverable, call);
     if (const auto backend = GetVendor().open(0, 0); backend.ok()) {
       EXPECT_FALSE((*backend)->OpenStream({}).ok()) << call;
     }
     EXPECT_EQ(cann::CountHandles(cann::Kind::kContext), 0);
     EXPECT_EQ(cann::FindDevice(0)->references, 0);
+    EXPECT_EQ(cann::FindDevice(0)->bytes_used, 0);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "gmock/gmock.h"
+#include "kernels/ascend/vendor.h"
 
 int main(int argc, char** argv) {
   if (std::getenv("GATHERD_STANDINS_ON_PATH") == nullptr) {
@@ -16,5 +17,7 @@ int main(int argc, char** argv) {
   }
   testing::InitGoogleMock(&argc, argv);
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  return RUN_ALL_TESTS();
+  const int result = RUN_ALL_TESTS();
+  gatherd::ascend::Finalize();
+  return result;
 }

@@ -99,6 +99,30 @@ TEST_F(StandinTest, CatchesAReusedExecutor) {
   EXPECT_DEATH(api.aclDestroyAclOpExecutor(executor), "destroyed executor");
 }
 
+TEST_F(StandinTest, DestroysOnlyARepeatableExecutor) {
+  acl::Executor* executor = PrepareTril();
+  EXPECT_DEATH(api.aclDestroyAclOpExecutor(executor), "without aclSetAcl");
+  EXPECT_EQ(api.aclSetAclOpExecutorRepeatable(executor), 0);
+  EXPECT_EQ(api.aclDestroyAclOpExecutor(executor), 0);
+}
+
+TEST_F(StandinTest, RefusesWhatWouldBeSlowOrAltered) {
+  const auto index = [&](acl::DataType dtype) {
+    const acl::Tensor* positions = Describe(in, {2}, acl::DataType::kInt32);
+    uint64_t size = 0;
+    acl::Executor* executor = nullptr;
+    return api.aclnnIndexGetWorkspaceSize(
+        Describe(in, {2, 4}, dtype), api.aclCreateTensorList(&positions, 1),
+        Describe(out, {2, 4}, dtype), &size, &executor);
+  };
+  EXPECT_EQ(index(acl::DataType::kInt8), 0);
+  EXPECT_DEATH(index(acl::DataType::kInt16), "slow AI CPU");
+  // NOLINTNEXTLINE(*EnumCastOutOfRange): gatherd has no name for it.
+  const acl::DataType float16{1};
+  EXPECT_DEATH(index(float16), "may be altered");
+  EXPECT_DEATH(PrepareTril({2, 4}, float16), "may be altered");
+}
+
 TEST_F(StandinTest, CatchesAMemberDestroyedTwice) {
   const acl::Tensor* member = Describe(in);
   api.aclDestroyTensorList(api.aclCreateTensorList(&member, 1));
@@ -134,6 +158,7 @@ TEST_F(StandinTest, CatchesBadOperands) {
   EXPECT_DEATH(PrepareTril({2, 4}, complex64), "unsupported dtype");
   EXPECT_DEATH(PrepareTril({0, 4}), "an empty tensor");
   EXPECT_DEATH(Launch(PrepareTril({3, 4})), "outside its storage");
+  EXPECT_DEATH(Describe(static_cast<char*>(in) + 32), "misaligned storage");
 }
 
 TEST_F(StandinTest, CatchesALeak) {
@@ -141,10 +166,13 @@ TEST_F(StandinTest, CatchesALeak) {
   api.aclrtFree(in);
   api.aclrtFree(out);
   api.aclrtDestroyStream(stream);
+  EXPECT_DEATH(api.aclFinalize(), "before the devices are reset");
   api.aclrtResetDevice(0);
   const acl::Tensor* tensor = Describe(nullptr);
   EXPECT_DEATH(std::exit(0), "leak at exit: tensor");
   api.aclDestroyTensor(tensor);
+  EXPECT_DEATH(std::exit(0), "exit without aclFinalize");
+  api.aclFinalize();
   EXPECT_EXIT(std::exit(0), testing::ExitedWithCode(0), "");
 }
 

@@ -17,26 +17,27 @@ struct DType {
   int number;
   int64_t width;
   DTypes set;
+  bool floating = false;
 };
 
 const DType& DTypeNumbered(int number) {
   using enum DTypes;
   static constexpr auto kAll = std::to_array<DType>({
-      {0, 4, kBase},       // FLOAT
-      {1, 2, kBase},       // FLOAT16
-      {2, 1, kBase},       // INT8
-      {3, 4, kBase},       // INT32
-      {4, 1, kBase},       // UINT8
-      {6, 2, kBase},       // INT16
-      {7, 2, kUnsigned},   // UINT16
-      {8, 4, kUnsigned},   // UINT32
-      {9, 8, kBase},       // INT64
-      {10, 8, kUnsigned},  // UINT64
-      {11, 8, kBase},      // DOUBLE
-      {12, 1, kBase},      // BOOL
-      {16, 8, kComplex},   // COMPLEX64
-      {17, 16, kComplex},  // COMPLEX128
-      {27, 2, kBase},      // BF16
+      {0, 4, kBase, true},       // FLOAT
+      {1, 2, kBase, true},       // FLOAT16
+      {2, 1, kBase},             // INT8
+      {3, 4, kBase},             // INT32
+      {4, 1, kBase},             // UINT8
+      {6, 2, kBase},             // INT16
+      {7, 2, kUnsigned},         // UINT16
+      {8, 4, kUnsigned},         // UINT32
+      {9, 8, kBase},             // INT64
+      {10, 8, kUnsigned},        // UINT64
+      {11, 8, kBase, true},      // DOUBLE
+      {12, 1, kBase},            // BOOL
+      {16, 8, kComplex, true},   // COMPLEX64
+      {17, 16, kComplex, true},  // COMPLEX128
+      {27, 2, kBase, true},      // BF16
   });
   const auto* found = std::ranges::find(kAll, number, &DType::number);
   Require(found != kAll.end(), "unsupported dtype");
@@ -79,6 +80,7 @@ struct Executor {
   Kernel kernel;
   uint64_t workspace_size = 0;
   const ThreadState* thread = nullptr;
+  bool asked_to_repeat = false;
 
   // `regions` are the output's, each input's, and the workspace's.
   bool Run(const std::vector<Region>& regions) const {
@@ -137,6 +139,8 @@ Tensor Argument(const void* handle, DTypes allowed) {
   Tensor tensor = *Find<Tensor>(Kind::kTensor, handle);
   Require(tensor.rank() <= 8, "rank over 8");
   Require(DTypeNumbered(tensor.dtype).set <= allowed, "unsupported dtype");
+  Require(!DTypeNumbered(tensor.dtype).floating,
+          "floats, which may be altered");
   return tensor;
 }
 
@@ -146,7 +150,7 @@ int MakeExecutor(std::vector<Tensor> inputs, Tensor output, uint64_t scratch,
   Require(inputs.front().size() > 0 && output.size() > 0, "an empty tensor");
   Require(IsContiguous(output), "a strided output is not modelled");
   if (output.dtype != inputs.front().dtype) return Fail(kBadArgument);
-  *workspace_size = scratch;
+  *workspace_size = scratch + CurrentDevice()->extra_workspace;
   for (const Tensor& input : inputs) {
     if (!IsContiguous(input)) *workspace_size += input.size() * input.width();
   }
@@ -162,12 +166,14 @@ int Launch(const char* name, void* workspace, uint64_t workspace_size,
   const auto call = Find<Executor>(Kind::kExecutor, executor);
   RemoveHandle(Kind::kExecutor, executor);
   Require(call->thread == &ThisThread(), "two phases on different threads");
+  Require(!call->asked_to_repeat, "repeated launches are not modelled");
   Require(workspace_size >= call->workspace_size, "too small a workspace");
   const int code =
       Enter(name, kRuntimeCallFailed, {static_cast<int64_t>(workspace_size)});
   if (code == kNoContext) return code;
   if (workspace == nullptr && workspace_size > 0) return Fail(kNullArgument);
 
+  CurrentDevice()->Count(Counter::kLaunches);
   std::vector<Region> regions = {RegionOf(call->output)};
   for (const Tensor& input : call->inputs) regions.push_back(RegionOf(input));
   regions.push_back(workspace_size > 0 ? Resolve(workspace, workspace_size)
@@ -187,6 +193,7 @@ void* aclCreateTensor(const int64_t* shape, uint64_t rank, int dtype,
                       const int64_t* storage_shape, uint64_t storage_rank,
                       void* storage) {
   Require(format == kFormatNd, "a format other than ND is not modelled");
+  Require(reinterpret_cast<uintptr_t>(storage) % 64 == 0, "misaligned storage");
   Tensor tensor{{shape, shape + rank},
                 {strides, strides + rank},
                 offset,
@@ -226,8 +233,15 @@ int aclDestroyTensorList(const void* list) {
   return 0;
 }
 
+int aclSetAclOpExecutorRepeatable(void* executor) {
+  Find<Executor>(Kind::kExecutor, executor)->asked_to_repeat = true;
+  return EnterOnHost(__func__, kInternalNull) ? 0 : kInternalNull;
+}
+
 int aclDestroyAclOpExecutor(void* executor) {
   EnterOnHost(__func__, kCannotFail);
+  Require(Find<Executor>(Kind::kExecutor, executor)->asked_to_repeat,
+          "an executor destroyed without aclSetAclOpExecutorRepeatable");
   RemoveHandle(Kind::kExecutor, executor);
   return 0;
 }

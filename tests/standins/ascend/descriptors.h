@@ -18,6 +18,7 @@ inline constexpr int kBadArgument = 161002;
 inline constexpr int kInternalNull = 561103;
 
 inline constexpr int kInt32 = 3;
+inline constexpr int kInt16 = 6;
 inline constexpr int kInt64 = 9;
 
 // Each set includes those before it.
@@ -43,7 +44,8 @@ Numbers DenseStrides(const Numbers& shape);
 // The offset of each position of `shape`, in row-major order.
 Numbers Offsets(const Numbers& shape, const Numbers& strides);
 
-// Looks up an operator's argument, and checks its rank and dtype.
+// Looks up an operator's argument, and checks its rank and dtype. It refuses
+// floats, since CANN does not promise to keep their bits.
 Tensor Argument(const void* handle, DTypes allowed);
 
 // Gets contiguous inputs, in order. Returns false if it faults.

@@ -112,6 +112,16 @@ Gather PlanGather(const Tensor& self, const Numbers& axes,
   return gather;
 }
 
+// Whether a 910B has a kernel for aclnnIndex on these `axes` of `self`.
+bool RunsOnAiCore(const Tensor& self, const Numbers& axes,
+                  const std::vector<Tensor>& indices) {
+  return self.dtype != kInt16 &&
+         axes.back() - axes.front() + 1 == std::ssize(axes) &&
+         std::ranges::all_of(indices, [&](const Tensor& index) {
+           return index.shape == indices[0].shape;
+         });
+}
+
 int Prepare(const Tensor& self, const Gather& gather, const Tensor& output,
             uint64_t* workspace_size, void** executor) {
   Require(output.shape == gather.output_shape, "an output of the wrong shape");
@@ -170,6 +180,7 @@ int aclnnIndexGetWorkspaceSize(const void* self, const void* list, void* out,
     indices.push_back(std::move(index));
   }
   Require(!axes.empty(), "a list with no real index");
+  Require(RunsOnAiCore(input, axes, indices), "aclnnIndex on the slow AI CPU");
   return Prepare(input, PlanGather(input, axes, std::move(indices)),
                  Argument(out, DTypes::kBase), workspace_size, executor);
 }

@@ -7,25 +7,44 @@
 #include <cstdlib>
 #include <iterator>
 #include <map>
+#include <string_view>
 
 namespace gatherd::standin::cann {
 
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+size_t RoundUp(size_t size, size_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+// What a 910B takes for `size` bytes under the policy "huge pages first".
+int64_t BytesTaken(size_t size) {
+  const size_t padded = RoundUp(size, 32) + 32;
+  return RoundUp(padded, padded > kHugePage / 2 ? kHugePage : 4096);
+}
+
+}  // namespace
+
 struct Block {
   Block(Device& owner, size_t length) : device(owner), size(length) {
-    constexpr size_t kHugePage = 2 << 20;
     const bool huge = size >= kHugePage;
     const size_t alignment = huge ? kHugePage : 64;
-    const size_t rounded = (size + alignment - 1) / alignment * alignment;
+    const size_t rounded = RoundUp(size, alignment);
     data = static_cast<std::byte*>(std::aligned_alloc(alignment, rounded));
     Require(data != nullptr, "the host cannot back this much device memory");
     if (huge) madvise(data, rounded, MADV_HUGEPAGE);
     Scribble({data, size});
+    device.Count(Counter::kAllocations);
+    device.Count(Counter::kBytesReserved, BytesTaken(size));
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block() {
     std::free(data);
-    device.bytes_used -= size;
+    device.bytes_used -= BytesTaken(size);
+    device.Count(Counter::kBytesReserved, -BytesTaken(size));
   }
 
   Device& device;
@@ -45,6 +64,7 @@ constexpr uintptr_t kFirstAddress = uintptr_t{1} << 62;
 
 struct Machine {
   std::mutex mutex;
+  std::atomic<bool> initialized = false;
   uintptr_t next_address = kFirstAddress;
   std::map<int, Device> devices;
   std::map<uintptr_t, std::shared_ptr<Block>> blocks;
@@ -80,6 +100,7 @@ void CheckForLeaks() {
   }
   for (const auto& [ordinal, device] : machine.devices)
     Require(device.references == 0, "leak at exit: a device was not reset");
+  Require(!machine.initialized, "exit without aclFinalize");
 }
 
 // Needs the machine's lock.
@@ -117,6 +138,14 @@ void RemoveHandle(Kind kind, const void* handle) {
 int64_t CountHandles(Kind kind) {
   const std::lock_guard lock(TheMachine().mutex);
   return std::ssize(TheMachine().handles[static_cast<int>(kind)]);
+}
+
+std::atomic<bool>& Initialized() { return TheMachine().initialized; }
+
+void RequireDevicesReset(const char* rule) {
+  const std::lock_guard lock(TheMachine().mutex);
+  for (const auto& [ordinal, device] : TheMachine().devices)
+    Require(device.lost || device.references == 0, rule);
 }
 
 int DeviceCount() {
@@ -162,11 +191,20 @@ int Enter(const char* name, int recoverable, const Numbers& arguments,
   return Fail(fault == Fault::kRecoverable ? recoverable : 0);
 }
 
+int EnterWithoutDevice(const std::string& name) {
+  const char* failure = std::getenv("GATHERD_STANDIN_NPU_FAILURE");
+  if (failure == nullptr || !std::string_view(failure).starts_with(name + ":"))
+    return 0;
+  return Fail(std::stoi(failure + name.size() + 1));
+}
+
 void* AllocateOnDevice(size_t size) {
   Device& device = *CurrentDevice();
   if (size > kDeviceBytes) return nullptr;
-  if (device.bytes_used.fetch_add(size) + size > kDeviceBytes) {
-    device.bytes_used -= size;
+  const int64_t taken = BytesTaken(size);
+  if (device.bytes_used.fetch_add(taken) + taken >
+      kDeviceBytes - device.bytes_of_others) {
+    device.bytes_used -= taken;
     return nullptr;
   }
   auto block = std::make_shared<Block>(device, size);
@@ -229,6 +267,7 @@ int Drain(Stream& stream) {
 void PowerCycle() {
   Machine& machine = TheMachine();
   const std::lock_guard lock(machine.mutex);
+  machine.initialized = false;
   machine.handles = {};
   machine.blocks.clear();
   for (auto& [ordinal, device] : machine.devices) {
@@ -236,6 +275,8 @@ void PowerCycle() {
     device.lost = false;
     device.references = 0;
     device.contexts = 0;
+    device.bytes_of_others = 0;
+    device.extra_workspace = 0;
   }
   ThisThread() = {};
 }

@@ -38,11 +38,20 @@ inline void Require(bool holds, const char* rule) {
 struct Device {
   explicit Device(int ordinal) : faults("npu:" + std::to_string(ordinal)) {}
 
+  void Count(Counter counter, int64_t amount = 1) {
+    faults.counter(counter) += amount;
+  }
+
   FaultInjector faults;
   std::atomic<bool> lost = false;  // No new context or reset brings it back.
   std::atomic<int> references = 0;
-  std::atomic<int> contexts = 0;  // Those created explicitly.
-  std::atomic<int64_t> bytes_used = 0;
+  std::atomic<int> contexts = 0;        // Those created explicitly.
+  std::atomic<int64_t> bytes_used = 0;  // In whole pages.
+
+  // Set by tests: what other processes hold, and what each operator asks for
+  // beyond its usual workspace.
+  std::atomic<int64_t> bytes_of_others = 0;
+  std::atomic<int64_t> extra_workspace = 0;
 };
 
 struct Context {
@@ -82,6 +91,10 @@ std::shared_ptr<T> Find(Kind kind, const void* handle) {
   return std::static_pointer_cast<T>(FindHandle(kind, handle));
 }
 
+// Whether aclInit has been called since aclFinalize.
+std::atomic<bool>& Initialized();
+void RequireDevicesReset(const char* rule);
+
 int DeviceCount();
 Device* FindDevice(int ordinal);  // Null if there is none.
 
@@ -104,6 +117,10 @@ int Fail(int code);
 // faults, a recoverable one as the code `recoverable`. Returns 0 to go on.
 int Enter(const char* name, int recoverable, const Numbers& arguments = {},
           Device* device = CurrentDevice());
+
+// Starts a call that precedes the choice of a device. Returns CODE if the
+// variable GATHERD_STANDIN_NPU_FAILURE is "`name`:CODE", and otherwise 0.
+int EnterWithoutDevice(const std::string& name);
 
 // Device addresses are not valid on the host. Fresh memory holds garbage.
 void* AllocateOnDevice(size_t size);  // Null if the device is full.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <functional>
+#include <numeric>
 #include <string_view>
 
 #include "tests/standins/ascend/machine.h"
@@ -18,8 +19,6 @@ constexpr int kDeviceStartFailed = 507033;
 constexpr int kHostToDevice = 1;
 constexpr int kDeviceToHost = 2;
 constexpr int kDeviceToDevice = 3;
-
-std::atomic<bool> initialized = false;
 
 void MakeCurrent(Device* device) {
   ThisThread().context = std::make_shared<Context>();
@@ -39,6 +38,11 @@ Task MakeCopy(void* to, size_t capacity, const void* from, size_t size,
   Require(size > 0 && size <= capacity, "copy of a bad size");
   const Region target = ResolveSide(to, size, kind != kDeviceToHost);
   const Region source = ResolveSide(from, size, kind != kHostToDevice);
+  if (kind != kDeviceToDevice) {
+    CurrentDevice()->Count(
+        kind == kHostToDevice ? Counter::kBytesToDevice : Counter::kBytesToHost,
+        size);
+  }
   return {{target, source}, [out = target.bytes, in = source.bytes, kind] {
             if (kind == kDeviceToHost &&
                 FaultInjector::OnResult(in) == Fault::kSticky) {
@@ -63,6 +67,7 @@ int Synchronize(const char* name, const void* handle) {
   const int code = Enter(name, kBadParameter);
   // A refused wait leaves the tasks queued.
   if (code != 0 && code != kVectorCoreFault) return code;
+  CurrentDevice()->Count(Counter::kSynchronises);
   return Drain(*Find<Stream>(Kind::kStream, handle));
 }
 
@@ -72,11 +77,13 @@ int Synchronize(const char* name, const void* handle) {
 extern "C" {
 
 int aclInit(const char* /*config_path*/) {
-  return Fail(initialized.exchange(true) ? kRepeatedInit : 0);
+  if (const int code = EnterWithoutDevice(__func__)) return code;
+  return Fail(Initialized().exchange(true) ? kRepeatedInit : 0);
 }
 
 int aclFinalize() {
-  initialized = false;
+  RequireDevicesReset("aclFinalize before the devices are reset");
+  Initialized() = false;
   return 0;
 }
 
@@ -93,17 +100,28 @@ int aclrtGetLastError(int /*level*/) {
 int aclrtPeekAtLastError(int /*level*/) { return ThisThread().last_error; }
 
 int aclrtGetDeviceCount(uint32_t* count) {
+  if (const int code = EnterWithoutDevice(__func__)) return code;
   *count = DeviceCount();
   return 0;
 }
 
+int aclrtDeviceGetUuid(int32_t ordinal, unsigned char* uuid) {
+  if (!Initialized()) return Fail(kUninitialized);
+  if (ordinal < 0 || ordinal >= DeviceCount()) return Fail(kBadDevice);
+  if (const int code = EnterWithoutDevice(__func__)) return code;
+  std::iota(uuid, uuid + 16, 0xA0 + 16 * ordinal);
+  return 0;
+}
+
 int aclrtSetDevice(int32_t ordinal) {
-  if (!initialized) return Fail(kUninitialized);
+  if (!Initialized()) return Fail(kUninitialized);
   Device* device = FindDevice(ordinal);
   if (device == nullptr) return Fail(kBadDevice);
   if (const int code = Enter(__func__, kDeviceStartFailed, {ordinal}, device))
     return code;
-  ++device->references;
+  // The counters may have outlived an earlier process.
+  if (device->references++ == 0)
+    device->faults.counter(Counter::kBytesReserved) = device->bytes_used.load();
   MakeCurrent(device);
   return 0;
 }
@@ -190,12 +208,14 @@ int aclrtGetMemInfo(int attribute, size_t* free, size_t* total) {
   if (const int code = Enter(__func__, kBadParameter, {attribute})) return code;
   const bool hbm = attribute == 1;
   *total = hbm ? kDeviceBytes : 0;
-  *free = hbm ? kDeviceBytes - CurrentDevice()->bytes_used : 0;
+  const Device& device = *CurrentDevice();
+  *free = hbm ? kDeviceBytes - device.bytes_of_others - device.bytes_used : 0;
   return 0;
 }
 
 int aclrtMalloc(void** address, size_t size, int policy) {
   Require(size > 0, "zero-size malloc");
+  Require(policy == 0, "a policy other than huge pages first is not modelled");
   if (const int code =
           Enter(__func__, kOutOfMemory, {static_cast<int64_t>(size), policy})) {
     return code;
