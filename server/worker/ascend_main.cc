@@ -2,5 +2,8 @@
 #include "server/worker/worker.h"
 
 int main(int argc, char** argv) {
-  return gatherd::worker::Main(argc, argv, gatherd::ascend::GetVendor());
+  const int status =
+      gatherd::worker::Main(argc, argv, gatherd::ascend::GetVendor());
+  gatherd::ascend::Finalize();
+  return status;
 }
