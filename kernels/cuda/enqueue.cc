@@ -1,6 +1,7 @@
 #include "kernels/cuda/enqueue.h"
 
 #include <algorithm>
+#include <ranges>
 #include <type_traits>
 #include <vector>
 
@@ -12,24 +13,33 @@
 namespace gatherd::cuda {
 namespace {
 
+// What the number n of an expression counts. A formula is the sum of its
+// expressions for the row and for the column, if no lookup depends on both.
+enum class Numbering : uint8_t { kElements, kRows, kColumns };
+
 // Turns formulas into expressions, and collects their terms and reads.
 template <typename Index>
 class Compiler {
  public:
-  Compiler(const Launch& launch, std::span<const std::byte* const> tables)
-      : shape_(launch.plan.shape()), tables_(tables) {
-    if (launch.tier == Tier::kRows) shape_.pop_back();
-  }
+  explicit Compiler(const Shape& shape) : shape_(shape) {}
 
-  // Formulas must come in the order of TablesOf.
-  Expression<Index> Compile(const Formula& formula) {
+  // `tables` starts with those of the formula's lookups.
+  Expression<Index> Compile(const Formula& formula, Numbering numbering,
+                            std::span<const std::byte* const> tables) {
     const int begin = static_cast<int>(reads_.size());
-    for (const Lookup& lookup : formula.lookups) {
-      reads_.push_back({tables_[reads_.size()], lookup.table.narrow,
-                        Compile(lookup.position),
+    for (const auto& [lookup, table] :
+         std::views::zip(formula.lookups, tables)) {
+      if (numbering != Numbering::kElements &&
+          PicksColumns(lookup) != (numbering == Numbering::kColumns)) {
+        continue;
+      }
+      reads_.push_back({table, lookup.table.narrow,
+                        Compile(lookup.position, numbering),
                         static_cast<Index>(lookup.scale)});
     }
-    return {Compile(formula.affine), begin, static_cast<int>(reads_.size()),
+    Sum<Index> sum = Compile(formula.affine, numbering);
+    if (numbering == Numbering::kColumns) sum.constant = 0;  // The row has it.
+    return {sum, begin, static_cast<int>(reads_.size()),
             static_cast<int>(formula.affine.strides.back())};
   }
 
@@ -37,11 +47,14 @@ class Compiler {
   std::span<const Read<Index>> reads() const { return reads_; }
 
  private:
-  Sum<Index> Compile(const Affine& affine) {
+  Sum<Index> Compile(const Affine& affine, Numbering numbering) {
+    const int last = Rank(shape_) - 1;
+    const int outermost = numbering == Numbering::kColumns ? last : 0;
+    const int innermost = numbering == Numbering::kRows ? last - 1 : last;
     const int begin = static_cast<int>(terms_.size());
     Index step = 1;
     Index inner_walk = 0;  // What a whole walk along the next axis adds.
-    for (int axis = Rank(shape_) - 1; axis >= 0; --axis) {
+    for (int axis = innermost; axis >= outermost; --axis) {
       const auto stride = static_cast<Index>(affine.strides[axis]);
       const auto extent = static_cast<Index>(shape_[axis]);
       if (stride != inner_walk)
@@ -53,8 +66,7 @@ class Compiler {
             static_cast<int>(terms_.size())};
   }
 
-  Shape shape_;  // Of what the kernel numbers: rows or elements.
-  std::span<const std::byte* const> tables_;
+  const Shape& shape_;
   std::vector<Term<Index>> terms_;
   std::vector<Read<Index>> reads_;
 };
@@ -85,13 +97,28 @@ absl::Status EnqueueProgram(const Launch& launch, Operands operands,
   const Index unit = launch.tier == Tier::kRows ? program.width : 1;
   program.begin = launch.range.begin * unit;
   program.end = launch.range.end * unit;
-  program.row_bytes = plan.shape().back() * program.width;
+  program.row_bytes = launch.row_bytes;
   program.row_divisor = Divisor<Index>::Of(program.row_bytes);
+  program.aligned = launch.aligned;
 
-  Compiler<Index> compiler(launch, operands.tables);
-  program.offset = compiler.Compile(plan.offset);
-  for (const Formula& guard : plan.guards)
-    program.guards[program.guard_count++] = compiler.Compile(guard);
+  Compiler<Index> compiler(plan.shape());
+  const Numbering numbering =
+      launch.tier == Tier::kElements ? Numbering::kElements : Numbering::kRows;
+  program.offset = compiler.Compile(plan.offset, numbering, operands.tables);
+  if (launch.tier == Tier::kColumns) {
+    const Index count = plan.shape().back();
+    program.columns = {
+        count, Divisor<Index>::Of(count),
+        compiler.Compile(plan.offset, Numbering::kColumns, operands.tables),
+        static_cast<Index>(launch.group_rows),
+        static_cast<Index>((launch.source_bytes - 1) / kWordBytes)};
+  }
+  auto tables = operands.tables.subspan(plan.offset.lookups.size());
+  for (const Formula& guard : plan.guards) {
+    program.guards[program.guard_count++] =
+        compiler.Compile(guard, numbering, tables);
+    tables = tables.subspan(guard.lookups.size());
+  }
   if constexpr (std::is_same_v<Program, SpilledProgram>) {
     GATHERD_ASSIGN_OR_RETURN(program.terms,
                              Spill(compiler.terms(), operands.scratch, stream));

@@ -12,11 +12,14 @@
 
 #include "kernels/cuda/program.h"
 
-// Marks a loop that seldom turns more than twice: unrolling only adds code.
+// A short loop seldom turns more than twice, so unrolling only adds code. One
+// that indexes an array must be unrolled for the array to stay in registers.
 #ifdef __CUDACC__
 #define GATHERD_SHORT_LOOP _Pragma("unroll 1")
+#define GATHERD_UNROLLED_LOOP _Pragma("unroll")
 #else
 #define GATHERD_SHORT_LOOP
+#define GATHERD_UNROLLED_LOOP
 #endif
 
 namespace gatherd::cuda {

@@ -1,4 +1,4 @@
-// The kernels, and how they divide their work. No thread waits for another.
+// The kernels, and how they divide their work. No block waits for another.
 
 #ifndef GATHERD_KERNELS_CUDA_KERNELS_H_
 #define GATHERD_KERNELS_CUDA_KERNELS_H_
@@ -14,19 +14,28 @@ namespace gatherd::cuda {
 
 enum class Tier : uint8_t {
   kRows,      // The last axis is contiguous: 16-byte loads and stores.
+  kColumns,   // Every row gives the same columns: picks in shared memory.
   kElements,  // One load per element, and one store per pack of them.
 };
 
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kWordBytes = 16;
-inline constexpr int kWordsPerThread = 4;
 inline constexpr int kMaskWordCells = 64;
 inline constexpr int kMaskBlockCells = 4096;
 inline constexpr int kMaskCellsPerThread = 128;
 
+// The most source bytes and output elements in a group of the column tier. With
+// two bytes per pick, they fill the 48 KiB of shared memory that any GPU gives.
+inline constexpr int kStageBytes = 32 << 10;
+inline constexpr int kStagePicks = 8 << 10;
+
+// An unaligned word takes two loads, so both kinds have four in flight.
+constexpr int WordsPerThread(bool aligned) { return aligned ? 4 : 2; }
+
 // A tile is what a block does in one turn. A grid of any size covers all tiles.
-inline constexpr int kRowTileBytes =
-    kBlockThreads * kWordsPerThread * kWordBytes;
+constexpr int RowTileBytes(bool aligned) {
+  return kBlockThreads * WordsPerThread(aligned) * kWordBytes;
+}
 inline constexpr int kMaskTileCells = kBlockThreads * kMaskCellsPerThread;
 
 // Longer packs would spread a warp's reads of a table over many cache lines.

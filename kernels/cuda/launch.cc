@@ -4,6 +4,9 @@
 #include <cstdlib>
 #include <span>
 #include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
 
 namespace gatherd::cuda {
 namespace {
@@ -12,9 +15,20 @@ static_assert(kMaskWordCells == Mask::kWordSize);
 static_assert(kMaskBlockCells == Mask::kBlockSize);
 static_assert(kProgramGuards == kMaxGuards);
 
-// Dividends and guards have 31 bits. Offsets, which are never divided, have 32.
-constexpr int64_t kNarrowSignedLimit = int64_t{1} << 31;
+// Dividends and guards have 31 bits, less a tile by which threads may
+// overshoot. Offsets, which are never divided, have 32.
+constexpr int64_t kNarrowSignedLimit =
+    (int64_t{1} << 31) - RowTileBytes(/*aligned=*/true);
 constexpr int64_t kNarrowOffsetLimit = int64_t{1} << 32;
+
+// A block of the column tier looks its picks up once, so it should take many
+// groups. This many blocks still fill the largest GPUs.
+constexpr int kMaxColumnBlocks = 1056;
+
+// Staging pays if the output takes an element per so many bytes of the source
+// rows, and if the range has enough rows to share the lookups.
+constexpr int64_t kStagedBytesPerPick = 16;
+constexpr int64_t kFewestStagedRows = 32;
 
 int BlocksFor(int64_t size, int64_t tile) {
   return static_cast<int>(std::min<int64_t>((size - 1) / tile + 1, kMaxBlocks));
@@ -49,8 +63,7 @@ bool FitsNarrow(const Plan& plan, int64_t source_bytes) {
     return guard.lookups.empty() &&
            Reach(guard.affine, plan.shape()) * width < kNarrowSignedLimit;
   };
-  // Threads may start up to a tile past the end.
-  return plan.type.byte_size() <= kNarrowSignedLimit - kRowTileBytes &&
+  return plan.type.byte_size() <= kNarrowSignedLimit &&
          source_bytes <= kNarrowOffsetLimit &&
          std::ranges::all_of(plan.offset.lookups, table_fits) &&
          std::ranges::all_of(plan.guards, guard_fits);
@@ -63,10 +76,91 @@ Form FormOf(const Plan& plan, int64_t source_bytes) {
   return FitsNarrow(plan, source_bytes) ? Form::kNarrow : Form::kWide;
 }
 
+// The distances in elements by which the offset moves from row to row.
+std::vector<int64_t> RowSteps(const Plan& plan) {
+  const Dims& strides = plan.offset.affine.strides;
+  std::vector<int64_t> steps(strides.begin(), strides.end() - 1);
+  for (const Lookup& lookup : plan.offset.lookups) {
+    if (!PicksColumns(lookup)) steps.push_back(lookup.scale);
+  }
+  std::erase(steps, 0);
+  return steps;
+}
+
+bool IsWholeWords(const Plan& plan, int64_t elements) {
+  return elements % (kWordBytes / WidthOf(plan.type.dtype)) == 0;
+}
+
+bool RowsStartOnWords(const Plan& plan) {
+  return IsWholeWords(plan, plan.offset.affine.constant) &&
+         std::ranges::all_of(RowSteps(plan), [&](int64_t step) {
+           return IsWholeWords(plan, step);
+         });
+}
+
+// Whether the offset is a part for the row plus a part for the column, and the
+// second looks up columns that may lie in the row's first `window` elements.
+bool SelectsColumns(const Plan& plan, int64_t window) {
+  const auto separates = [window](const Lookup& lookup) {
+    const Dims& strides = lookup.position.strides;
+    return !PicksColumns(lookup) ||
+           (lookup.scale > 0 && lookup.scale < window &&
+            std::ranges::count(strides, 0) == Rank(strides) - 1);
+  };
+  return std::ranges::any_of(plan.offset.lookups, PicksColumns) &&
+         std::ranges::all_of(plan.offset.lookups, separates);
+}
+
+bool ChooseRows(Launch& launch) {
+  const Plan& plan = launch.plan;
+  if (!EndsInRun(plan)) return false;
+  const int64_t width = WidthOf(plan.type.dtype);
+  launch.tier = Tier::kRows;
+  launch.row_bytes = plan.shape().back() * width;
+  launch.aligned =
+      RowsStartOnWords(plan) && IsWholeWords(plan, launch.range.begin) &&
+      (Rank(plan.shape()) == 1 || IsWholeWords(plan, plan.shape().back()));
+  launch.blocks =
+      BlocksFor(launch.range.size() * width, RowTileBytes(launch.aligned));
+  return true;
+}
+
+bool ChooseColumns(Launch& launch) {
+  const Plan& plan = launch.plan;
+  const int64_t width = WidthOf(plan.type.dtype);
+  const int64_t columns = plan.shape().back();
+  const int64_t rows = launch.range.size() / columns;
+  if (rows < kFewestStagedRows || columns > kStagePicks ||
+      width == kWordBytes || !plan.guards.empty()) {
+    return false;
+  }
+  // A plan does not say how long the source's rows are, but they seldom
+  // overlap.
+  int64_t window = launch.source_bytes / width;
+  for (const int64_t step : RowSteps(plan))
+    window = std::min(window, std::abs(step));
+  const int64_t bytes = window * width;
+  if (bytes > kStageBytes || bytes > columns * kStagedBytesPerPick ||
+      !SelectsColumns(plan, window)) {
+    return false;
+  }
+  launch.tier = Tier::kColumns;
+  launch.row_bytes = bytes;
+  launch.aligned = RowsStartOnWords(plan) && IsWholeWords(plan, window);
+  launch.group_rows = std::min(kStageBytes / bytes, kStagePicks / columns);
+  launch.blocks =
+      std::min(BlocksFor(rows, launch.group_rows), kMaxColumnBlocks);
+  return true;
+}
+
 }  // namespace
 
+bool PicksColumns(const Lookup& lookup) {
+  return lookup.position.strides.back() != 0;
+}
+
 Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes) {
-  Launch launch{plan, range};
+  Launch launch{plan, range, source_bytes};
   if (plan.mask) {
     const MaskScan scan = ScanFor(plan, *plan.mask, range);
     launch.scan = scan;
@@ -77,15 +171,19 @@ Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes) {
   }
   launch.plan = MergeAxes(std::move(launch.plan));
   launch.form = FormOf(launch.plan, source_bytes);
-
-  const int64_t width = WidthOf(plan.type.dtype);
-  if (EndsInRun(launch.plan)) {
-    launch.tier = Tier::kRows;
-    launch.blocks = BlocksFor(range.size() * width, kRowTileBytes);
-  } else {
-    launch.blocks = BlocksFor(range.size(), kBlockThreads * PackLength(width));
+  if (!ChooseRows(launch) && !ChooseColumns(launch)) {
+    const int pack = PackLength(WidthOf(plan.type.dtype));
+    launch.blocks = BlocksFor(range.size(), kBlockThreads * pack);
   }
   return launch;
+}
+
+std::string NameOf(const Launch& launch) {
+  const char* tier = launch.tier == Tier::kColumns ? "columns" : "elements";
+  if (launch.tier == Tier::kRows)
+    tier = launch.aligned ? "rows" : "unaligned rows";
+  return absl::StrCat(launch.scan ? "mask scan, then " : "", tier,
+                      launch.form == Form::kNarrow ? ", 32-bit" : ", 64-bit");
 }
 
 ProgramLength ProgramLengthOf(const Plan& plan) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/plan/plan.h"
@@ -25,9 +26,15 @@ struct Launch {
   // Has merged axes. A mask has become a lookup, whose table `scan` fills.
   Plan plan;
   Range range;
+  int64_t source_bytes = 0;
   Tier tier = Tier::kElements;
   Form form = Form::kSpilled;
   int blocks = 1;
+  // In the row and column tiers: the bytes that each source row gives, and
+  // whether they move as whole words that need no shifting.
+  int64_t row_bytes = 1;
+  bool aligned = false;
+  int64_t group_rows = 0;  // How many the column tier stages at once.
   std::optional<MaskScan> scan = std::nullopt;
   int scan_blocks = 0;
 };
@@ -35,6 +42,12 @@ struct Launch {
 // `range` is not empty. The size of the source bounds the plan's offsets, so
 // that its tables need not be read.
 Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes);
+
+// Such as "unaligned rows, 32-bit".
+std::string NameOf(const Launch& launch);
+
+// Whether `lookup` changes along the last axis.
+bool PicksColumns(const Lookup& lookup);
 
 // What a plan's program holds at most.
 struct ProgramLength {

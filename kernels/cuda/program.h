@@ -66,12 +66,23 @@ struct Expression {
   int slope;  // Along a row, in the row tier: -1, 0 or 1.
 };
 
+// What the column tier adds to a program.
+template <typename Index>
+struct Columns {
+  Index count;
+  Divisor<Index> divisor;
+  Expression<Index> offset;  // From the row's, where n numbers the columns.
+  Index group_rows;
+  Index last_source_word;
+};
+
 inline constexpr int kProgramGuards = 8;
 inline constexpr int kInlineTerms = 64;
 inline constexpr int kInlineReads = 16;
 
-// In the row tier, n numbers the output's rows and [begin, end) is in bytes. In
-// the element tier both count elements.
+// In the element tier n numbers the output's elements, and in the others its
+// rows. In the row tier [begin, end) is in bytes, and in the others in
+// elements.
 template <typename IndexType, bool kInline>
 struct Program {
   using Index = IndexType;
@@ -80,10 +91,12 @@ struct Program {
 
   Index begin;
   Index end;
-  Index width;  // Of an element.
-  Index row_bytes;
+  Index width;      // Of an element.
+  Index row_bytes;  // That a source row gives.
+  bool aligned;     // Whether rows are whole words of the source.
   Divisor<Index> row_divisor;
   Expression<Index> offset;
+  Columns<Index> columns;
   int guard_count;
   std::array<Expression<Index>, kProgramGuards> guards;
   List<Term<Index>, kInlineTerms> terms;

@@ -132,10 +132,7 @@ absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
 }
 
 std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
-  const Launch launch = ChooseLaunch(plan, range, source_bytes);
-  return absl::StrCat(launch.scan ? "mask scan, then " : "",
-                      launch.tier == Tier::kRows ? "rows" : "elements",
-                      launch.form == Form::kNarrow ? ", 32-bit" : ", 64-bit");
+  return NameOf(ChooseLaunch(plan, range, source_bytes));
 }
 
 }  // namespace

@@ -5,65 +5,66 @@
 
 #include <cuda_runtime.h>
 
-#include <cstddef>
+#include <algorithm>
 #include <cstdint>
 
+#include "kernels/cuda/evaluate.cuh"
 #include "kernels/cuda/kernels.h"
 
 namespace gatherd::cuda {
 
-struct alignas(kWordBytes) Word {
-  uint64_t low;
-  uint64_t high;
-};
+using Word = uint4;
+static_assert(sizeof(Word) == kWordBytes);
 
-// Ones in the bytes below `count`, which may be any number.
-__device__ __forceinline__ uint64_t BytesBelow(int count) {
-  if (count <= 0) return 0;
-  return count >= 8 ? ~uint64_t{0} : (uint64_t{1} << (8 * count)) - 1;
+// Some of a word's bytes, with a bit for each.
+using ByteSet = uint32_t;
+
+// `count` may be any number.
+template <typename Signed>
+__device__ __forceinline__ ByteSet BytesBelow(Signed count) {
+  return (1U << std::min(std::max(count, Signed{0}), Signed{kWordBytes})) - 1;
 }
 
-// The eight bytes from byte `skip` of `low` on, where `skip` is below 8.
-__device__ __forceinline__ uint64_t Funnel(uint64_t low, uint64_t high,
-                                           int skip) {
-  return (low >> (8 * skip)) | (high << 1 << (63 - 8 * skip));
+// Sets `bytes` of `word`, which are zero, to those of `from`.
+__device__ __forceinline__ void Fill(Word& word, ByteSet bytes, Word from) {
+  // The product has bit b of the four at the bottom of its byte b.
+  const auto mask = [bytes](int first) {
+    return ((bytes >> first & 0xF) * 0x00204081 & 0x01010101) * 0xFF;
+  };
+  word.x |= from.x & mask(0);
+  word.y |= from.y & mask(4);
+  word.z |= from.z & mask(8);
+  word.w |= from.w & mask(12);
 }
 
-// Returns bytes [begin, end) of the word at `offset`, and zeros around them.
-// `offset` may have any alignment, and may have wrapped below 0: only aligned
-// words that hold a wanted byte are read.
+// The word that starts at byte `skew` of `low`, and ends in `high`.
+__device__ __forceinline__ Word Funnel(Word low, Word high, uint32_t skew) {
+  if ((skew & 8) != 0) {
+    low = {low.z, low.w, high.x, high.y};
+    high = {high.z, high.w, 0, 0};
+  }
+  if ((skew & 4) != 0) {
+    low = {low.y, low.z, low.w, high.x};
+    high.x = high.y;
+  }
+  const uint32_t bits = 8 * skew;  // The shifts take it modulo 32.
+  return {__funnelshift_r(low.x, low.y, bits),
+          __funnelshift_r(low.y, low.z, bits),
+          __funnelshift_r(low.z, low.w, bits),
+          __funnelshift_r(low.w, high.x, bits)};
+}
+
+// Writes the first `count` bytes of `word`, or all if it has fewer.
 template <typename Index>
-__device__ __forceinline__ Word LoadBytes(const Word* source, Index offset,
-                                          int begin, int end) {
-  const int skew = static_cast<int>(offset % kWordBytes);
-  Word word{};
-  if (skew + begin < kWordBytes) word = source[offset / kWordBytes];
-  if (skew != 0) {
-    Word next{};
-    if (skew + end > kWordBytes)
-      next = source[(offset + kWordBytes) / kWordBytes];
-    const uint64_t first = skew < 8 ? word.low : word.high;
-    const uint64_t second = skew < 8 ? word.high : next.low;
-    const uint64_t third = skew < 8 ? next.low : next.high;
-    word = {Funnel(first, second, skew % 8), Funnel(second, third, skew % 8)};
-  }
-  if (end - begin < kWordBytes) {
-    word.low &= BytesBelow(end) & ~BytesBelow(begin);
-    word.high &= BytesBelow(end - 8) & ~BytesBelow(begin - 8);
-  }
-  return word;
-}
-
-// Writes the first `count` bytes of `word`.
-__device__ __forceinline__ void StoreBytes(Word word, int count, Word* out) {
-  if (count == kWordBytes) {
-    *out = word;
+__device__ __forceinline__ void StoreBytes(Word word, Index count, Word* out) {
+  if (count >= kWordBytes) {
+    __stcs(out, word);
     return;
   }
-  auto* bytes = reinterpret_cast<uint8_t*>(out);
-  for (int i = 0; i < count; ++i) {
-    bytes[i] = static_cast<uint8_t>(word.low);
-    word = {Funnel(word.low, word.high, 1), word.high >> 8};
+  GATHERD_SHORT_LOOP
+  for (Index i = 0; i < count; ++i) {
+    reinterpret_cast<uint8_t*>(out)[i] = static_cast<uint8_t>(word.x);
+    word = Funnel(word, Word{}, 1);
   }
 }
 

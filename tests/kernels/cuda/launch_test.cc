@@ -61,9 +61,53 @@ TEST(CudaLaunchTest, ContiguousRowsMoveAsWordsWhateverTheirLength) {
   EXPECT_EQ(Whole(Lower({DType::kBool, {99, 99}})).tier, Tier::kRows);
 }
 
+TEST(CudaLaunchTest, RowsAreAlignedOnlyIfEveryWordIs) {
+  const Plan rows = Select({DType::kInt32, {9, 7, 8}}, 1);
+  EXPECT_EQ(NameOf(Whole(rows)), "rows, 32-bit");
+  EXPECT_TRUE(ChooseLaunch(rows, {4, 9}, 1024).aligned);
+  EXPECT_EQ(NameOf(ChooseLaunch(rows, {2, 9}, 1024)), "unaligned rows, 32-bit");
+  const auto aligned_after = [&](auto change) {
+    Plan plan = rows;
+    change(plan);
+    return Whole(plan).aligned;
+  };
+  EXPECT_FALSE(aligned_after([](Plan& p) { p.offset.affine.constant += 2; }));
+  EXPECT_FALSE(aligned_after([](Plan& p) { p.offset.affine.strides[0] += 2; }));
+  EXPECT_FALSE(aligned_after([](Plan& p) { p.offset.lookups[0].scale += 2; }));
+  EXPECT_FALSE(aligned_after([](Plan& p) { p.type.shape[2] -= 2; }));
+  // A single row may end anywhere.
+  EXPECT_TRUE(Whole(Plan::Identity({DType::kUint8, {3, 333}})).aligned);
+}
+
+TEST(CudaLaunchTest, StagesRowsThatGiveManyOfTheSameColumns) {
+  const Plan plan = Select({DType::kBfloat16, {1000, 2048}}, 1);
+  const Launch launch = Whole(plan, kGiB);
+  EXPECT_EQ(NameOf(launch), "columns, 32-bit");
+  EXPECT_EQ(launch.row_bytes, 4096);
+  EXPECT_EQ(launch.group_rows, kStagePicks / 2048);
+  EXPECT_EQ(ChooseLaunch(plan, {0, 16 * 2048}, kGiB).tier, Tier::kElements);
+}
+
+TEST(CudaLaunchTest, StagesNothingThatDoesNotFitOrPay) {
+  const auto stages_after = [](auto change) {
+    Plan plan = Select({DType::kInt32, {1000, kStagePicks}}, 1);
+    change(plan);
+    return Whole(plan, kGiB).tier == Tier::kColumns;
+  };
+  EXPECT_TRUE(stages_after([](Plan&) {}));
+  EXPECT_FALSE(stages_after([](Plan& p) { ++p.type.shape[1]; }));
+  EXPECT_FALSE(stages_after([](Plan& p) { ++p.offset.affine.strides[0]; }));
+  EXPECT_FALSE(stages_after([](Plan& p) { p.type.shape[1] = 100; }));
+  EXPECT_FALSE(stages_after([](Plan& p) { p.offset.lookups[0].scale = -1; }));
+  EXPECT_FALSE(stages_after([](Plan& p) { p.offset.affine.strides[0] = 1; }));
+  EXPECT_FALSE(stages_after(
+      [](Plan& p) { p.offset.lookups[0].position.strides[0] = 7; }));
+  EXPECT_FALSE(
+      stages_after([](Plan& p) { p.guards.push_back({{0, {-1, 1}}}); }));
+}
+
 TEST(CudaLaunchTest, OtherPlansMoveElements) {
-  EXPECT_EQ(Whole(Select({DType::kBfloat16, {9, 64}}, 1)).tier,
-            Tier::kElements);
+  EXPECT_EQ(Whole(Select({DType::kBfloat16, {64}}, 0)).tier, Tier::kElements);
   Plan steep = Lower({DType::kBool, {9, 9}});
   steep.guards[0].affine.strides[1] = 2;
   EXPECT_EQ(Whole(steep).tier, Tier::kElements);
@@ -96,14 +140,15 @@ TEST(CudaLaunchTest, SpillsWhatParametersCannotHold) {
 }
 
 TEST(CudaLaunchTest, TheGridFollowsTheRangeUpToALimit) {
+  constexpr int64_t kTile = RowTileBytes(/*aligned=*/true);
   const Plan copy = Plan::Identity({DType::kUint8, {int64_t{1} << 50}});
   const auto blocks = [&](int64_t size) {
     return ChooseLaunch(copy, {5 * kGiB, 5 * kGiB + size}, copy.size()).blocks;
   };
   EXPECT_EQ(blocks(1), 1);
-  EXPECT_EQ(blocks(kRowTileBytes), 1);
-  EXPECT_EQ(blocks(kRowTileBytes + 1), 2);
-  EXPECT_EQ(blocks(8 * kGiB), 8 * kGiB / kRowTileBytes);
+  EXPECT_EQ(blocks(kTile), 1);
+  EXPECT_EQ(blocks(kTile + 1), 2);
+  EXPECT_EQ(blocks(8 * kGiB), 8 * kGiB / kTile);
   EXPECT_EQ(blocks(kGiB << 19), kMaxBlocks);
   EXPECT_EQ(Whole(Select({DType::kUint8, {kGiB, kGiB}}, 1)).blocks, kMaxBlocks);
 }

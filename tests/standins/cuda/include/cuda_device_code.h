@@ -17,8 +17,14 @@
 #define __forceinline__ [[gnu::always_inline]] inline
 // All threads share such a parameter; written after its type, so does this.
 #define __grid_constant__ &
+// A host thread runs one block at a time.
+#define __shared__ static thread_local
 
-inline thread_local constinit dim3 gridDim, blockIdx, threadIdx;
+struct alignas(16) uint4 {
+  uint32_t x, y, z, w;
+};
+
+inline thread_local constinit dim3 gridDim, blockDim, blockIdx, threadIdx;
 
 namespace gatherd::standin {
 
@@ -36,7 +42,7 @@ void CheckKernelArgument(const T& argument) {
 
 }  // namespace gatherd::standin
 
-// Threads run one after another, so kernels must not wait for each other.
+// Threads run one after another, and wait for each other in RunBlockPhase only.
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config,
                                void (*kernel)(Parameters...),
@@ -44,6 +50,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config,
   return gatherd::standin::LaunchGrid(
       *config, (sizeof(Parameters) + ...), [=, threads = config->blockDim.x] {
         (gatherd::standin::CheckKernelArgument(arguments), ...);
+        blockDim.x = threads;
         for (unsigned thread = 0; thread < threads; ++thread) {
           threadIdx.x = thread;
           kernel(arguments...);
@@ -51,10 +58,26 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config,
       });
 }
 
+// Stands for `work` followed by a barrier. The block's first thread does the
+// work of all, backwards, since a GPU promises no order.
+template <typename Work>
+void RunBlockPhase(Work work) {
+  if (threadIdx.x != 0) return;
+  for (threadIdx.x = blockDim.x; threadIdx.x-- > 0;) work();
+  threadIdx.x = 0;
+}
+
+template <typename T>
+void __stcs(T* address, T value) {
+  *address = value;
+}
 template <typename T>
 T __ldg(const T* address) {
   gatherd::standin::CheckKernelAddress(address);
   return *address;
+}
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
 }
 inline uint32_t __umulhi(uint32_t a, uint32_t b) {
   return uint64_t{a} * b >> 32;
