@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,7 @@
 #include "kernels/plan/ops.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/ndarray.h"
+#include "nanobind/stl/string.h"
 #include "nanobind/stl/unique_ptr.h"
 #include "nanobind/stl/vector.h"
 
@@ -42,7 +44,7 @@ T Unwrap(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// Kernels see widths only, and indices are int64.
+// Kernels see widths only, and indices are int32 or int64.
 DType IntegerOfWidth(size_t width) {
   for (const DType dtype :
        {DType::kUint8, DType::kInt16, DType::kInt32, DType::kInt64}) {
@@ -109,6 +111,8 @@ class Gather {
   Gather(const Gather&) = delete;
   Gather& operator=(const Gather&) = delete;
 
+  std::string kernel() const { return NameOf(launch_); }
+
   void Enqueue() const {
     Require(EnqueueGather(
         launch_, {source_.data(), addresses_, scratch_->data(), out_->data()},
@@ -140,6 +144,8 @@ class Resident {
         identity_(Plan::Identity(View(array).type)),
         memory_(gpu.Upload(View(array).buffer)) {}
 
+  int64_t length() const { return identity_.shape().front(); }
+
   std::unique_ptr<Gather> Index(const std::vector<Array>& arrays) const {
     std::vector<TensorKeyItem> key;
     key.reserve(arrays.size());
@@ -150,6 +156,13 @@ class Resident {
   std::unique_ptr<Gather> IndexSelect(int64_t dim, const Array& index) const {
     return Prepare(PlanIndexSelect(identity_, dim, View(index),
                                    Convention::kTorch, host_));
+  }
+
+  std::unique_ptr<Gather> NarrowCopy(int64_t dim, int64_t start,
+                                     int64_t length) const {
+    std::vector<TensorKeyItem> key(dim, Slice{});
+    key.emplace_back(Slice{start, start + length});
+    return Prepare(PlanIndex(identity_, key, Convention::kTorch, host_));
   }
 
   std::unique_ptr<Gather> Tril() const {
@@ -177,13 +190,16 @@ void Bind(nb::module_& module) {
         return reinterpret_cast<uintptr_t>(gpu.stream());
       });
   nb::class_<Gather>(module, "Gather")
+      .def_prop_ro("kernel", &Gather::kernel)
       .def("enqueue", &Gather::Enqueue)
       .def("read_into", &Gather::ReadInto);
   const nb::keep_alive<0, 1> result_keeps_self;
   nb::class_<Resident>(module, "Resident")
       .def(nb::init<const Gpu&, const Array&>(), nb::keep_alive<1, 2>())
+      .def("__len__", &Resident::length)
       .def("__getitem__", &Resident::Index, result_keeps_self)
       .def("index_select", &Resident::IndexSelect, result_keeps_self)
+      .def("narrow_copy", &Resident::NarrowCopy, result_keeps_self)
       .def("tril", &Resident::Tril, result_keeps_self);
 }
 

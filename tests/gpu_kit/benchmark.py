@@ -1,4 +1,4 @@
-"""Times the kernels and the round trip beside PyTorch, and exits with 1 if a target is missed."""
+"""Times the kernels beside PyTorch and a plain copy, and exits with 1 if a target is missed."""
 
 import argparse
 import math
@@ -9,19 +9,10 @@ from functools import partial
 
 import bare_kernels
 import torch
-from cases import CASES
+from cases import CASES, Target
 
-import gatherd
-from support.servers import Server
-
-TARGET_MEAN = 2.0  # Over the cases that expect a gain.
-TARGET_EACH = 0.95  # For the others.
-
-
-def wall_ms(call):
-    start = time.perf_counter()
-    call()
-    return 1e3 * (time.perf_counter() - start)
+TARGET_MEAN = 2.0  # Over the cases of Target.GAIN.
+TARGET_EACH = 1.0  # For each case of Target.PARITY.
 
 
 class RealGpu:
@@ -54,63 +45,61 @@ class Rehearsal:
         self.gpu = bare_kernels.Gpu()
 
     def kernel_ms(self, enqueue):
-        return wall_ms(lambda: (enqueue(), self.gpu.wait()))
+        start = time.perf_counter()
+        enqueue()
+        self.gpu.wait()
+        return 1e3 * (time.perf_counter() - start)
 
 
-def random_tensor(dtype, shape):
+def random_tensor(dtype, shape, device):
     end = 2 if dtype == torch.bool else 256
-    data = torch.randint(end, (math.prod(shape) * dtype.itemsize,), dtype=torch.uint8)
-    return data.view(dtype).view(shape)
+    size = math.prod(shape) * dtype.itemsize
+    return torch.randint(end, (size,), dtype=torch.uint8, device=device).view(dtype).view(shape)
 
 
-def check(name, actual, expected):
-    as_bytes = [tensor.contiguous().view(torch.uint8) for tensor in (actual, expected)]
-    if not torch.equal(*as_bytes):
+def check(name, gather, expected):
+    actual = torch.empty(expected.shape, dtype=expected.dtype)
+    gather.enqueue()
+    gather.read_into(actual)
+    if not torch.equal(actual.view(torch.uint8), expected.cpu().view(torch.uint8)):
         sys.exit(f"{name} differs from PyTorch's result")
 
 
-def measure(case, shape, rig, gd):
-    """Returns the median ms of PyTorch, the kernel and the round trip, which take turns."""
-    x, indices = random_tensor(case.dtype, shape), case.indices(shape)
-    operands = [tensor.to(rig.device) for tensor in (x, *indices)]
+def measure(case, shape, rig):
+    """Returns the kernel's name, and the median ms of PyTorch, the kernel and a plain copy."""
+    x, indices = random_tensor(case.dtype, shape, rig.device), case.indices(shape)
+    operands = [x, *(tensor.to(rig.device) for tensor in indices)]
     spellings = [partial(op, *operands) for op in (case.op, *case.other_spellings)]
-    gather = case.op(bare_kernels.Resident(rig.gpu, x), *indices)
-    round_trip = partial(case.op, gd.put(x, device="cuda:0"), *indices)
+    gather = case.op(bare_kernels.Resident(rig.gpu, x.cpu()), *indices)
+    expected = spellings[0]().contiguous()
+    check(case.name, gather, expected)
 
-    expected = spellings[0]().cpu()
-    result = torch.empty(expected.shape, dtype=expected.dtype)
-    gather.enqueue()
-    gather.read_into(result)
-    check(f"{case.name}: the kernel", result, expected)
-    check(f"{case.name}: the round trip", round_trip(), expected)
-
-    timers = [partial(rig.kernel_ms, call) for call in (*spellings, gather.enqueue)]
-    timers.append(partial(wall_ms, round_trip))
-    rounds = [[timer() for timer in timers] for _ in range(rig.rounds)]
-    *theirs, kernel, remote = map(statistics.median, zip(*rounds, strict=True))
-    return min(theirs), kernel, remote
+    calls = *spellings, gather.enqueue, partial(torch.empty_like(expected).copy_, expected)
+    rounds = [[rig.kernel_ms(call) for call in calls] for _ in range(rig.rounds)]
+    *theirs, ours, copy = map(statistics.median, zip(*rounds, strict=True))
+    return gather.kernel, min(theirs), ours, copy
 
 
 def print_row(*cells):
     print("|", " | ".join(cells), "|")
 
 
-def report(rig, gd):
+def report(rig):
     """Prints the table, and returns whether the targets are met."""
     print(f"PyTorch {torch.__version__} on {rig.name}. Times are in ms.\n")
-    print_row("Case", "Source", "PyTorch", "Kernel", "Round trip", "Speed-up", "Gain expected")
-    print_row("---", "---", *["--:"] * 4, "---")
-    gains = {True: [], False: []}
+    print_row("Case", "Source", "Kernel", "Target", "PyTorch", "gatherd", "Copy", "Speed-up")
+    print_row(*["---"] * 4, *["--:"] * 4)
+    gains = {target: [] for target in Target}
     for case in CASES:
         shape = (case.shape[0] // rig.shrink, *case.shape[1:])
-        theirs, kernel, remote = measure(case, shape, rig, gd)
-        gains[case.expects_gain].append(theirs / kernel)
+        kernel, theirs, ours, copy = measure(case, shape, rig)
+        gains[case.target].append(theirs / ours)
         source = f"{str(case.dtype).removeprefix('torch.')} {shape}"
-        figures = f"{theirs:.3f}", f"{kernel:.3f}", f"{remote:.1f}", f"{theirs / kernel:.2f}x"
-        print_row(case.name, source, *figures, "yes" if case.expects_gain else "no")
-    mean, worst = statistics.geometric_mean(gains[True]), min(gains[False])
-    print(f"\nGeometric mean where a gain is expected: {mean:.2f}x (target {TARGET_MEAN}x)")
-    print(f"Worst of the rest: {worst:.2f}x (target {TARGET_EACH}x)")
+        times = (f"{ms:.3f}" for ms in (theirs, ours, copy))
+        print_row(case.name, source, kernel, case.target, *times, f"{theirs / ours:.2f}x")
+    mean, worst = statistics.geometric_mean(gains[Target.GAIN]), min(gains[Target.PARITY])
+    print(f"\nGeometric mean where the target is a gain: {mean:.2f}x (target {TARGET_MEAN}x)")
+    print(f"Worst where the target is parity: {worst:.3f}x (target {TARGET_EACH}x)")
     return mean >= TARGET_MEAN and worst >= TARGET_EACH
 
 
@@ -119,8 +108,7 @@ def main():
     parser.add_argument("--rehearse", action="store_true", help="judge results, but not speed")
     args = parser.parse_args()
     torch.manual_seed(0)
-    with Server(devices=()) as server, gatherd.connect(server.address) as gd:
-        met = report(Rehearsal() if args.rehearse else RealGpu(), gd)
+    met = report(Rehearsal() if args.rehearse else RealGpu())
     return 0 if met or args.rehearse else 1
 
 

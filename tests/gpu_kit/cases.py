@@ -1,9 +1,16 @@
-"""The GPU benchmark's cases. Each source has about 256 MiB, several times any L2 cache."""
+"""The GPU benchmark's cases. Each source has 256 MiB or so at least, several times any L2 cache."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 
 import torch
+
+
+class Target(StrEnum):
+    GAIN = "gain"  # PyTorch is well short of memory speed.
+    PARITY = "parity"  # PyTorch is at memory speed.
+    NONE = "none"  # Checked and timed, but the time is not judged.
 
 
 @dataclass(frozen=True)
@@ -14,18 +21,18 @@ class Case:
     indices: Callable  # (shape) -> index tensors
     op: Callable  # (x, *indices) for PyTorch and for gatherd, which share method names
     other_spellings: tuple[Callable, ...] = ()  # PyTorch is timed at its fastest.
-    expects_gain: bool = True
+    target: Target = Target.GAIN
 
 
-def select(name, dtype, shape, dim, share=1.0, expects_gain=True):
+def select(name, dtype, shape, dim, share=1.0, target=Target.GAIN, index_dtype=torch.int64):
     return Case(
         name,
         dtype,
         shape,
-        lambda shape: [torch.randint(shape[dim], (int(shape[dim] * share),))],
+        lambda shape: [torch.randint(shape[dim], (int(shape[dim] * share),), dtype=index_dtype)],
         lambda x, ids: x.index_select(dim, ids),
         (lambda x, ids: x[(slice(None),) * dim + (ids,)],),
-        expects_gain,
+        target,
     )
 
 
@@ -35,6 +42,18 @@ def index(name, dtype, shape, indices):
 
 def tril(name, dtype, shape):
     return Case(name, dtype, shape, lambda _: [], lambda x: x.tril())
+
+
+def lookup(name, rows, index_dtype):
+    """Takes 2^18 rows of 512 bytes."""
+    return select(name, torch.float32, (rows, 128), 0, 2**18 / rows, Target.NONE, index_dtype)
+
+
+def contiguous_slice(name, start):
+    def op(x):
+        return x.narrow_copy(0, start, len(x) - start)
+
+    return Case(name, torch.uint8, (2**28,), lambda _: [], op, target=Target.NONE)
 
 
 CASES = [
@@ -59,6 +78,11 @@ CASES = [
     tril("tril", torch.bool, (16384, 16384)),
     tril("tril", torch.bfloat16, (16, 32, 512, 512)),
     select("last axis", torch.bfloat16, (32768, 4096), 1),
-    select("wide aligned rows", torch.float32, (2**16, 1024), 0, expects_gain=False),
-    select("single elements", torch.float32, (2**26,), 0, share=0.25, expects_gain=False),
+    select("wide aligned rows", torch.float32, (2**16, 1024), 0, target=Target.PARITY),
+    select("single elements", torch.float32, (2**26,), 0, share=0.25, target=Target.PARITY),
+    lookup("lookup, int64 indices", 2**21, torch.int64),
+    lookup("lookup, int32 indices", 2**21, torch.int32),
+    lookup("lookup in 5 GiB", 5 * 2**21, torch.int64),
+    contiguous_slice("slice", 16),
+    contiguous_slice("unaligned slice", 3),
 ]
