@@ -71,20 +71,20 @@ class Compiler {
   std::vector<Read<Index>> reads_;
 };
 
-// Copies `items` to the front of `scratch`, and moves that past them.
-template <typename T>
-absl::StatusOr<const T*> Spill(std::span<const T> items, std::byte*& scratch,
-                               cudaStream_t stream) {
-  if (items.empty()) return nullptr;
-  const auto* copy = reinterpret_cast<const T*>(scratch);
-  GATHERD_RETURN_IF_ERROR(
-      Check("copying a plan",
-            cudaMemcpyAsync(scratch, items.data(), items.size_bytes(),
-                            cudaMemcpyHostToDevice, stream)));
-  // The copy must not outlive `items`.
-  GATHERD_RETURN_IF_ERROR(Synchronize(stream));
-  scratch += items.size_bytes();
-  return copy;
+// Copies the terms and then the reads to `scratch`, and points `program` there.
+absl::Status Spill(const Compiler<uint64_t>& compiler, std::byte* scratch,
+                   cudaStream_t stream, SpilledProgram& program) {
+  const auto terms = std::as_bytes(compiler.terms());
+  std::vector<std::byte> bytes(std::from_range, terms);
+  bytes.append_range(std::as_bytes(compiler.reads()));
+  if (bytes.empty()) return absl::OkStatus();
+  program.terms = reinterpret_cast<const Term<uint64_t>*>(scratch);
+  program.reads =
+      reinterpret_cast<const Read<uint64_t>*>(scratch + terms.size());
+  GATHERD_RETURN_IF_ERROR(Check(
+      "copying a plan", cudaMemcpyAsync(scratch, bytes.data(), bytes.size(),
+                                        cudaMemcpyHostToDevice, stream)));
+  return Synchronize(stream);  // The copy must not outlive `bytes`.
 }
 
 template <typename Program>
@@ -120,10 +120,7 @@ absl::Status EnqueueProgram(const Launch& launch, Operands operands,
     tables = tables.subspan(guard.lookups.size());
   }
   if constexpr (std::is_same_v<Program, SpilledProgram>) {
-    GATHERD_ASSIGN_OR_RETURN(program.terms,
-                             Spill(compiler.terms(), operands.scratch, stream));
-    GATHERD_ASSIGN_OR_RETURN(program.reads,
-                             Spill(compiler.reads(), operands.scratch, stream));
+    GATHERD_RETURN_IF_ERROR(Spill(compiler, operands.scratch, stream, program));
   } else {
     std::ranges::copy(compiler.terms(), program.terms.begin());
     std::ranges::copy(compiler.reads(), program.reads.begin());
