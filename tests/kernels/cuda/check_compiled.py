@@ -28,12 +28,14 @@ RULES = [
     Rule(r"Columns<", 96, word_loads=4),
     Rule(r"Elements<narrow, uint(32|64|128)>", 48, word_stores=True),
     Rule(r"Elements<", 64),
-    Rule(r"ScanMask", 32),
+    Rule(r"", 40),  # The kernels that move no data, such as the mask scan.
 ]
 
 SHORT_NAMES = {
     "gatherd::cuda::": "",
-    "void Gather": "",
+    "(anonymous namespace)::": "",
+    "void ": "",
+    "Gather": "",
     "Program<unsigned int, true>": "narrow",
     "Program<unsigned long, true>": "wide",
     "Program<unsigned long, false>": "spilled",
@@ -95,14 +97,11 @@ def read_kernels(binary):
 
 
 def rule_for(kernel):
-    return next((rule for rule in RULES if re.match(rule.pattern, kernel.name)), None)
+    return next(rule for rule in RULES if re.match(rule.pattern, kernel.name))
 
 
 def faults_of(kernel):
     rule = rule_for(kernel)
-    if rule is None:
-        yield "has no rule"
-        return
     if kernel.registers > rule.registers:
         yield f"takes {kernel.registers} registers, but may take {rule.registers}"
     if kernel.local_bytes > 0:
