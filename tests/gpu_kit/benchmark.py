@@ -1,7 +1,6 @@
 """Times the kernels beside PyTorch and a plain copy, and exits with 1 if a target is missed."""
 
 import argparse
-import math
 import statistics
 import sys
 import time
@@ -9,7 +8,7 @@ from functools import partial
 
 import bare_kernels
 import torch
-from cases import CASES, Target
+from cases import CASES, Target, random_tensor
 
 TARGET_MEAN = 2.0  # Over the cases of Target.GAIN.
 TARGET_EACH = 1.0  # For each case of Target.PARITY.
@@ -49,12 +48,6 @@ class Rehearsal:
         enqueue()
         self.gpu.wait()
         return 1e3 * (time.perf_counter() - start)
-
-
-def random_tensor(dtype, shape, device):
-    end = 2 if dtype == torch.bool else 256
-    size = math.prod(shape) * dtype.itemsize
-    return torch.randint(end, (size,), dtype=torch.uint8, device=device).view(dtype).view(shape)
 
 
 def check(name, gather, expected):

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 import torch
-from cases import CASES
+from cases import CASES, random_tensor
 
 import gatherd
 from support.servers import Server
@@ -99,15 +99,10 @@ def launches(rig, gd):
     print_row("---", "---", "--:", "--:", "--:")
     for case in CASES:
         shape = (max(case.shape[0] // rig.shrink, 1), *case.shape[1:])
-        size = torch.Size(shape).numel() * case.dtype.itemsize
-        end = 2 if case.dtype == torch.bool else 256
-        x = torch.randint(end, (size,), dtype=torch.uint8, device=rig.device)
-        operands = [
-            x.view(case.dtype).view(shape),
-            *(i.to(rig.device) for i in case.indices(shape)),
-        ]
+        x = random_tensor(case.dtype, shape, rig.device)
+        operands = [x, *(index.to(rig.device) for index in case.indices(shape))]
         data, *indices = (gd.put(operand, device=GPU) for operand in operands)
-        lazy = case.op(data.lazy, *indices)
+        lazy = (case.lazy_op or case.op)(data.lazy, *indices)
         calls = {
             "ours": lambda lazy=lazy: gd.run(lazy, to=rig.device),
             "theirs": rig.finished(lambda case=case, operands=operands: case.op(*operands)),

@@ -1,5 +1,6 @@
 """The GPU benchmark's cases. Each source has 256 MiB or so at least, several times any L2 cache."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -22,6 +23,7 @@ class Case:
     op: Callable  # (x, *indices) for PyTorch and for gatherd, which share method names
     other_spellings: tuple[Callable, ...] = ()  # PyTorch is timed at its fastest.
     target: Target = Target.GAIN
+    lazy_op: Callable | None = None  # If gatherd's client spells it otherwise.
 
 
 def select(name, dtype, shape, dim, share=1.0, target=Target.GAIN, index_dtype=torch.int64):
@@ -53,7 +55,13 @@ def contiguous_slice(name, start):
     def op(x):
         return x.narrow_copy(0, start, len(x) - start)
 
-    return Case(name, torch.uint8, (2**28,), lambda _: [], op, target=Target.NONE)
+    return Case(name, torch.uint8, (2**28,), lambda _: [], op, (), Target.NONE, lambda x: x[start:])
+
+
+def random_tensor(dtype, shape, device):
+    end = 2 if dtype == torch.bool else 256
+    size = math.prod(shape) * dtype.itemsize
+    return torch.randint(end, (size,), dtype=torch.uint8, device=device).view(dtype).view(shape)
 
 
 CASES = [
