@@ -17,7 +17,8 @@ if(EXISTS ${grpc_folder}/libgrpc.a)
   target_link_libraries(_core PRIVATE gatherd::wire gatherd::proto gatherd::health_proto ${archives})
   target_link_options(_core PRIVATE LINKER:--as-needed,--exclude-libs,ALL)
   # Python may have loaded a C++ runtime older than the compiler's, as on any manylinux system.
-  target_link_options(_core PRIVATE -static-libstdc++ -static-libgcc)
+  # The unwinder stays shared, since glibc ends a daemon thread with that one.
+  target_link_options(_core PRIVATE -static-libstdc++)
 endif()
 
 # Lays the package out in the build tree as it is in a wheel, for PYTHONPATH.

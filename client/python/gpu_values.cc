@@ -49,8 +49,9 @@ std::optional<DType> FromDlpack(nb::dlpack::dtype wanted) {
   return std::nullopt;
 }
 
-// An object with DLPack's two methods.
-nb::ndarray<nb::array_api> Export(nb::handle self) {
+// An object with DLPack's two methods. Only recent readers know float8, so it
+// may pass `as_uint8`.
+nb::ndarray<nb::array_api> Export(nb::handle self, bool as_uint8) {
   const GpuTensor& tensor = nb::cast<const GpuTensor&>(self);
   const std::vector<size_t> shape(tensor.type.shape.begin(),
                                   tensor.type.shape.end());
@@ -59,7 +60,7 @@ nb::ndarray<nb::array_api> Export(nb::handle self) {
           shape.data(),
           self,
           /*strides=*/nullptr,
-          InDlpack(tensor.type.dtype),
+          InDlpack(as_uint8 ? DType::kUint8 : tensor.type.dtype),
           nb::device::cuda::value,
           tensor.gpu};
 }

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <format>
-
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 
@@ -70,7 +68,8 @@ absl::StatusOr<std::string> Api::UuidOf(int ordinal) const {
   std::string text = "GPU";
   for (int n = 0; const uint8_t byte : uuid) {
     const bool starts_group = n == 0 || (n >= 4 && n <= 10 && n % 2 == 0);
-    text += std::format("{}{:02x}", starts_group ? "-" : "", byte);
+    absl::StrAppend(&text, starts_group ? "-" : "",
+                    absl::Hex(byte, absl::kZeroPad2));
     ++n;
   }
   return text;

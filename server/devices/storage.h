@@ -26,8 +26,10 @@ struct Recipe {
   std::vector<std::shared_ptr<Storage>> tables;
   // If set, the bytes are indices that the device must find to be below this.
   std::optional<int64_t> index_limit;
-  // The index tables that this and the recipes under it keep on the host.
-  int64_t retained_bytes;
+  // The recipes under this one, and the index tables that they keep on the
+  // host.
+  int depth = 0;
+  int64_t retained_bytes = 0;
 };
 
 // Where a device gets bytes that the host lacks: it computes them, or they are

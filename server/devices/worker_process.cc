@@ -20,7 +20,8 @@ using worker::Command;
 
 // Opening a device can take many seconds, whatever the watchdog is set to.
 constexpr milliseconds kOpenTimeout{60'000};
-constexpr milliseconds kCloseTimeout{3'000};  // CANN alone may take two seconds.
+constexpr milliseconds kCloseTimeout{
+    3'000};  // CANN alone may take two seconds.
 constexpr int64_t kSlowestBytesPerMillisecond = 50'000;
 
 milliseconds TimeoutFor(const Command& command, milliseconds watchdog) {

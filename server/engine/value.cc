@@ -57,11 +57,14 @@ Task<absl::Status> Value::ComputeWhereItIs(const MemoryPool& pool,
                                            TimeSlice& slice,
                                            const std::stop_token& stop) {
   constexpr int64_t kFewBytes = 1 << 20;
+  constexpr int kMaxDepth = 64;
   if (computed()) co_return absl::OkStatus();
   if (!device().is_local() && plan().size() > 0) {
-    // A long chain of recipes must not hold more than a copy would.
+    // A chain of recipes is followed by recursion, and must not hold more than
+    // a copy would.
     Recipe recipe = ToRecipe();
-    if (recipe.retained_bytes <= std::max(type().byte_size(), kFewBytes)) {
+    if (recipe.depth < kMaxDepth &&
+        recipe.retained_bytes <= std::max(type().byte_size(), kFewBytes)) {
       GATHERD_CO_ASSIGN_OR_RETURN(Value result,
                                   co_await Follow(std::move(recipe), stop));
       pass_ = std::move(result.pass_);
@@ -82,11 +85,13 @@ Task<absl::StatusOr<Value>> Value::CheckedOnDevice(
 }
 
 Recipe Value::ToRecipe() const {
-  Recipe recipe{plan(), pass_.source.storage(), {}, {}, TableBytes(plan())};
+  Recipe recipe{plan(), pass_.source.storage(), {}, {}};
   for (const Snapshot& table : pass_.tables)
     recipe.tables.push_back(table.storage());
-  if (const auto* under = std::get_if<Recipe>(recipe.source->origin()))
-    recipe.retained_bytes += under->retained_bytes;
+  if (const auto* under = std::get_if<Recipe>(recipe.source->origin())) {
+    recipe.depth = under->depth + 1;
+    recipe.retained_bytes = under->retained_bytes + TableBytes(under->plan);
+  }
   return recipe;
 }
 

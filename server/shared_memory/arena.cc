@@ -122,8 +122,6 @@ absl::StatusOr<Arena::Hold> Arena::FindLent(uint64_t id) {
 
 std::optional<Snapshot> Arena::FindGpuBlock(uint64_t id, Device& device) {
   const MutexLock lock(mutex_);
-  if (std::optional<Snapshot> block = gpu_blocks_.Find(id, device))
-    return block;
   if (Connected()) ReadNotices();
   return gpu_blocks_.Find(id, device);
 }

@@ -192,4 +192,5 @@ def test_the_server_takes_memory_only_while_it_needs_it():
         print(f"A worker and its spare take {(start - running) // MIB} MiB.")
         rows = small.index(torch.zeros(2048, dtype=torch.int64), to=GPU)
         del rows
+        small.index(0, to=GPU)
         eventually(lambda: free_memory() > running - 300 * MIB)

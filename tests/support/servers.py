@@ -77,6 +77,14 @@ class Server:
         os.kill(self.worker_pid(device), signal.SIGKILL)
         eventually(lambda: state_of(gd, device).restarts > restarts)
 
+    @contextlib.contextmanager
+    def stalled_worker(self, device):
+        os.kill(worker := self.worker_pid(device), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(worker, signal.SIGCONT)
+
     def metrics(self):
         eventually(lambda: self.logged("serving metrics"))
         url = f"http://127.0.0.1:{self.logged('serving metrics')[0]['port']}/metrics"

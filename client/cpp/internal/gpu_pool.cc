@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <ranges>
+#include <thread>
 
 #include "base/status.h"
 #include "proto/wire/shared_memory.h"
@@ -18,6 +20,13 @@ constexpr int64_t kMaxIdleBytes = int64_t{1} << 30;
 // With this many slots of a size waiting for the caller's kernels, the next
 // call waits too, rather than take more memory.
 constexpr size_t kMaxWaiting = 3;
+
+// A fence on an idle GPU passes within this, and waiting for it is quicker than
+// a request that has no slot to offer.
+constexpr std::chrono::microseconds kFenceLatency{30};
+
+// A server reads its arenas' notices once a second.
+constexpr std::chrono::milliseconds kLongestRelease{1500};
 
 }  // namespace
 
@@ -58,18 +67,27 @@ absl::StatusOr<GpuPool::Slot> GpuPool::Take(int64_t size) {
     return std::move(idle->slot);
   }
   absl::StatusOr<Slot> slot = Allocate(slot_size);
-  if (!absl::IsResourceExhausted(slot.status())) return slot;
-  TrimTo(0);
-  return Allocate(slot_size);
+  if (!absl::IsResourceExhausted(slot.status()) || !TrimTo(0)) return slot;
+  // The driver has that memory back only once the server has let go of it too,
+  // and nothing says when.
+  const auto give_up = std::chrono::steady_clock::now() + kLongestRelease;
+  while (absl::IsResourceExhausted((slot = Allocate(slot_size)).status()) &&
+         std::chrono::steady_clock::now() < give_up)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  return slot;
 }
 
 std::vector<GpuPool::Slot> GpuPool::TakeOneOfEach() {
   std::vector<Slot> slots;
   const MutexLock lock(mutex_);
   FenceReturned();
+  const auto give_up = std::chrono::steady_clock::now() + kFenceLatency;
   for (Queue& queue : std::views::values(idle_)) {
-    if (slots.size() < wire::kMaxGpuOffers && IsReady(queue))
-      slots.push_back(Pop(queue).slot);
+    if (queue.empty() || slots.size() == wire::kMaxGpuOffers) continue;
+    bool ready = IsReady(queue);
+    while (!ready && std::chrono::steady_clock::now() < give_up)
+      ready = IsReady(queue);
+    if (ready) slots.push_back(Pop(queue).slot);
   }
   return slots;
 }
@@ -84,8 +102,9 @@ std::shared_ptr<const void> GpuPool::Lend(Slot slot) {
   return {new Loan{shared_from_this(), std::move(slot)}, [](Loan* loan) {
             // A forked child must not enter its parent's CUDA.
             if (getpid() != loan->pool->process_) return;
-            // The fence waits for the next call: this may be a garbage
-            // collection in the middle of a graph capture, which it would end.
+            // The fence and the trim wait for the next call: this may be a
+            // garbage collection in the middle of a graph capture, which they
+            // would end.
             loan->pool->Put({std::move(loan->slot), /*needs_fence=*/true});
             delete loan;
           }};
@@ -103,6 +122,8 @@ absl::Status GpuPool::Share(const Slot& slot, const Socket& socket,
   block.shared_on = socket;
   return absl::OkStatus();
 }
+
+void GpuPool::Trim() { TrimTo(kMaxIdleBytes); }
 
 void GpuPool::Close() {
   closed_ = true;
@@ -139,7 +160,7 @@ void GpuPool::Put(Idle idle) {
     queue.insert(idle.needs_fence ? queue.end() : queue.begin(),
                  std::move(idle));
   }
-  TrimTo(closed_ ? 0 : kMaxIdleBytes);
+  if (closed_) TrimTo(0);
 }
 
 // If that fails, the slots wait for the next call.
@@ -168,12 +189,13 @@ GpuPool::Idle GpuPool::Pop(Queue& queue) {
   return idle;
 }
 
-void GpuPool::TrimTo(int64_t bytes) {
+bool GpuPool::TrimTo(int64_t bytes) {
   std::vector<Idle> freed;  // Outlives the lock, since freeing waits.
   const MutexLock lock(mutex_);
   for (Queue& queue : std::views::reverse(std::views::values(idle_))) {
     while (idle_bytes_ > bytes && !queue.empty()) freed.push_back(Pop(queue));
   }
+  return !freed.empty();
 }
 
 }  // namespace gatherd::internal

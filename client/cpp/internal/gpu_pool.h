@@ -59,6 +59,9 @@ class GpuPool : public std::enable_shared_from_this<GpuPool> {
   // Passes the slot's block to an arena: `again`, or else if it has not had it.
   absl::Status Share(const Slot& slot, const Socket& socket, bool again);
 
+  // Frees the idle slots beyond what it keeps for reuse.
+  void Trim();
+
   // Frees the idle slots, and from now on those that come back.
   void Close();
 
@@ -78,8 +81,9 @@ class GpuPool : public std::enable_shared_from_this<GpuPool> {
   bool IsReady(const Queue& queue) const;
   Idle Pop(Queue& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Frees slots, the largest first, until at most `bytes` are idle.
-  void TrimTo(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Frees slots, the largest first, until at most `bytes` are idle. Returns
+  // whether it freed any.
+  bool TrimTo(int64_t bytes) ABSL_LOCKS_EXCLUDED(mutex_);
 
   const std::shared_ptr<Gpu> gpu_;
   const pid_t process_ = getpid();

@@ -41,8 +41,8 @@ int64_t SpaceFor(const std::ranges::range auto& types) {
   return size;
 }
 
-// Whether no worker can still use a request's slots. One that was cut off, or
-// killed, may.
+// Whether this answer shows that no worker can still use the request's slots.
+// One that was killed may.
 bool LeftSlotsAlone(const absl::Status& status) {
   return status.ok() || absl::IsInvalidArgument(status) ||
          absl::IsOutOfRange(status) || absl::IsNotFound(status) ||
@@ -137,9 +137,14 @@ absl::StatusOr<Answer> GpuRoute::Run(Request& request, const Ways& ways) {
       const std::shared_ptr<GpuPool> pool,
       PoolOf(request.to ? request.to->gpu
                         : request.on_gpu.front().tensor->gpu));
-  if (std::ranges::any_of(request.on_gpu, [&](const auto& input) {
-        return input.tensor->gpu != pool->gpu().ordinal();
-      }))
+  const absl::Cleanup trim = [&] { pool->Trim(); };
+  const auto elsewhere = [&](const Request::GpuInput& input) {
+    return input.tensor->gpu != pool->gpu().ordinal();
+  };
+  // The host needs the bytes of a stored tensor, and a slot would be a third
+  // copy of them on the GPU.
+  if (request.stores_gpu_input ||
+      std::ranges::any_of(request.on_gpu, elsewhere))
     GATHERD_RETURN_IF_ERROR(FetchInputs(request));
   Attempt direct = RunDirect(request, *pool, ways);
   if (direct) {
@@ -180,6 +185,8 @@ GpuRoute::Attempt GpuRoute::RunDirect(Request& request, GpuPool& pool,
                                       const Ways& ways) {
   if (ways.arena == nullptr)
     return std::unexpected("the client shares no memory with the server");
+  if (!request.to && request.on_gpu.empty())
+    return std::unexpected("an input is stored, or lies on another GPU");
   if (request.accelerator.empty())
     return std::unexpected("the request computes on the CPU");
   const absl::StatusOr<std::string> uuid =
@@ -212,7 +219,9 @@ GpuRoute::Attempt GpuRoute::RunDirect(Request& request, GpuPool& pool,
   if (request.to) offers = pool.TakeOneOfEach();
 
   Attempt attempt = Negotiate(use, pool, ways, offers);
-  if (attempt && !LeftSlotsAlone(attempt->status())) return attempt;
+  if (attempt &&
+      !(ways.connection.reusable() && LeftSlotsAlone(attempt->status())))
+    return attempt;
   Slot chosen;
   if (attempt && attempt->ok() && (*attempt)->outcome.has_gpu_offer() &&
       (*attempt)->outcome.gpu_offer() < offers.size()) {

@@ -50,8 +50,7 @@ InputBlock::InputBlock(v1::RunRequest& request, const wire::Payload& payload,
   for (int n = 0; n < request.inputs_size(); ++n) {
     if (!request.inputs(n).has_streamed()) continue;
     v1::TensorType* type = request.mutable_inputs(n)->mutable_streamed();
-    if (std::ranges::contains(type->shape(), 0))
-      continue;  // It has no buffer.
+    if (std::ranges::contains(type->shape(), 0)) continue;  // It has no buffer.
     const bool narrows =
         narrow && type->dtype() == v1::DATA_TYPE_INT64 && !data.contains(n);
     inputs_.push_back({type, bytes, narrows});

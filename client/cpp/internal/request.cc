@@ -101,7 +101,11 @@ absl::Status AddOnGpu(const GpuTensor& tensor, Request& request) {
   return absl::OkStatus();
 }
 
-void NoteDevice(const std::string& device, Request& request) {
+// For a step or an output on `data`, which may have `named` its device.
+void NoteDevice(const std::string& named, const Expr& data, Request& request) {
+  const auto* handle = std::get_if<RemoteTensor>(&data.node().what);
+  const std::string& device =
+      named.empty() && handle != nullptr ? handle->device : named;
   if (request.accelerator.empty() && device != "cpu")
     request.accelerator = device;
 }
@@ -128,23 +132,25 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
     } else if (const auto* on_gpu = std::get_if<GpuTensor>(&node->what)) {
       GATHERD_RETURN_IF_ERROR(AddOnGpu(*on_gpu, request));
     } else if (const auto* handle = std::get_if<RemoteTensor>(&node->what)) {
-      NoteDevice(handle->device, request);
       GATHERD_ASSIGN_OR_RETURN(*program.add_inputs()->mutable_resident(),
                                RefTo(*handle, session));
     } else {
       v1::Step& step = *program.add_steps() = std::get<v1::Step>(node->what);
       GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", step.device()));
       GATHERD_RETURN_IF_ERROR(CheckUtf8("a scope", step.scope()));
-      NoteDevice(step.device(), request);
+      NoteDevice(step.device(), node->operands[0], request);
       Renumber(*node, numbers, step);
     }
   }
+  for (const Expr& result : results) NoteDevice("", result, request);
   for (const Expr& output : outputs)
     program.add_outputs()->set_value(numbers.at(&output.node()));
   for (int n = std::ssize(results); const Store& store : stores) {
     GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", store.options.name));
     GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", store.options.device));
-    NoteDevice(store.options.device, request);
+    NoteDevice(store.options.device, store.value, request);
+    request.stores_gpu_input |=
+        std::holds_alternative<GpuTensor>(store.value.node().what);
     v1::Output::Store& message = *program.mutable_outputs(n++)->mutable_store();
     message.set_name(store.options.name);
     message.set_device(store.options.device);

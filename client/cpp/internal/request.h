@@ -35,7 +35,8 @@ struct Request {
   };
   std::vector<GpuInput> on_gpu;
   std::optional<ToGpu> to;
-  // The first device other than the CPU that it names, or a handle is on.
+  bool stores_gpu_input = false;  // As it is, with no step between.
+  // The first device other than the CPU that it computes on.
   std::string accelerator;
 };
 

@@ -1,10 +1,8 @@
 """What the client knows of the caller's GPUs. None of it loads the driver until it is asked."""
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -35,7 +33,7 @@ class GpuArray:
 
     def __dlpack__(self, *, stream: object = None, **options: object) -> Any:
         # The result is complete, so no stream has to wait.
-        return self._tensor.export().__dlpack__(**options)
+        return self._tensor.export(False).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CUDA, self._tensor.gpu
@@ -78,9 +76,12 @@ def encode_dlpack(value: Any) -> _core.Expr | None:
     return None
 
 
-def current_stream() -> Callable[[], AbstractContextManager[Any]]:
-    """Lets another thread enter this one's PyTorch stream, and its device."""
+def current_stream() -> Callable[[], None]:
+    """Gives another thread this one's PyTorch stream and device, when it calls the result.
+
+    Going back to that thread's own device would open GPU 0, which the caller may never use.
+    """
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():
-        return contextlib.nullcontext
-    return functools.partial(torch.cuda.stream, torch.cuda.current_stream())
+        return lambda: None
+    return functools.partial(torch.cuda.set_stream, torch.cuda.current_stream())

@@ -116,15 +116,25 @@ class _Torch:
         import torch
 
         if not isinstance(result, tuple):
-            if 0 in result.shape:
-                return torch.empty(result.shape, dtype=self.dtype(result.dtype), device=self.device)
-            return torch.from_dlpack(result.export().__dlpack__())
+            return self._wrap_on_gpu(result)
         data, dtype, shape = result
         if 0 in shape:
             return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
         # Detached, so that autograd takes it for a fresh tensor and not for a view.
         tensor = torch.frombuffer(data, dtype=self.dtype(dtype)).view(shape).detach()
         return tensor.to(self.device, copy=tensor.nbytes <= _SMALL_TENSOR_BYTES)
+
+    def _wrap_on_gpu(self, result: _core.GpuTensor) -> Array:
+        import torch
+
+        if 0 in result.shape:
+            return torch.empty(result.shape, dtype=self.dtype(result.dtype), device=self.device)
+        float8 = _DTYPE_NAMES[result.dtype].startswith("float8")
+        tensor = torch.from_dlpack(result.export(float8).__dlpack__())
+        if float8:
+            tensor = tensor.view(self.dtype(result.dtype)).detach()
+        # Another output of the same request may have chosen the GPU.
+        return tensor if result.gpu == self.device.index else tensor.to(self.device)
 
 
 NUMPY = _Numpy()
@@ -144,7 +154,7 @@ def library_of(tensor: Any) -> Library:
 def library_to(library: Library, to: object) -> Library:
     """Gives the results of `library` on the caller's device `to`."""
     name = str(to)
-    if library.origin is not Convention.TORCH:
+    if not isinstance(library, _Torch):
         if name == "cpu":
             return library
         if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name):

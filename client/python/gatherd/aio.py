@@ -147,11 +147,11 @@ class Client(ClientVerbs[_Pending]):
         self, verb: Callable[..., _T], timeout: float | None, /, *args: object, **kwargs: object
     ) -> _T:
         patience = self._blocking._settings.timeout if timeout is None else checked_seconds(timeout)
-        callers_stream = _gpu.current_stream()
+        take_callers_stream = _gpu.current_stream()
 
         def call() -> _T:
-            with callers_stream():
-                return verb(*args, timeout=timeout, **kwargs)
+            take_callers_stream()
+            return verb(*args, timeout=timeout, **kwargs)
 
         return await self._run(call, patience)
 

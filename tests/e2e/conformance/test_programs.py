@@ -104,7 +104,8 @@ def test_a_scope_merges_whole(gd, device, moved_to, groups, allocated):
     # The host also allocates the chunk that the results leave in.
     intermediates = sum(4 * rows * columns for rows, columns in allocated)
     chunk = sum(result.nbytes for result in results)
-    assert state_of(gd, "cpu").bytes_allocated - before[0] == intermediates + chunk
+    on_host = intermediates if device == "cpu" else 0
+    assert state_of(gd, "cpu").bytes_allocated - before[0] == on_host + chunk
     assert device == "cpu" or state_of(gd, device).bytes_allocated - before[1] == intermediates
 
     explanation = gd.explain(*outputs)

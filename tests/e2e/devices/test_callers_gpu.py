@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import socket
 import struct
 import subprocess
@@ -158,13 +157,28 @@ def test_data_there_still_counts_as_sent(gd, table):
     data = gpu.upload(gd, TABLE)
     uploaded = state_of(gd, GPU).bytes_uploaded
     assert_on_gpu(gd.tril(data, device=GPU, to=GPU), np.tril(TABLE))
-    stored = gd.put(data, device=GPU)
     assert state_of(gd, GPU).bytes_uploaded == uploaded
-    _, plain, derived = gd.run(table.lazy[0], gd.lazy(data).store(), gd.lazy(data)[1].store())
-    assert (stored.device, plain.device, derived.device) == (GPU, "cpu", "cpu")
+    assert "is stored" in gd.explain(gd.lazy(data).store(device=GPU)).gpu_route
+    stored = gd.put(data, device=GPU)
+    _, plain, part = gd.run(table.lazy[0], gd.lazy(data)[:].store(), gd.lazy(data)[1].store())
+    assert (stored.device, plain.device, part.device) == (GPU, "cpu", "cpu")
     gd.tril(gpu.upload(gd, -TABLE), device=GPU)  # Takes the same slot.
     assert_same(stored[...], TABLE)
     assert_same(plain[...], TABLE)
+
+
+def test_a_step_on_the_cpu_needs_no_worker(server, gd, table):
+    ids = gpu.upload(gd, IDS)
+    with server.stalled_worker(GPU):
+        assert_on_gpu(table.index(ids, device="cpu", to=GPU, timeout=20), TABLE[IDS])
+
+
+def test_a_dropped_result_makes_room_at_the_next_call(gd):
+    table, before = gd.put(np.zeros((1, 1 << 20), np.uint8), device=GPU), blocks_in("self")
+    table.index(np.zeros(1100, np.int64), to=GPU)
+    assert blocks_in("self") == before + 1
+    table.index(slice(0), to=GPU)
+    assert blocks_in("self") == before
 
 
 def test_an_input_is_read_after_the_work_on_its_stream(gd, table):
@@ -292,12 +306,10 @@ def test_the_driver_is_loaded_only_when_asked_for(server, table):
 def test_a_call_that_timed_out_cannot_write_into_a_later_result(server, gd, table):
     on_cpu = gd.put(-TABLE)
     table.index(IDS, to=GPU), table.index(IDS, to=GPU)
-    worker = server.worker_pid(GPU)
-    os.kill(worker, signal.SIGSTOP)
-    with pytest.raises(TimeoutError):
-        table.index(IDS, to=GPU, timeout=0.3)
-    later = [on_cpu.index(IDS, to=GPU) for _ in range(4)]
-    os.kill(worker, signal.SIGCONT)
+    with server.stalled_worker(GPU):
+        with pytest.raises(TimeoutError):
+            table.index(IDS, to=GPU, timeout=0.3)
+        later = [on_cpu.index(IDS, to=GPU) for _ in range(4)]
     assert_on_gpu(table.index(IDS, to=GPU), TABLE[IDS])
     for result in later:
         assert_on_gpu(result, -TABLE[IDS])

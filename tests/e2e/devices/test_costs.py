@@ -80,7 +80,7 @@ def test_an_intermediate_never_crosses_the_bus(server, gd, device):
     shared = gd.put(TABLE, device=device).lazy.tril()
     cost = cost_of(server, device, lambda: gd.run(shared[:200], shared[200:400]))
     assert (cost["commands"], cost["bytes_to_host"]) == (3, 400 * 512)
-    assert "bytes_to_device" not in cost
+    assert cost.get("bytes_to_device", 0) <= 16  # Ascend takes each slice by an index.
 
 
 def test_a_result_for_the_callers_gpu_never_crosses_the_bus(server, near):
@@ -103,6 +103,14 @@ def test_indices_on_the_callers_gpu_are_checked_there(server, near, op):
         "synchronises": 2,
         "allocations": 1,  # From the pool, for the copy that is checked.
     }
+
+
+def test_results_for_the_callers_gpu_take_one_round_trip(server, near):
+    table = near.put(TABLE, device="cuda:0")
+    for _ in range(400):
+        table.index(np.arange(4096), to="cuda:0")
+    requests = 'gatherd_requests_total{device="cuda:0",op="index",status="OK"}'
+    assert server.metrics()[requests] < 440  # A busy core may miss a fence now and then.
 
 
 def test_a_dropped_tables_memory_goes_back_to_the_driver(server, gd, device):

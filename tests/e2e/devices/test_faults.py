@@ -86,6 +86,7 @@ def exercise(gd, device):
     assert_same(handle[ids, ids // 2], x[ids, ids // 2])
     assert_same(handle[x > 5], x[x > 5])
     assert_same(gd.put(handle.lazy.tril())[:, ::-1], np.tril(x)[:, ::-1])
+    assert_same(gd.triu(x, device=device), np.triu(x))
     # Intermediates that only the device has, of which one is made from the other.
     lower = handle.lazy[ids].tril()
     upper = lower.triu()
@@ -210,6 +211,19 @@ def test_a_stored_result_resumes_after_a_fault_with_its_earlier_pieces(server, g
     stored = gd.put(rows, name="rows")
     assert state_of(gd, device).restarts == 1
     assert_same(stored[::-1], TABLE[ids[::-1]])
+
+
+def test_a_long_chain_of_intermediates_resumes_after_a_fault(server, gd, device):
+    lazy, expected = gd.tensor(device).lazy[:3, :3], TABLE[:3, :3]
+    for n in range(4000):
+        with gd.fuse(str(n)):
+            lazy, expected = lazy[::-1], expected[::-1]
+    before = server.calls(device)
+    assert_same(gd.run(lazy), expected.copy())
+    server.arm(device, Fault.STICKY, (server.calls(device) - before) * 99 // 100)
+    assert_same(gd.run(lazy), expected.copy())
+    assert state_of(gd, device).restarts == 1
+    assert server.counters(device)["launches"] < 2 * 4000 + 100
 
 
 def test_a_device_whose_every_kernel_faults_backs_off(gd, device):

@@ -176,36 +176,43 @@ Code cuStreamSynchronize(Stream stream) {
   return Enter(kSuccess);
 }
 
-// An event is the number of the last copy that it has captured.
-int64_t& Captured(Event event) { return *static_cast<int64_t*>(event); }
+struct Record {
+  int64_t last_copy = 0;  // That it has captured.
+  bool fresh = true;      // Even an idle GPU takes a moment to reach it.
+};
+Record& RecordOf(Event event) { return *static_cast<Record*>(event); }
 
 Code cuEventCreate(Event* event, unsigned /*flags*/) {
   if (const Code error = Enter(cuda_driver::kOutOfMemory)) return error;
-  *event = new int64_t(0);
+  *event = new Record;
   return kSuccess;
 }
 
 Code cuCtxRecordEvent(Context /*context*/, Event event) {
   if (const Code error = Enter()) return error;
-  Captured(event) = Work::All().last();
+  RecordOf(event) = {Work::All().last()};
   return kSuccess;
 }
 
 Code cuEventQuery(Event event) {
   if (const Code error = Enter()) return error;
-  return Work::All().IsDoneUpTo(Captured(event)) ? kSuccess
-                                                 : cuda_driver::kNotReady;
+  if (std::exchange(RecordOf(event).fresh, false))
+    return cuda_driver::kNotReady;
+  return Work::All().IsDoneUpTo(RecordOf(event).last_copy)
+             ? kSuccess
+             : cuda_driver::kNotReady;
 }
 
 Code cuEventSynchronize(Event event) {
   if (const Code error = Enter()) return error;
-  Work::All().Run(
-      [&](int64_t number, Stream) { return number <= Captured(event); });
+  Work::All().Run([&](int64_t number, Stream) {
+    return number <= RecordOf(event).last_copy;
+  });
   return kSuccess;
 }
 
 Code cuEventDestroy(Event event) {
-  delete &Captured(event);
+  delete &RecordOf(event);
   return Enter(kSuccess);
 }
 
