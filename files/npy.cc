@@ -22,8 +22,8 @@ namespace {
 
 constexpr int64_t kVersionOffset = kNpyMagic.size();
 constexpr int64_t kSizeOffset = kVersionOffset + 2;
-constexpr int64_t kMaxHeaderBytes = 1 << 20;
-constexpr int64_t kDataAlignment = 64;
+constexpr int64_t kMaxNpyHeaderBytes = 1 << 20;
+constexpr int64_t kNpyAlignment = 64;
 
 // The bytes of the file that the header takes.
 absl::StatusOr<Range> LocateHeader(const InputFile& file) {
@@ -39,7 +39,7 @@ absl::StatusOr<Range> LocateHeader(const InputFile& file) {
                            file.ReadHeader(kSizeOffset, major == 1 ? 2 : 4));
   uint32_t size = 0;
   std::memcpy(&size, field.data(), field.size());
-  GATHERD_RETURN_IF_ERROR(CheckLimit("header bytes", size, kMaxHeaderBytes));
+  GATHERD_RETURN_IF_ERROR(CheckLimit("header bytes", size, kMaxNpyHeaderBytes));
   const int64_t begin = kSizeOffset + std::ssize(field);
   return Range{begin, begin + size};
 }
@@ -64,7 +64,7 @@ absl::Status Write(const std::string& path, const Tensor& tensor) {
   GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
   GATHERD_ASSIGN_OR_RETURN(std::string header, FormatNpyHeader(tensor.type));
   // Version 1.0 has room for any shape.
-  while ((kSizeOffset + 2 + header.size() + 1) % kDataAlignment != 0)
+  while ((kSizeOffset + 2 + header.size() + 1) % kNpyAlignment != 0)
     header += ' ';
   header += '\n';
   const std::string version_and_size = {1, 0,

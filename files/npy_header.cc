@@ -16,12 +16,12 @@
 namespace gatherd {
 namespace {
 
-struct TypeCode {
+struct NpyCode {
   absl::string_view code;
   DType dtype;
 };
 
-constexpr auto kTypeCodes = std::to_array<TypeCode>({
+constexpr auto kNpyCodes = std::to_array<NpyCode>({
     {"b1", DType::kBool},
     {"i1", DType::kInt8},
     {"i2", DType::kInt16},
@@ -137,8 +137,8 @@ class Parser {
     const bool has_order =
         !descr.empty() && absl::StrContains("<>|=", descr.front());
     const absl::string_view code = descr.substr(has_order ? 1 : 0);
-    const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
-    if (found == kTypeCodes.end()) {
+    const auto* found = std::ranges::find(kNpyCodes, code, &NpyCode::code);
+    if (found == kNpyCodes.end()) {
       return absl::InvalidArgumentError(
           absl::StrCat("dtype ", Quote(descr), " is not supported: it is ",
                        DescribeUnsupported(code)));
@@ -177,9 +177,8 @@ absl::StatusOr<NpyHeader> ParseNpyHeader(absl::string_view text) {
 }
 
 absl::StatusOr<std::string> FormatNpyHeader(const TensorType& type) {
-  const auto* found =
-      std::ranges::find(kTypeCodes, type.dtype, &TypeCode::dtype);
-  if (found == kTypeCodes.end()) {
+  const auto* found = std::ranges::find(kNpyCodes, type.dtype, &NpyCode::dtype);
+  if (found == kNpyCodes.end()) {
     return absl::InvalidArgumentError(
         absl::StrCat("a .npy file cannot hold ", NameOf(type.dtype),
                      "; write a .safetensors file instead"));

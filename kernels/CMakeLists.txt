@@ -18,6 +18,9 @@ gatherd_library(cpu
   PUBLIC gatherd::plan
   PRIVATE gatherd_simd)
 
+# Highway includes each of their files once for each instruction set.
+set_target_properties(gatherd_plan gatherd_cpu PROPERTIES UNITY_BUILD OFF)
+
 add_subdirectory(cuda_driver)
 add_subdirectory(cuda)
 add_subdirectory(ascend)

@@ -19,6 +19,7 @@ void DrawBar(int64_t done, int64_t total) {
     return;
   }
   const std::string bar(kWidth * done / total, '#');
+  // NOLINTNEXTLINE(modernize-use-std-print): it throws if stderr is closed.
   absl::FPrintF(stderr, "%s[%-*s] %2d%%  %d of %d MiB", kEraseLine, kWidth, bar,
                 100 * done / total, done >> 20, total >> 20);
 }

@@ -52,7 +52,7 @@ std::optional<DType> FromDlpack(nb::dlpack::dtype wanted) {
 // An object with DLPack's two methods. Only recent readers know float8, so it
 // may pass `as_uint8`.
 nb::ndarray<nb::array_api> Export(nb::handle self, bool as_uint8) {
-  const GpuTensor& tensor = nb::cast<const GpuTensor&>(self);
+  const auto& tensor = nb::cast<const GpuTensor&>(self);
   const std::vector<size_t> shape(tensor.type.shape.begin(),
                                   tensor.type.shape.end());
   return {tensor.data,

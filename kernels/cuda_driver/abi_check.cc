@@ -16,7 +16,8 @@ constexpr bool kPassedAlike =
     std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>;
 
 template <typename... Ours, typename... Theirs>
-constexpr bool CalledAlike(Code (*)(Ours...), CUresult (*)(Theirs...)) {
+constexpr bool CalledAlike(Code (* /*ours*/)(Ours...),
+                           CUresult (* /*theirs*/)(Theirs...)) {
   return (kPassedAlike<Ours, Theirs> && ...);
 }
 

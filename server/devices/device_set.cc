@@ -51,7 +51,7 @@ DeviceSet::DeviceSet(MemoryPool pool, ThreadPool& threads)
 absl::Status DeviceSet::Discover(const std::vector<std::string>& programs,
                                  const WorkerOptions& options) {
   GATHERD_ASSIGN_OR_RETURN(stopping_, EventFd::Create());
-  GATHERD_ASSIGN_OR_RETURN(std::vector<std::string> late,
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> late,
                            Ask(programs, options));
   if (!late.empty())
     asker_ = std::jthread(&DeviceSet::KeepAsking, this, late, options);

@@ -116,7 +116,7 @@ absl::Status WorkerCommands::Run(const Pass& pass, Range range,
     return Call(command, -1, lane);
   }
 
-  const Buffer& whole = std::get<Buffer>(destination);
+  const auto& whole = std::get<Buffer>(destination);
   const Buffer host = whole.Part(offset, size);
   const bool direct = IsDirect(whole);
   command.mutable_to_host()->set_size(size);

@@ -25,7 +25,7 @@ using ::testing::IsEmpty;
 
 std::vector<int32_t> Iota(size_t count) {
   std::vector<int32_t> values(count);
-  std::iota(values.begin(), values.end(), 0);
+  std::ranges::iota(values, 0);
   return values;
 }
 
@@ -247,10 +247,11 @@ TEST_F(ClientTest, AsksWhetherAServerIsServing) {
 TEST_F(ClientTest, WithoutEnableForkAChildIsRefusedAndHarmsNothing) {
   const RemoteTensor handle = client_.Put(matrix_).value();
   if (fork() == 0) {
-    const bool refused =
-        IsClosed(client_.Run(handle).status()) &&
-        Client::Connect(client_.address()).status().ToString().find("spawn") !=
-            std::string::npos;
+    const bool refused = IsClosed(client_.Run(handle).status()) &&
+                         Client::Connect(client_.address())
+                             .status()
+                             .ToString()
+                             .contains("spawn");
     client_.Close();
     _exit(refused ? 0 : 1);
   }

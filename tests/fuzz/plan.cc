@@ -207,7 +207,7 @@ class Chain {
         base_(source_),
         plan_(Plan::Identity(source_.type)),
         expected_{source_.type, std::vector<int64_t>(plan_.size())} {
-    std::iota(expected_.origins.begin(), expected_.origins.end(), 0);
+    std::ranges::iota(expected_.origins, 0);
   }
 
   void Run() {

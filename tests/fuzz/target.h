@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <print>
 #include <source_location>
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
@@ -16,7 +17,7 @@ namespace gatherd::fuzz {
 inline void Require(bool holds, const std::source_location where =
                                     std::source_location::current()) {
   if (holds) return;
-  std::fprintf(stderr, "%s:%u: this does not hold\n", where.file_name(),
+  std::println(stderr, "{}:{}: this does not hold", where.file_name(),
                where.line());
   std::abort();
 }

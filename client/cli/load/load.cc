@@ -23,7 +23,7 @@ constexpr std::chrono::seconds kDefaultTimeout{30};
 
 constexpr const char* kEraseLine = "\r\033[K";
 
-std::vector<Pace> Sweep(const LoadOptions& options) {
+std::vector<Pace> PacesOf(const LoadOptions& options) {
   std::vector<Pace> paces;
   for (const int concurrency : options.concurrencies) {
     if (options.rates.empty()) paces.push_back({concurrency});
@@ -83,7 +83,7 @@ absl::Status RunLoad(const std::string& address, ClientOptions client_options,
   LoadResults results{options, address, client.uses_shared_memory(),
                       workload.table().type()};
   CatchInterrupt();
-  for (const Pace& pace : Sweep(options)) {
+  for (const Pace& pace : PacesOf(options)) {
     results.stages.push_back(Measure(client, workload, pace, options));
     printer.StageDone(results);
     if (Interrupted()) break;

@@ -35,7 +35,7 @@ absl::StatusOr<Tensor> Generate(const LoadOptions& options) {
   if (shape.empty()) shape = options.send ? Shape{64, 64} : Shape{65536, 128};
   GATHERD_ASSIGN_OR_RETURN(Tensor table, NewTensor({DType::kFloat32, shape}));
   const std::span<uint32_t> bits = table.values<uint32_t>();
-  std::iota(bits.begin(), bits.end(), 1U);
+  std::ranges::iota(bits, 1U);
   return table;
 }
 

@@ -28,6 +28,11 @@ std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
   std::vector<const Node*> on_gpu;
   std::vector<const Node*> strided;
   std::vector<const Node*> steps;
+  const auto list_for = [&](const Node& node) -> std::vector<const Node*>& {
+    if (!node.operands.empty()) return steps;
+    if (std::holds_alternative<GpuTensor>(node.what)) return on_gpu;
+    return std::holds_alternative<StridedTensor>(node.what) ? strided : nodes;
+  };
   // Each with the number of its operands visited so far.
   std::vector<std::pair<const Node*, size_t>> path;
   const auto enter = [&](const Expr& expr) {
@@ -40,11 +45,7 @@ std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
       if (visited < node->operands.size()) {
         enter(node->operands[visited++]);
       } else {
-        auto& inputs = std::holds_alternative<StridedTensor>(node->what)
-                           ? strided
-                       : std::holds_alternative<GpuTensor>(node->what) ? on_gpu
-                                                                       : nodes;
-        (node->operands.empty() ? inputs : steps).push_back(node);
+        list_for(*node).push_back(node);
         path.pop_back();
       }
     }

@@ -290,7 +290,7 @@ Code cuMemAddressReserve(Address* address, size_t size, size_t /*alignment*/,
                          Address /*wish*/, uint64_t /*flags*/) {
   if (const Code error = Enter(cuda_driver::kOutOfMemory)) return error;
   if (size % kGranularity != 0) return kInvalidValue;
-  void* const start =
+  const void* const start =
       mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return cuda_driver::kOutOfMemory;
   *address = std::bit_cast<Address>(start);

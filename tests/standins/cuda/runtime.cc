@@ -326,7 +326,7 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t stream) {
   // As early as CUDA allows, so that any other stream's use comes too late.
   gpu.Release(Kind::kMemory, data);
   PoolHeader* const header = static_cast<PoolHeader*>(data) - 1;
-  const auto [pool, size] = *header;
+  auto [pool, size] = *header;
   operator delete(header, kAlignment);
   {
     const std::scoped_lock lock(pool->mutex);
