@@ -8,9 +8,9 @@
 namespace gatherd {
 namespace {
 
-using Generated = grpc::health::v1::Health;
-using Raw = WithMethods<Generated::Service, Generated::WithRawMethod_Check,
-                        Generated::WithRawMethod_Watch>;
+using Health = grpc::health::v1::Health;
+using RawHealth = WithMethods<Health::Service, Health::WithRawMethod_Check,
+                              Health::WithRawMethod_Watch>;
 
 // Probes carry no token, so neither method asks for one.
 
@@ -57,14 +57,15 @@ class HealthService final : public Service {
   grpc::Service& grpc_service() override { return raw_; }
 
   void Accept(Frontend& frontend, Queue& queue) override {
-    ServeCalls<UnaryResponder>(
-        frontend, queue, std::bind_front(&Raw::RequestCheck, &raw_), Check);
+    ServeCalls<UnaryResponder>(frontend, queue,
+                               std::bind_front(&RawHealth::RequestCheck, &raw_),
+                               Check);
     ServeCalls<Writer>(frontend, queue,
-                       std::bind_front(&Raw::RequestWatch, &raw_), Watch);
+                       std::bind_front(&RawHealth::RequestWatch, &raw_), Watch);
   }
 
  private:
-  Raw raw_;
+  RawHealth raw_;
 };
 
 }  // namespace

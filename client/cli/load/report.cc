@@ -47,7 +47,7 @@ std::string Element(absl::string_view tag, absl::string_view text,
       "</", tag, ">\n");
 }
 
-std::string Verdict(const LoadResults& results) {
+std::string VerdictText(const LoadResults& results) {
   constexpr absl::string_view kFailed = R"( class="verdict failed")";
   std::string html;
   for (const std::string& failure : results.Failures())
@@ -145,7 +145,7 @@ std::string Stages(const LoadResults& results) {
 }  // namespace
 
 std::string HtmlReport(const LoadResults& results) {
-  return absl::StrCat(kHead, Verdict(results), Settings(results),
+  return absl::StrCat(kHead, VerdictText(results), Settings(results),
                       Stages(results), Charts(results), "</html>\n");
 }
 
