@@ -70,6 +70,13 @@ def test_every_dtype_goes_there_and_back(gd, name):
     assert_same(gd.index(there, np.s_[::-1], device=GPU), x[::-1].copy())
 
 
+def test_dlpack_takes_the_arguments_that_libraries_pass(table):
+    array = table.index(0, to=GPU)
+    assert '"dltensor"' in repr(array.__dlpack__(stream=1))
+    recent = array.__dlpack__(stream=7, max_version=(1, 0), dl_device=(2, 0), copy=None)
+    assert '"dltensor_versioned"' in repr(recent)
+
+
 def test_one_run_mixes_devices_and_stores(gd, table):
     on_cpu, on_npu = gd.put(TABLE), gd.put(TABLE, device="npu:0")
     values = (
