@@ -34,8 +34,7 @@ RUN --mount=type=cache,target=/var/cache/ccache \
     micromamba run --prefix /opt/gatherd bash -ec '\
       export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache; \
       export CUDACXX=/opt/cuda/bin/nvcc; \
-      cmake -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release \
-        -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
+      cmake -B /build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_UNITY_BUILD=ON \
         -DCMAKE_INSTALL_PREFIX=/opt/gatherd -DCMAKE_PREFIX_PATH=/opt/gatherd; \
       cmake --build /build --target gatherd gatherd-cuda-worker gatherctl; \
       cmake --install /build --component programs; \

@@ -48,7 +48,7 @@ def git_url(scratch):
 
 @pytest.fixture(scope="module")
 def from_git(scratch, git_url):
-    # With the default preset's flags and relative paths, ccache has nearly every object.
+    # With the default preset's flags and relative paths, CI's ccache has nearly every object.
     env = CLEAN | {
         "CCACHE_BASEDIR": str(scratch),
         "CMAKE_ARGS": "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON",

@@ -312,6 +312,8 @@ TEST_F(FilesTest, NamesAnNpyByItsStemAndOwnsItsBytes) {
 
 TEST_F(FilesTest, RefusesAFileThatChangesWhileItIsRead) {
   const std::string path = Put(Npy(Dict("'|u1'", "(2,)"), "ab"));
+  // Or the file would keep this test's own writes out, until its lease ends.
+  const UniqueFd writer(open(path.c_str(), O_RDWR));
   const InputFile file = InputFile::Open(path).value();
   fs::last_write_time(path, {});
   EXPECT_THAT(ReadNpy(file, pool), StatusIs(StatusCode::kAborted, "changed"));
