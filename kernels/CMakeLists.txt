@@ -14,7 +14,7 @@ gatherd_library(plan
   PRIVATE gatherd_simd TBB::tbb)
 
 gatherd_library(cpu
-  SOURCES cpu/cells.cc cpu/compress.cc cpu/gather.cc cpu/pattern.cc cpu/shuffle.cc
+  SOURCES cpu/cells.cc cpu/compress.cc cpu/gather.cc cpu/pattern.cc cpu/pick.cc cpu/shuffle.cc
   PUBLIC gatherd::plan
   PRIVATE gatherd_simd)
 

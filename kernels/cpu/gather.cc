@@ -15,6 +15,7 @@
 #include "kernels/cpu/cells.h"
 #include "kernels/cpu/compress.h"
 #include "kernels/cpu/pattern.h"
+#include "kernels/cpu/pick.h"
 #include "kernels/cpu/shuffle.h"
 #include "kernels/plan/evaluate.h"
 #include "kernels/plan/parallel.h"
@@ -57,7 +58,8 @@ class Kernel {
   // Prepares to compute `elements` of the plan's output.
   Kernel(const Plan& plan, std::span<const std::byte> source, int64_t elements)
       : cells_(MergeAxes(plan)),
-        pattern_(FindPattern(cells_, elements)),
+        picks_(FindRowPicks(cells_)),
+        pattern_(picks_ ? std::nullopt : FindPattern(cells_, elements)),
         source_(source),
         width_(WidthOf(plan.type.dtype)),
         stores_(elements * width_ >= kStreamingBytes ? Stores::kStreaming
@@ -90,6 +92,8 @@ class Kernel {
     if (const std::optional<Range> span = CompressedSpan(range);
         span && cells_.mask) {
       Compress(source_.data(), *cells_.mask, *span, width_, stores_, out);
+    } else if (picks_) {
+      PickFromRows(source_.data(), *picks_, range, stores_, out);
     } else {
       MoveBatches(range, out);
     }
@@ -98,6 +102,7 @@ class Kernel {
 
   std::string Name(Range range) const {
     if (CompressedSpan(range)) return "compress";
+    if (picks_) return "row picks";
     if (pattern_) return absl::StrCat(pattern_->size, "-byte pattern");
     return absl::StrCat(cells_.guards.empty() ? "" : "masked ",
                         length_ * width_, "-byte cells");
@@ -245,6 +250,7 @@ class Kernel {
   }
 
   Plan cells_;  // Has one element per cell, and offsets in bytes.
+  std::optional<RowPicks> picks_;
   std::optional<Pattern> pattern_;
   int64_t length_ = 1;                        // Of a cell, in elements.
   std::array<int64_t, kMaxGuards> slopes_{};  // Of the guards, along a cell.

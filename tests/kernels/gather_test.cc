@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <random>
 #include <span>
@@ -108,6 +109,57 @@ TEST(GatherTest, MatchesTheReferenceAcrossBatches) {
 
 TEST(GatherTest, MatchesTheReferenceWithThreadsAndStreamingStores) {
   CheckChains(40, 1'500'000, {"streamed cells", "streamed pattern"});
+}
+
+// A gather along the last axis of a slice of rows, and its naive result.
+template <typename Entry>
+RandomChain MakeRowPicks(DType dtype, int64_t rows, int64_t count,
+                         std::mt19937_64& random) {
+  constexpr int64_t kSkipped = 3;  // At the start of the source and the table.
+  const MemoryPool pool(int64_t{1} << 30);
+  const int64_t width = WidthOf(dtype);
+  const auto length = static_cast<int64_t>(1 + random() % (4 * count));
+  RandomChain chain{pool.Allocate((kSkipped + rows * length) * width).value(),
+                    {{dtype, {rows, count}}, {{kSkipped, {length, 0}}}},
+                    {}};
+  for (std::byte& byte : chain.source.bytes())
+    byte = static_cast<std::byte>(random());
+  const Tensor table =
+      Tensor::Allocate({DTypeOf<Entry>(), {kSkipped + rows * count}}, pool)
+          .value();
+  for (int64_t n = 0; n < rows * count; ++n) {
+    const auto column = static_cast<Entry>(random() % length);
+    table.values<Entry>()[kSkipped + n] = column;
+    chain.expected.append_range(chain.source.bytes().subspan(
+        (kSkipped + n / count * length + column) * width, width));
+  }
+  chain.plan.offset.lookups.push_back(
+      {{table.buffer, sizeof(Entry) == 4}, {kSkipped, {count, 1}}});
+  return chain;
+}
+
+TEST(GatherTest, PicksFromRowsOfEveryWidth) {
+  constexpr std::array kTypes = {DType::kUint8, DType::kInt16, DType::kInt32,
+                                 DType::kInt64};
+  std::mt19937_64 random(1);
+  for (int turn = 0; turn < 200; ++turn) {
+    const bool streamed = turn == 3;
+    const DType dtype = kTypes[turn % 4];
+    const auto rows = static_cast<int64_t>(streamed ? 1400 : 2 + random() % 70);
+    const auto count = static_cast<int64_t>(
+        streamed ? 1000 : 2 + random() % (turn % 3 == 0 ? 9 : 700));
+    const RandomChain chain =
+        turn % 8 < 4 ? MakeRowPicks<int64_t>(dtype, rows, count, random)
+                     : MakeRowPicks<int32_t>(dtype, rows, count, random);
+    ASSERT_EQ(KindOf(chain.plan), streamed ? "streamed picks" : "picks");
+    const FencedCopy source(chain.source, /*at_end=*/turn % 3 == 0);
+    const int64_t size = chain.plan.size();
+    const auto begin = static_cast<int64_t>(random() % size);
+    ASSERT_TRUE(GathersRight(chain, source, {0, size}, 0)) << turn;
+    ASSERT_TRUE(
+        GathersRight(chain, source, {begin, (begin + size + 1) / 2}, turn % 64))
+        << turn;
+  }
 }
 
 }  // namespace
