@@ -1,14 +1,12 @@
 #include "server/engine/inputs.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <limits>
 #include <string>
 #include <utility>
 #include <variant>
 
-#include "kernels/plan/parallel.h"
 #include "server/engine/item.h"
 
 namespace gatherd {
@@ -52,12 +50,6 @@ const Device* FindAccelerator(const JobContext& job,
 bool MayStayShared(const Tensor& tensor, const Uses& uses) {
   return uses.boundary != Boundary::kIndex || uses.count == 1 ||
          !IsInteger(tensor.dtype());
-}
-
-void CopyBytes(const Buffer& from, const Buffer& to) {
-  ParallelFor({0, from.size()}, /*grain=*/384 << 10, [&](Range part) {
-    std::memcpy(to.data() + part.begin, from.data() + part.begin, part.size());
-  });
 }
 
 }  // namespace
@@ -106,7 +98,11 @@ Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
         Tensor::Allocate(*type, job.engine.pool, inputs.device->sharing());
     if (!own.ok()) co_return InItem("input", n, own.status());
     if (sent != nullptr) {
-      CopyBytes(sent->buffer, own->buffer);
+      // As a pass, which shares the work out and spares the cache a large copy.
+      const Value source(*sent, cpu);
+      const Destination destination = own->buffer;
+      GATHERD_CO_RETURN_IF_ERROR(co_await cpu.Run(
+          source.pass(), {0, source.plan().size()}, destination, job.stop));
     } else {
       inputs.to_receive.push_back(own->buffer);
     }

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from . import _core, _out
 from ._errors import ClosedError, InvalidArgumentError
 from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
-from ._libraries import Array, Unnamed, common_gpu, library_named, library_to
+from ._libraries import Array, Library, Unnamed, common_gpu, library_named, library_to
 from ._remote import Handle, RemoteTensor
 from ._settings import Settings, Tls, checked_seconds, joined
 from ._verbs import ClientVerbs
@@ -97,16 +97,9 @@ class Client(ClientVerbs[Array]):
         """
         outputs = _Outputs(values, to)
         returned, stored = self._dialled(timeout).run(outputs.exprs, outputs.stores, outputs.to_gpu)
-        results = (
-            library.wrap(one) for library, one in zip(outputs.libraries, returned, strict=True)
-        )
-        handles = iter(stored)
-        answers = [
-            RemoteTensor(self, next(handles), value._library)
-            if isinstance(value, Stored)
-            else next(results)
-            for value in values
-        ]
+        answers = [each.wrap(one) for each, one in zip(outputs.libraries, returned, strict=True)]
+        for (place, library), handle in zip(outputs.stored_at, stored, strict=True):
+            answers.insert(place, RemoteTensor(self, handle, library))
         return answers[0] if len(answers) == 1 else tuple(answers)
 
     def explain(
@@ -221,10 +214,16 @@ class _Outputs:
     """Sorts the arguments of `run` into those to return and those to store."""
 
     def __init__(self, values: tuple[object, ...], to: str | None) -> None:
-        self.stores = [value._store for value in values if isinstance(value, Stored)]
-        returned = [as_lazy(value) for value in values if not isinstance(value, Stored)]
-        self.exprs = [lazy._expr for lazy in returned]
-        self.libraries = [
-            lazy._library if to is None else library_to(lazy._library, to) for lazy in returned
-        ]
+        self.exprs: list[_core.Expr] = []
+        self.libraries: list[Library] = []  # Of those that are returned.
+        self.stores: list[_core.Store] = []
+        self.stored_at: list[tuple[int, Library]] = []
+        for place, value in enumerate(values):
+            if isinstance(value, Stored):
+                self.stores.append(value._store)
+                self.stored_at.append((place, value._library))
+                continue
+            lazy = value if type(value) is Lazy else as_lazy(value)
+            self.exprs.append(lazy._expr)
+            self.libraries.append(lazy._library if to is None else library_to(lazy._library, to))
         self.to_gpu = common_gpu(self.libraries)

@@ -167,6 +167,8 @@ def library_to(library: Library, to: object) -> Library:
 
 def common_gpu(libraries: list[Library]) -> _core.ToGpu | None:
     """Where the results of one request should arrive."""
+    if libraries and libraries.count(libraries[0]) == len(libraries):  # Usual, and quick.
+        return libraries[0].to_gpu
     wishes = {library.to_gpu for library in libraries}
     if len(wishes) == 1:
         return wishes.pop()
