@@ -23,6 +23,9 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)
 # Debian's Abseil includes <ciso646>, which has a #warning.
 add_compile_options(-Wall -Wextra $<$<COMPILE_LANGUAGE:CXX>:-Wno-cpp>)
+if(CMAKE_UNITY_BUILD)  # GCC then takes each source for a header.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
 
 if(GATHERD_CUDA)
   find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc)

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <print>
 #include <source_location>
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
@@ -17,7 +16,8 @@ namespace gatherd::fuzz {
 inline void Require(bool holds, const std::source_location where =
                                     std::source_location::current()) {
   if (holds) return;
-  std::println(stderr, "{}:{}: this does not hold", where.file_name(),
+  // NOLINTNEXTLINE(modernize-use-std-print): that may throw.
+  std::fprintf(stderr, "%s:%u: this does not hold\n", where.file_name(),
                where.line());
   std::abort();
 }
