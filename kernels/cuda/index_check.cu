@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/evaluate.cuh"
 #include "kernels/cuda/index_check.h"
 
 namespace gatherd::cuda {
@@ -12,6 +13,7 @@ template <typename Index>
 __global__ void CheckIndices(const Index* indices, int64_t count, int64_t limit,
                              int* outside) {
   bool inside = true;
+  GATHERD_SHORT_LOOP
   for (int64_t n = int64_t{blockIdx.x} * kThreads + threadIdx.x; n < count;
        n += int64_t{gridDim.x} * kThreads)
     inside &= indices[n] >= 0 && indices[n] < limit;
