@@ -109,8 +109,9 @@ Process::~Process() {
   if (!output_.valid()) return;  // Moved from.
   Signal(SIGKILL);
   // One that is stuck in the kernel is left behind.
-  AwaitExit(std::chrono::seconds(10));
-  waitpid(pid_, nullptr, WNOHANG);
+  if (!AwaitExit(std::chrono::seconds(10))) return;
+  // This blocks, since a traced process goes to its tracer first.
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
 }
 
 std::optional<std::string> Process::ReadLine(
