@@ -10,7 +10,7 @@
 
 namespace gatherd {
 
-// A descriptor that turns readable for good once it is set, to end another
+// A descriptor that turns readable once it is set, to end another
 // thread's poll. Thread-safe.
 class EventFd {
  public:
@@ -22,6 +22,11 @@ class EventFd {
   }
 
   void Set() const { eventfd_write(fd_.get(), 1); }
+  // It must be set.
+  void Reset() const {
+    eventfd_t count = 0;
+    eventfd_read(fd_.get(), &count);
+  }
   int fd() const { return fd_.get(); }
 
  private:

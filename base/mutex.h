@@ -17,6 +17,10 @@ class ABSL_LOCKABLE Mutex {
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
   void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
+  // For code that only runs under the lock, by a path that the check cannot
+  // see.
+  void AssumeHeld() const ABSL_ASSERT_EXCLUSIVE_LOCK() {}
+
  private:
   friend class Condition;
 

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <fstream>
 #include <iterator>
 #include <system_error>
 #include <utility>
@@ -70,6 +72,19 @@ absl::Status CannotStart(const std::string& program, int error) {
 
 UniqueFd WatchProcess(pid_t pid) {
   return UniqueFd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+}
+
+bool HasEnded(pid_t pid) {
+  const UniqueFd watch = WatchProcess(pid);
+  return watch.valid() ? AwaitReadable(watch.get(), {}) : errno == ESRCH;
+}
+
+std::string ProcessSpace() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat space{};
+  if (boot.empty() || stat("/proc/self/ns/pid", &space) != 0) return "";
+  return absl::StrCat(boot, space.st_ino);
 }
 
 bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {

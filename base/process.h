@@ -18,6 +18,12 @@ namespace gatherd {
 // PR_SET_PDEATHSIG, it ignores the end of the thread that spawned us.
 UniqueFd WatchProcess(pid_t pid);
 
+// Also true of one that has yet to be reaped.
+bool HasEnded(pid_t pid);
+
+// Equal for processes to which a pid means the same. Empty if that is unknown.
+std::string ProcessSpace();
+
 // Returns whether `fd` turned readable, or reached its end, in time.
 bool AwaitReadable(int fd, std::chrono::milliseconds timeout);
 

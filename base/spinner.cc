@@ -1,6 +1,14 @@
 #include "base/spinner.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <string_view>
+
+#include "base/unique_fd.h"
 
 namespace gatherd {
 namespace {
@@ -9,15 +17,40 @@ constexpr int kLongestRest = 63;
 // On a shared core, a lone spin may end well because it was preempted.
 constexpr int kConvincingHits = 4;
 
+constexpr std::chrono::milliseconds kTimeBetweenLooks{4};
+
+// Those of the whole machine, running or waiting to. 0 if that is unknown.
+int RunnableThreads() {
+  const UniqueFd file(open("/proc/loadavg", O_RDONLY | O_CLOEXEC));
+  std::array<char, 128> line{};  // As in "0.20 0.18 0.12 1/80 11206".
+  if (read(file.get(), line.data(), line.size() - 1) <= 0) return 0;
+  std::string_view text(line.data());
+  text = text.substr(0, text.find('/'));
+  text.remove_prefix(text.rfind(' ') + 1);
+  int count = 0;
+  std::from_chars(text.data(), text.data() + text.size(), count);
+  return count;
+}
+
 }  // namespace
 
+bool Spinner::CoreIsSpare(Clock::time_point now) {
+  static const auto cores = sysconf(_SC_NPROCESSORS_ONLN);
+  if (now >= next_look_) {
+    next_look_ = now + kTimeBetweenLooks;
+    core_is_spare_ = RunnableThreads() <= cores;
+  }
+  return core_is_spare_;
+}
+
 bool Spinner::Until(absl::FunctionRef<bool()> ready) {
-  using Clock = std::chrono::steady_clock;
   if (rest_ > 0) {
     --rest_;
     return false;
   }
-  const Clock::time_point end = Clock::now() + spin_time_;
+  const Clock::time_point start = Clock::now();
+  if (!CoreIsSpare(start)) return false;
+  const Clock::time_point end = start + spin_time_;
   for (bool waited = false; Clock::now() < end; waited = true) {
     if (!ready()) continue;
     if (waited && next_rest_ > 0 && ++hits_ == kConvincingHits) next_rest_ = 0;

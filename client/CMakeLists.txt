@@ -1,13 +1,14 @@
 gatherd_library(client
   SOURCES cpp/client.cc cpp/explanation.cc cpp/expr.cc cpp/gpu_tensor.cc cpp/progress.cc
           cpp/strided_tensor.cc
-          cpp/internal/address.cc cpp/internal/arena.cc cpp/internal/connection.cc
-          cpp/internal/endpoint.cc cpp/internal/exchanges.cc cpp/internal/fork.cc
-          cpp/internal/gpu.cc cpp/internal/gpu_pool.cc cpp/internal/gpu_route.cc
-          cpp/internal/input_block.cc cpp/internal/mapping.cc cpp/internal/patience.cc
-          cpp/internal/private_server.cc cpp/internal/replicas.cc cpp/internal/request.cc
-          cpp/internal/session.cc cpp/internal/stream.cc cpp/internal/timer_engine.cc
-          cpp/internal/tls.cc cpp/internal/transport.cc cpp/internal/workers.cc
+          cpp/internal/address.cc cpp/internal/arena.cc cpp/internal/call.cc cpp/internal/chore.cc
+          cpp/internal/connection.cc cpp/internal/connections.cc cpp/internal/endpoint.cc
+          cpp/internal/exchange.cc cpp/internal/fork.cc cpp/internal/gpu.cc cpp/internal/gpu_pool.cc
+          cpp/internal/gpu_route.cc cpp/internal/input_block.cc cpp/internal/lease.cc
+          cpp/internal/mapping.cc cpp/internal/patience.cc cpp/internal/private_server.cc
+          cpp/internal/reactor.cc cpp/internal/replicas.cc cpp/internal/request.cc
+          cpp/internal/session.cc cpp/internal/shared_stream.cc cpp/internal/timer_engine.cc
+          cpp/internal/tls.cc cpp/internal/transport.cc cpp/internal/verbs.cc
   PUBLIC gatherd::tensor
   PRIVATE gatherd::certificates gatherd::cuda_driver gatherd::health_proto gatherd::wire
           absl::cleanup absl::flat_hash_map absl::str_format)

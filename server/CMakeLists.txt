@@ -4,8 +4,8 @@ gatherd_library(log
   PRIVATE nlohmann_json::nlohmann_json protobuf::libprotobuf spdlog::spdlog)
 
 gatherd_library(async
-  SOURCES async/broadcast.cc async/thread_pool.cc async/waiter.cc
-  PUBLIC gatherd::base absl::flat_hash_set absl::function_ref
+  SOURCES async/broadcast.cc async/semaphore.cc async/thread_pool.cc async/waiter.cc
+  PUBLIC gatherd::base absl::flat_hash_map absl::flat_hash_set absl::function_ref
   PRIVATE gatherd::log)
 
 add_custom_command(
@@ -29,8 +29,8 @@ gatherd_library(devices
   PRIVATE gatherd::cpu gatherd::log gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(store
-  SOURCES store/store.cc
-  PUBLIC gatherd::devices absl::flat_hash_map absl::flat_hash_set)
+  SOURCES store/leases.cc store/store.cc
+  PUBLIC gatherd::devices absl::btree absl::flat_hash_map absl::flat_hash_set)
 
 # It sees no message and no transport, since it links none.
 gatherd_library(engine
@@ -54,12 +54,13 @@ gatherd_library(access
 
 gatherd_library(rpc
   SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/gpu_slots.cc rpc/health.cc rpc/health_service.cc
-          rpc/metrics.cc rpc/parse.cc rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc
-          rpc/run_stream.cc rpc/server.cc rpc/tensor_service.cc
+          rpc/lease_holders.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
+          rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc rpc/run_many.cc rpc/run_stream.cc
+          rpc/server.cc rpc/streamed_request.cc rpc/tensor_service.cc
           inference/models.cc inference/service.cc inference/translate.cc
   PUBLIC gatherd::access gatherd::engine gatherd::shared_memory
   PRIVATE gatherd::health_proto gatherd::inference_proto gatherd::log gatherd::wire
-          gRPC::grpc++_reflection prometheus-cpp::pull)
+          absl::cleanup gRPC::grpc++_reflection prometheus-cpp::pull)
 target_compile_definitions(gatherd_rpc PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
 gatherd_library(host_limits SOURCES host_limits.cc PRIVATE absl::strings)

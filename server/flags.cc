@@ -153,6 +153,9 @@ void AddLimits(const Section& section, Flags& flags) {
   section.Seconds(
       "--stall-timeout", flags.server.stall_timeout,
       "Cancel a request whose client neither sends nor reads for this long");
+  section.Seconds("--lease-grace", flags.server.lease_grace,
+                  "Keep a client's unnamed tensors for this long after its "
+                  "connection breaks");
 }
 
 void AddOperation(const Section& section, Flags& flags) {

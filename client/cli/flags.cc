@@ -155,9 +155,8 @@ CLI::Option* AddNumbers(CLI::App& command, const std::string& name,
       ->type_name("N,");
 }
 
-CLI::Option* AddNumber(CLI::App& command, const std::string& name,
-                       double& number, double least, double most,
-                       const std::string& help) {
+CLI::Option* AddNumber(CLI::App& command, const std::string& name, auto& number,
+                       double least, double most, const std::string& help) {
   return command.add_option(name, number, help)
       ->check(Within(least, most))
       ->capture_default_str();
@@ -189,6 +188,9 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
       ->type_name("SHARE");
   AddNumbers(load, "--concurrency", options.concurrencies, 1, 1024,
              "Most requests in flight; a stage for each (default: 4)");
+  AddNumber(load, "--connections", options.connections, 1, 1024,
+            "Separate clients to spread the requests over")
+      ->type_name("N");
   AddNumbers(load, "--rate", options.rates, 0.01, 1e8,
              "Requests per second; a stage for each (default: a closed loop)");
   AddNumber(load, "--duration", options.seconds, 0.001, 1e7, "Of each stage")

@@ -109,6 +109,7 @@ class JsonPrinter final : public Printer {
     const std::vector<std::string> failures = results.Failures();
     Print({{"address", results.address},
            {"shared_memory", results.shared_memory},
+           {"connections", results.options.connections},
            {"table", ToJson(results.table)},
            {"stages", ToJson(std::span(results.stages))},
            {"interrupted", results.interrupted},

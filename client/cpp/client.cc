@@ -9,76 +9,23 @@
 #include "client/cpp/internal/fork.h"
 #include "client/cpp/internal/request.h"
 #include "client/cpp/internal/session.h"
+#include "client/cpp/internal/verbs.h"
 #include "grpc/health/v1/health.pb.h"
-#include "proto/wire/convert.h"
 
 namespace gatherd {
 namespace {
 
-using internal::Answer;
+using internal::Caller;
 using internal::Effect;
 using internal::Endpoint;
 using internal::Patience;
+using internal::Reactor;
 using internal::Request;
 using internal::Servers;
 using internal::Session;
 
-absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message,
-                                        const std::string& address) {
-  GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.type()));
-  return RemoteTensor{address,
-                      message.ref().name(),
-                      message.ref().id(),
-                      std::move(type),
-                      message.device(),
-                      message.generation(),
-                      nullptr,
-                      wire::ReadConvention(message.convention())};
-}
-
-absl::StatusOr<Explanation::Group> ReadGroup(const v1::Group& message) {
-  Explanation::Group group{
-      message.scope(), {message.steps().begin(), message.steps().end()}, {}};
-  for (const v1::Pass& pass : message.passes()) {
-    GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(pass.type()));
-    group.passes.push_back({static_cast<int>(pass.step()), pass.op(),
-                            std::move(type), pass.device(), pass.reason(),
-                            pass.allocated(), pass.kernel(), pass.bytes_moved(),
-                            pass.index_bytes()});
-  }
-  return group;
-}
-
-std::string HealthName(v1::DeviceHealth health) {
-  if (health == v1::DEVICE_HEALTH_READY) return "ready";
-  return health == v1::DEVICE_HEALTH_STARTING ? "starting" : "unavailable";
-}
-
-template <typename Response>
-absl::StatusOr<Response> Ask(Session& session, const CallLimits& limits,
-                             const std::string& method,
-                             const google::protobuf::MessageLite& request,
-                             Effect effect = Effect::kNone) {
-  Response response;
-  Patience patience = session.Begin(limits);
-  GATHERD_RETURN_IF_ERROR(
-      session.Call(method, request, response, effect, patience));
-  return response;
-}
-
-std::shared_ptr<const void> DropWhenUnused(
-    std::string id, const std::shared_ptr<Session>& session) {
-  return {nullptr, [id = std::move(id), weak = std::weak_ptr(session),
-                    depth = internal::ForkDepth()](std::nullptr_t) {
-            // A forked child only borrows the tensor.
-            if (depth != internal::ForkDepth()) return;
-            if (const auto alive = weak.lock()) alive->Release(id);
-          }};
-}
-
-Servers ServersNamedBy(const std::string& address) {
-  return internal::NamesReplicas(address) ? Servers::kReplicas : Servers::kOne;
-}
+// Whether this thread is inside Start.
+thread_local bool is_starting = false;
 
 // For the first call to a server, which may still be starting.
 CallLimits FirstCallLimits(const ClientOptions& options) {
@@ -92,17 +39,82 @@ CallLimits FirstCallLimits(const ClientOptions& options) {
   return {.timeout = std::min(*options.wait, kLongestWait)};
 }
 
+// Runs the task that `verb` makes for a Caller, on this thread.
+template <typename Verb>
+auto RunBlocking(const std::shared_ptr<Session>& session,
+                 const CallLimits& limits, const Verb& verb) {
+  Patience patience(session->options(), limits, session->closed());
+  const internal::NoFork no_fork;
+  return RunInline(verb(Caller{session, patience}));
+}
+
+template <typename Verb, typename Result>
+Detached RunDetached(std::shared_ptr<Session> session, const CallLimits& limits,
+                     std::optional<Verb> verb, Client::Done<Result> done) {
+  std::optional<Patience> patience(std::in_place, session->options(), limits,
+                                   session->closed(),
+                                   internal::Waiting::kSuspends);
+  Result result = co_await (*verb)(Caller{session, *patience});
+  // The caller may hold a lock that `done` takes, or `done` may call again.
+  if (Reactor* const reactor =
+          is_starting ? session->ReactorForCallbacks() : nullptr) {
+    Reactor::Waiter soon;
+    co_await Reactor::Suspension{{}, *reactor, soon, internal::Clock::now()};
+  }
+  const internal::NoFork::Pause pause;
+  // Once it is told, the caller may expect to hold the last copies.
+  patience.reset();
+  verb.reset();
+  session.reset();
+  std::exchange(done, nullptr)(std::move(result));
+}
+
+// The same, but it returns at once. `verb` must own what the task refers to.
+template <typename Verb, typename Result>
+void Start(std::shared_ptr<Session> session, const CallLimits& limits,
+           Verb verb, Client::Done<Result> done) {
+  const internal::NoFork no_fork;
+  const bool was_starting = std::exchange(is_starting, true);
+  RunDetached(std::move(session), limits, std::optional(std::move(verb)),
+              std::move(done));
+  is_starting = was_starting;
+}
+
+template <typename Response>
+absl::StatusOr<Response> Ask(const std::shared_ptr<Session>& session,
+                             absl::string_view method,
+                             const google::protobuf::MessageLite& request,
+                             Effect effect) {
+  Response response;
+  GATHERD_RETURN_IF_ERROR(RunBlocking(
+      session, FirstCallLimits(session->options()), [&](Caller caller) {
+        return session->Ask(method, request, response, effect, caller.patience);
+      }));
+  return response;
+}
+
+RemoteTensor HandleNamed(const std::string& name, const std::string& address) {
+  RemoteTensor handle;
+  handle.address = address;
+  handle.name = name;
+  return handle;
+}
+
+Servers ServersNamedBy(const std::string& address) {
+  return internal::NamesReplicas(address) ? Servers::kReplicas : Servers::kOne;
+}
+
 // A plain name may stand for replicas too, as a headless service's does.
-absl::StatusOr<bool> HidesReplicas(Session& session) {
-  if (session.uses_replicas() || internal::IsUnixSocket(session.address()))
+absl::StatusOr<bool> HidesReplicas(const std::shared_ptr<Session>& session) {
+  if (session->uses_replicas() || internal::IsUnixSocket(session->address()))
     return false;
   GATHERD_ASSIGN_OR_RETURN(const auto server,
                            Ask<v1::DescribeServerResponse>(
-                               session, FirstCallLimits(session.options()),
-                               "DescribeServer", v1::DescribeServerRequest()));
+                               session, "DescribeServer",
+                               v1::DescribeServerRequest(), Effect::kNone));
   const internal::NoFork no_fork;  // The resolver has locks.
   return server.replica() ||
-         internal::ResolvesToSeveralMachines(session.address());
+         internal::ResolvesToSeveralMachines(session->address());
 }
 
 }  // namespace
@@ -123,7 +135,7 @@ absl::StatusOr<Client> Client::Connect(const std::string& address,
                            Endpoint::Create(address, options));
   auto session =
       std::make_shared<Session>(endpoint, ServersNamedBy(address), options);
-  GATHERD_ASSIGN_OR_RETURN(const bool replicas, HidesReplicas(*session));
+  GATHERD_ASSIGN_OR_RETURN(const bool replicas, HidesReplicas(session));
   if (replicas)
     session = std::make_shared<Session>(endpoint, Servers::kReplicas,
                                         std::move(options));
@@ -148,21 +160,25 @@ absl::StatusOr<bool> Client::IsServing(const std::string& address,
   GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", service));
   GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
                            Endpoint::Create(address, options));
-  Session session(std::move(endpoint), ServersNamedBy(address), options);
+  const auto session = std::make_shared<Session>(
+      std::move(endpoint), ServersNamedBy(address), options);
   grpc::health::v1::HealthCheckRequest request;
   request.set_service(service);
   GATHERD_ASSIGN_OR_RETURN(
       const auto response,
-      Ask<Response>(session, FirstCallLimits(options),
-                    "/grpc.health.v1.Health/Check", request,
+      Ask<Response>(session, "/grpc.health.v1.Health/Check", request,
                     options.wait ? Effect::kNone : Effect::kOptional));
   return response.status() == Response::SERVING;
 }
 
 absl::StatusOr<Client> Client::Greet(std::shared_ptr<Session> session) {
   Request ping;
-  Patience patience = session->Begin(FirstCallLimits(session->options()));
-  GATHERD_RETURN_IF_ERROR(session->Run(ping, Effect::kNone, patience).status());
+  GATHERD_RETURN_IF_ERROR(
+      RunBlocking(session, FirstCallLimits(session->options()),
+                  [&](Caller caller) {
+                    return session->Run(ping, Effect::kNone, caller.patience);
+                  })
+          .status());
   return Client(std::move(session));
 }
 
@@ -185,46 +201,19 @@ absl::StatusOr<GpuTensor> Client::RunToGpu(const Expr& expr, int gpu) const {
 absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
                                     std::span<const Store> stores,
                                     std::optional<ToGpu> to) const {
-  GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, *session_));
-  request.to = to;
-  const bool needs_lease = std::ranges::any_of(
-      stores, [](const Store& store) { return store.options.name.empty(); });
-  const Effect effect = stores.empty() ? Effect::kNone : Effect::kChanges;
-  Patience patience = session_->Begin(limits_);
-  GATHERD_ASSIGN_OR_RETURN(
-      Answer answer, needs_lease ? session_->RunUnderLease(request, patience)
-                                 : session_->Run(request, effect, patience));
-  Outputs outputs{std::move(answer.results), {}, std::move(answer.gpu_results)};
-  for (const v1::ResidentTensor& stored : answer.outcome.stored()) {
-    GATHERD_ASSIGN_OR_RETURN(RemoteTensor handle,
-                             ReadHandle(stored, address()));
-    if (handle.name.empty())
-      handle.ownership = DropWhenUnused(handle.id, session_);
-    outputs.stored.push_back(std::move(handle));
-  }
-  return outputs;
+  return RunBlocking(session_, limits_, [&](Caller caller) {
+    return internal::Run(caller, {exprs, stores, to});
+  });
 }
 
 void Client::RunAsync(std::vector<Expr> exprs, std::vector<Store> stores,
-                      std::function<void(absl::StatusOr<Outputs>)> done) const {
-  auto call = [client = *this, exprs = std::move(exprs),
-               stores = std::move(stores),
-               start = internal::Clock::now()]() mutable {
-    auto& timeout = client.limits_.timeout;
-    if (!timeout) timeout = client.session_->options().timeout;
-    if (timeout) *timeout -= internal::Clock::now() - start;
-    return client.Run(exprs, stores);
+                      Done<absl::StatusOr<Outputs>> done,
+                      std::optional<ToGpu> to) const {
+  auto verb = [exprs = std::move(exprs), stores = std::move(stores),
+               to](Caller caller) {
+    return internal::Run(caller, {exprs, stores, to});
   };
-  session_->workers()->Submit(
-      [call = std::optional(std::move(call)),
-       done = std::move(done)]() mutable {
-        absl::StatusOr<Outputs> outputs = (*call)();
-        // Once it is told, the caller may expect to hold the last copies.
-        call.reset();
-        done(std::move(outputs));
-      },
-      limits_.stop);
+  Start(session_, limits_, std::move(verb), std::move(done));
 }
 
 std::future<absl::StatusOr<Outputs>> Client::RunAsync(
@@ -242,20 +231,19 @@ std::future<absl::StatusOr<Outputs>> Client::RunAsync(
 absl::StatusOr<Explanation> Client::Explain(std::span<const Expr> exprs,
                                             std::span<const Store> stores,
                                             std::optional<ToGpu> to) const {
-  GATHERD_ASSIGN_OR_RETURN(Request request,
-                           internal::BuildRequest(exprs, stores, *session_));
-  request.to = to;
-  request.first->mutable_request()->set_explain(true);
-  Patience patience = session_->Begin(limits_);
-  GATHERD_ASSIGN_OR_RETURN(const Answer answer,
-                           session_->Run(request, Effect::kNone, patience));
-  Explanation explanation;
-  explanation.gpu_route = answer.route;
-  for (const v1::Group& group : answer.outcome.explanation().groups()) {
-    GATHERD_ASSIGN_OR_RETURN(explanation.groups.emplace_back(),
-                             ReadGroup(group));
-  }
-  return explanation;
+  return RunBlocking(session_, limits_, [&](Caller caller) {
+    return internal::Explain(caller, {exprs, stores, to});
+  });
+}
+
+void Client::ExplainAsync(std::vector<Expr> exprs, std::vector<Store> stores,
+                          Done<absl::StatusOr<Explanation>> done,
+                          std::optional<ToGpu> to) const {
+  auto verb = [exprs = std::move(exprs), stores = std::move(stores),
+               to](Caller caller) {
+    return internal::Explain(caller, {exprs, stores, to});
+  };
+  Start(session_, limits_, std::move(verb), std::move(done));
 }
 
 absl::StatusOr<RemoteTensor> Client::Put(const Expr& value,
@@ -266,59 +254,56 @@ absl::StatusOr<RemoteTensor> Client::Put(const Expr& value,
 }
 
 absl::StatusOr<RemoteTensor> Client::Open(const std::string& name) const {
-  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", name));
-  v1::GetTensorRequest request;
-  request.mutable_ref()->set_name(name);
-  GATHERD_ASSIGN_OR_RETURN(
-      const auto response,
-      Ask<v1::GetTensorResponse>(*session_, limits_, "GetTensor", request));
-  return ReadHandle(response.tensor(), address());
+  return RunBlocking(session_, limits_, [&](Caller caller) {
+    return internal::Open(caller, name);
+  });
+}
+
+void Client::OpenAsync(std::string name,
+                       Done<absl::StatusOr<RemoteTensor>> done) const {
+  auto verb = [name = std::move(name)](Caller caller) {
+    return internal::Open(caller, name);
+  };
+  Start(session_, limits_, std::move(verb), std::move(done));
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Client::Tensors() const {
-  GATHERD_ASSIGN_OR_RETURN(
-      const auto response,
-      Ask<v1::ListTensorsResponse>(*session_, limits_, "ListTensors",
-                                   v1::ListTensorsRequest()));
-  std::vector<RemoteTensor> handles;
-  for (const v1::ResidentTensor& tensor : response.tensors()) {
-    GATHERD_ASSIGN_OR_RETURN(handles.emplace_back(),
-                             ReadHandle(tensor, address()));
-  }
-  return handles;
+  return RunBlocking(session_, limits_, internal::ListTensors);
+}
+
+void Client::TensorsAsync(
+    Done<absl::StatusOr<std::vector<RemoteTensor>>> done) const {
+  Start(session_, limits_, internal::ListTensors, std::move(done));
 }
 
 absl::Status Client::Drop(const std::string& name) const {
-  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", name));
-  RemoteTensor handle;
-  handle.address = address();
-  handle.name = name;
-  return Drop(handle);
+  return Drop(HandleNamed(name, address()));
 }
 
 absl::Status Client::Drop(const RemoteTensor& handle) const {
-  v1::DropTensorRequest request;
-  GATHERD_ASSIGN_OR_RETURN(*request.mutable_ref(),
-                           internal::RefTo(handle, *session_));
-  return Ask<v1::DropTensorResponse>(*session_, limits_, "DropTensor", request,
-                                     Effect::kChanges)
-      .status();
+  return RunBlocking(session_, limits_, [&](Caller caller) {
+    return internal::Drop(caller, handle);
+  });
+}
+
+void Client::DropAsync(const std::string& name, Done<absl::Status> done) const {
+  DropAsync(HandleNamed(name, address()), std::move(done));
+}
+
+void Client::DropAsync(RemoteTensor handle, Done<absl::Status> done) const {
+  auto verb = [handle = std::move(handle)](Caller caller) {
+    return internal::Drop(caller, handle);
+  };
+  Start(session_, limits_, std::move(verb), std::move(done));
 }
 
 absl::StatusOr<std::vector<DeviceInfo>> Client::Devices() const {
-  GATHERD_ASSIGN_OR_RETURN(
-      const auto response,
-      Ask<v1::ListDevicesResponse>(*session_, limits_, "ListDevices",
-                                   v1::ListDevicesRequest()));
-  std::vector<DeviceInfo> devices;
-  for (const v1::Device& device : response.devices()) {
-    devices.push_back({device.name(), HealthName(device.health()),
-                       device.last_fault(), device.restarts(),
-                       device.memory_used(), device.memory_limit(),
-                       device.bytes_uploaded(), device.bytes_downloaded(),
-                       device.bytes_allocated(), device.uuid()});
-  }
-  return devices;
+  return RunBlocking(session_, limits_, internal::ListDevices);
+}
+
+void Client::DevicesAsync(
+    Done<absl::StatusOr<std::vector<DeviceInfo>>> done) const {
+  Start(session_, limits_, internal::ListDevices, std::move(done));
 }
 
 const std::string& Client::address() const { return session_->address(); }

@@ -103,6 +103,8 @@ class Client {
     return Client(session_, std::move(limits));
   }
 
+  const CallLimits& limits() const { return limits_; }
+
   absl::StatusOr<Tensor> Index(const Expr& data, Key key,
                                OpOptions options = {}) const {
     return Run(data.Index(std::move(key), std::move(options)));
@@ -136,15 +138,6 @@ class Client {
   // Has the result arrive on one of this process's GPUs.
   absl::StatusOr<GpuTensor> RunToGpu(const Expr& expr, int gpu) const;
 
-  // As Run, but returns at once. Up to eight such calls are under way at a
-  // time, and the rest wait, which counts towards their timeout. `done` is
-  // called once: on one of the client's threads, or on one that cancels a
-  // waiting call. Borrowed inputs must last until then.
-  void RunAsync(std::vector<Expr> exprs, std::vector<Store> stores,
-                std::function<void(absl::StatusOr<Outputs>)> done) const;
-  std::future<absl::StatusOr<Outputs>> RunAsync(
-      std::vector<Expr> exprs, std::vector<Store> stores = {}) const;
-
   // Says how Run would go about it. This checks every step, and so computes the
   // boundary tensors, but returns and stores nothing.
   absl::StatusOr<Explanation> Explain(
@@ -164,6 +157,26 @@ class Client {
   absl::Status Drop(const RemoteTensor& handle) const;
 
   absl::StatusOr<std::vector<DeviceInfo>> Devices() const;
+
+  // These are as their blocking twins, but return at once. `done` is called
+  // once, on one of the client's threads, where it holds up other calls until
+  // it returns. Borrowed inputs must last until then.
+  template <typename Result>
+  using Done = std::function<void(Result)>;
+  void RunAsync(std::vector<Expr> exprs, std::vector<Store> stores,
+                Done<absl::StatusOr<Outputs>> done,
+                std::optional<ToGpu> to = std::nullopt) const;
+  std::future<absl::StatusOr<Outputs>> RunAsync(
+      std::vector<Expr> exprs, std::vector<Store> stores = {}) const;
+  void ExplainAsync(std::vector<Expr> exprs, std::vector<Store> stores,
+                    Done<absl::StatusOr<Explanation>> done,
+                    std::optional<ToGpu> to = std::nullopt) const;
+  void OpenAsync(std::string name,
+                 Done<absl::StatusOr<RemoteTensor>> done) const;
+  void TensorsAsync(Done<absl::StatusOr<std::vector<RemoteTensor>>> done) const;
+  void DropAsync(const std::string& name, Done<absl::Status> done) const;
+  void DropAsync(RemoteTensor handle, Done<absl::Status> done) const;
+  void DevicesAsync(Done<absl::StatusOr<std::vector<DeviceInfo>>> done) const;
 
   const std::string& address() const;
 

@@ -31,8 +31,8 @@ struct ClientOptions {
   // host.
   bool shared_memory = true;
 
-  // Polled about ten times a second, on the calling thread, while a call lasts.
-  // Returning true cancels that call.
+  // Polled about ten times a second while a call lasts, on the calling thread
+  // unless the call is asynchronous. Returning true cancels that call.
   std::function<bool()> interrupted = nullptr;
 
   // Sent with every call, less any white space around it.
@@ -56,7 +56,7 @@ struct CallLimits {
   // Takes the place of ClientOptions::timeout.
   std::optional<std::chrono::duration<double>> timeout = std::nullopt;
 
-  // A stop cancels the call within a tenth of a second.
+  // A stop cancels the call at once.
   std::stop_token stop = {};
 };
 

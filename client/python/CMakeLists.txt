@@ -2,7 +2,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS gpu_values.cc module.cc values.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS gpu_values.cc mailbox.cc module.cc results.cc values.cc)
 target_link_libraries(_core PRIVATE gatherd::client absl::synchronization)
 
 # The dynamic loader merges some symbols of all shared copies of gRPC in a process, whatever their

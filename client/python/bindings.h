@@ -21,6 +21,9 @@ TensorType ToType(int dtype, const nb::tuple& extents);
 void BindValues(nb::module_& module);
 void BindGpuValues(nb::module_& module);
 
+// The calls of asyncio.
+void BindMailbox(nb::module_& module);
+
 }  // namespace gatherd
 
 #endif  // GATHERD_CLIENT_PYTHON_BINDINGS_H_

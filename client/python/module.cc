@@ -16,30 +16,15 @@
 #include "client/cpp/progress.h"
 #include "client/python/bindings.h"
 #include "client/python/gil.h"
+#include "client/python/results.h"
 
 namespace gatherd {
 namespace {
 
-void RaiseIfError(const absl::Status& status) {
-  // Interrupted() leaves the signal handler's exception behind.
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  if (status.ok()) return;
-  const nb::bytes message(status.message().data(), status.message().size());
-  nb::module_::import_("gatherd._errors")
-      .attr("raise_status")(status.raw_code(), message, ReasonOf(status),
-                            RequestIdOf(status));
-}
-
-template <typename T>
-T RaiseIfError(absl::StatusOr<T> result) {
-  RaiseIfError(result.status());
-  return *std::move(result);
-}
-
-// Makes a call without the GIL, and unwraps its status.
+// Makes a call without the GIL, and gives its result or raises.
 template <typename Call>
-auto Blocking(const Call& call) {
-  return RaiseIfError([&] {
+nb::object Blocking(const Call& call) {
+  return ResultToPython([&] {
     const GilReleased released;
     return call();
   }());
@@ -66,6 +51,9 @@ class Cancellation {
 
 bool Interrupted() {
   if (Cancellation::Requested()) return true;
+  // An asynchronous call is checked on one of our threads, which no signal is
+  // for.
+  if (PyGILState_GetThisThreadState() == nullptr) return false;
   const GilHeld held;
   return PyErr_CheckSignals() != 0;
 }
@@ -83,47 +71,6 @@ void InitOptions(ClientOptions* self, std::optional<double> timeout,
                            .progress = progress ? TerminalProgress() : nullptr};
   if (timeout) self->timeout.emplace(*timeout);
   if (wait) self->wait.emplace(*wait);
-}
-
-// Letting go of `owner` makes a call, which must not hold up other threads.
-std::shared_ptr<const void> ReleasedWithoutGil(
-    std::shared_ptr<const void> owner) {
-  return {nullptr, [owner = std::move(owner)](std::nullptr_t) mutable {
-            const GilReleased released;
-            owner.reset();
-          }};
-}
-
-nb::tuple ToPython(const Tensor& tensor) {
-  return nb::make_tuple(tensor.buffer, static_cast<int>(tensor.dtype()),
-                        ToTuple(tensor.shape()));
-}
-
-// In the order of gatherd.Device's fields.
-nb::tuple ToPython(const DeviceInfo& device) {
-  return nb::make_tuple(
-      device.name, device.health, device.last_fault, device.restarts,
-      device.memory_used, device.memory_limit, device.bytes_uploaded,
-      device.bytes_downloaded, device.bytes_allocated, device.uuid);
-}
-
-nb::list ToList(const auto& values) {
-  nb::list list;
-  for (const auto& value : values) list.append(ToPython(value));
-  return list;
-}
-
-nb::tuple Run(const Client& client, const std::vector<Expr>& exprs,
-              const std::vector<Store>& stores, std::optional<ToGpu> to) {
-  Outputs outputs = Blocking([&] { return client.Run(exprs, stores, to); });
-  for (RemoteTensor& handle : outputs.stored) {
-    if (handle.name.empty())
-      handle.ownership = ReleasedWithoutGil(std::move(handle.ownership));
-  }
-  nb::list results = ToList(outputs.results);
-  for (GpuTensor& result : outputs.gpu_results)
-    results.append(std::move(result));
-  return nb::make_tuple(results, std::move(outputs.stored));
 }
 
 void BindReason(nb::module_& module) {
@@ -179,7 +126,13 @@ void BindClient(nb::module_& module) {
              return self.With(
                  {.timeout = std::chrono::duration<double>(seconds)});
            })
-      .def("run", Run, nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "run",
+          [](const Client& self, const std::vector<Expr>& exprs,
+             const std::vector<Store>& stores, std::optional<ToGpu> to) {
+            return Blocking([&] { return self.Run(exprs, stores, to); });
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def(
           "explain",
           [](const Client& self, const std::vector<Expr>& exprs,
@@ -205,7 +158,7 @@ void BindClient(nb::module_& module) {
            })
       .def("devices",
            [](const Client& self) {
-             return ToList(Blocking([&] { return self.Devices(); }));
+             return Blocking([&] { return self.Devices(); });
            })
       .def_prop_ro("uses_replicas", &Client::uses_replicas)
       .def_prop_ro("uses_shared_memory", &Client::uses_shared_memory)
@@ -226,4 +179,5 @@ NB_MODULE(_core, module) {
   gatherd::BindGpuValues(module);
   gatherd::BindReason(module);
   gatherd::BindClient(module);
+  gatherd::BindMailbox(module);
 }

@@ -5,8 +5,10 @@
 namespace gatherd::wire {
 
 bool FieldReader::AtEnd() {
-  for (; current_.empty() && !slices_.empty(); slices_ = slices_.subspan(1))
-    current_ = std::as_bytes(std::span(slices_[0].begin(), slices_[0].size()));
+  for (; current_.empty() && !slices_.empty(); slices_ = slices_.subspan(1)) {
+    slice_ = &slices_.front();
+    current_ = std::as_bytes(std::span(slice_->begin(), slice_->size()));
+  }
   return current_.empty();
 }
 
@@ -34,6 +36,16 @@ bool FieldReader::Read(uint64_t size, absl::FunctionRef<void(Bytes)> take) {
     size -= piece.size();
   }
   return size == 0;
+}
+
+std::optional<Slices> FieldReader::ReadSlices(uint64_t size) {
+  Slices parts;
+  const bool whole = Read(size, [&](Bytes piece) {
+    const size_t end = slice_->size() - current_.size();
+    parts.push_back(slice_->sub(end - piece.size(), end));
+  });
+  if (!whole) return std::nullopt;
+  return parts;
 }
 
 // Like protobuf, takes no more bytes than `bits` bits need.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "grpcpp/support/slice.h"
@@ -18,6 +19,9 @@ enum WireType : uint8_t {
   kLengthDelimited = 2,
   kFixed32 = 5
 };
+
+// The bytes of one message, as gRPC has cut them.
+using Slices = std::vector<grpc::Slice>;
 
 struct Field {
   int number() const { return static_cast<int>(tag >> 3); }
@@ -45,12 +49,16 @@ class FieldReader {
   // Passes the next `size` bytes to `take`, if there are that many.
   bool Read(uint64_t size, absl::FunctionRef<void(Bytes)> take);
 
+  // The same, as parts of the slices, which keep them alive.
+  std::optional<Slices> ReadSlices(uint64_t size);
+
  private:
   std::optional<uint64_t> ReadVarint(int bits);
   Bytes Take(uint64_t size);
 
   std::span<const grpc::Slice> slices_;
-  Bytes current_;
+  const grpc::Slice* slice_ = nullptr;
+  Bytes current_;  // What is left of that.
   uint64_t position_ = 0;
 };
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "gatherd/v1/gatherd.pb.h"
-#include "proto/wire/field_reader.h"
+#include "google/protobuf/io/coded_stream.h"
 
 namespace gatherd::wire {
 namespace {
@@ -17,6 +18,10 @@ using Bytes = FieldReader::Bytes;
 constexpr int kChunkField = v1::RunStreamRequest::kChunkFieldNumber;
 static_assert(kChunkField == int{v1::RunStreamResponse::kChunkFieldNumber});
 constexpr uint64_t kChunkTag = kChunkField << 3 | kLengthDelimited;
+
+constexpr int kBatchField = v1::RunManyRequest::kMessagesFieldNumber;
+static_assert(kBatchField == int{v1::RunManyResponse::kMessagesFieldNumber});
+constexpr uint64_t kBatchTag = kBatchField << 3 | kLengthDelimited;
 
 // Copying this little is cheaper than a reference-counted slice.
 constexpr int64_t kSmallestReferenced = 2048;
@@ -29,6 +34,12 @@ void AppendVarint(uint64_t value, std::string& out) {
 
 void AppendBytes(Bytes bytes, std::string& out) {
   out.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+int64_t TotalSize(std::span<const Buffer> parts) {
+  int64_t size = 0;
+  for (const Buffer& part : parts) size += part.size();
+  return size;
 }
 
 grpc::Slice Reference(const Buffer& buffer) {
@@ -56,9 +67,7 @@ bool SortField(FieldReader& reader, Chunk& chunk, std::string& rest) {
 }  // namespace
 
 void MessageWriter::AddBytes(int number, std::span<const Buffer> parts) {
-  int64_t size = 0;
-  for (const Buffer& part : parts) size += part.size();
-  AddHeader(number, size);
+  AddHeader(number, TotalSize(parts));
   for (const Buffer& part : parts) {
     if (part.size() < kSmallestReferenced) {
       AppendBytes(part.bytes(), tail_);
@@ -71,16 +80,34 @@ void MessageWriter::AddBytes(int number, std::span<const Buffer> parts) {
 }
 
 void MessageWriter::AddMessage(int number, const MessageWriter& message) {
-  uint64_t size = message.tail_.size();
-  for (const grpc::Slice& slice : message.slices_) size += slice.size();
-  AddHeader(number, size);
+  AddHeader(number, message.size());
   for (const grpc::Slice& slice : message.slices_) AddSlice(slice);
   tail_ += message.tail_;
 }
 
+void MessageWriter::AddToBatch(const google::protobuf::MessageLite& header,
+                               std::span<const Buffer> chunk) {
+  using google::protobuf::io::CodedOutputStream;
+  const size_t header_size = header.ByteSizeLong();
+  const int64_t chunk_size = TotalSize(chunk);
+  const size_t chunk_field_size = CodedOutputStream::VarintSize64(kChunkTag) +
+                                  CodedOutputStream::VarintSize64(chunk_size) +
+                                  chunk_size;
+  AddHeader(kBatchField, header_size + (chunk_size > 0 ? chunk_field_size : 0));
+  const size_t start = tail_.size();
+  tail_.resize(start + header_size);
+  std::ignore = header.SerializeWithCachedSizesToArray(
+      reinterpret_cast<uint8_t*>(tail_.data() + start));
+  if (chunk_size > 0) AddBytes(kChunkField, chunk);
+}
+
 grpc::ByteBuffer MessageWriter::Finish() {
   if (!tail_.empty() || slices_.empty()) slices_.emplace_back(tail_);
-  return {slices_.data(), slices_.size()};
+  grpc::ByteBuffer message(slices_.data(), slices_.size());
+  slices_.clear();
+  size_of_slices_ = 0;
+  tail_.clear();
+  return message;
 }
 
 void MessageWriter::AddHeader(int number, uint64_t size) {
@@ -89,18 +116,15 @@ void MessageWriter::AddHeader(int number, uint64_t size) {
 }
 
 void MessageWriter::AddSlice(grpc::Slice slice) {
-  if (!tail_.empty()) slices_.emplace_back(std::exchange(tail_, {}));
+  size_of_slices_ = size() + static_cast<int64_t>(slice.size());
+  if (!tail_.empty()) slices_.emplace_back(tail_);
+  tail_.clear();
   slices_.push_back(std::move(slice));
 }
 
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
                         std::span<const Buffer> chunk) {
-  return Encode(header.SerializeAsString(), chunk);
-}
-
-grpc::ByteBuffer Encode(std::string serialised_header,
-                        std::span<const Buffer> chunk) {
-  MessageWriter writer(std::move(serialised_header));
+  MessageWriter writer(header.SerializeAsString());
   if (std::ranges::any_of(chunk, &Buffer::size))
     writer.AddBytes(kChunkField, chunk);
   return writer.Finish();
@@ -111,11 +135,38 @@ absl::Status MalformedError(const google::protobuf::MessageLite& expected) {
       absl::StrCat("the message is not a valid ", expected.GetTypeName()));
 }
 
-absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,
+Slices TakeSlices(grpc::ByteBuffer& message) {
+  Slices slices;
+  std::ignore = message.Dump(&slices);  // It fails only if it has no bytes.
+  message.Clear();
+  return slices;
+}
+
+int64_t SizeOf(const Slices& slices) {
+  size_t size = 0;
+  for (const grpc::Slice& slice : slices) size += slice.size();
+  return static_cast<int64_t>(size);
+}
+
+std::optional<Slices> BatchReader::Next() {
+  while (status_.ok() && !reader_.AtEnd()) {
+    const std::optional<Field> field = reader_.Next();
+    std::optional<Slices> bytes =
+        field ? reader_.ReadSlices(field->size) : std::nullopt;
+    if (!field || !bytes) {
+      status_ = absl::InvalidArgumentError("the message is not a valid batch");
+    } else if (field->tag == kBatchTag) {
+      return bytes;
+    }
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Chunk> Decode(Slices message,
                              google::protobuf::MessageLite& header) {
-  Chunk chunk;
+  Chunk chunk{std::move(message), {}};
   std::string rest;
-  bool valid = message.Dump(&chunk.slices).ok();
+  bool valid = true;
   for (FieldReader reader(chunk.slices); valid && !reader.AtEnd();)
     valid = SortField(reader, chunk, rest);
   if (!valid || !header.ParseFromString(rest)) return MalformedError(header);

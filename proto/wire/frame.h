@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -18,11 +19,18 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/slice.h"
 #include "kernels/tensor/buffer.h"
+#include "proto/wire/field_reader.h"
 
 namespace gatherd::wire {
 
 // The payload of the messages that we send; well under gRPC's default limit.
 inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
+
+// How many requests of one RunMany call may lack their outcome.
+inline constexpr int kMaxRequestsPerStream = 256;
+
+// A batch that has this much takes no further message.
+inline constexpr int64_t kFullBatchBytes = 128 << 10;
 
 // Builds a message whose large bytes fields are not copied. It keeps their
 // buffers alive, or copies those that it cannot.
@@ -38,32 +46,60 @@ class MessageWriter {
 
   void AddMessage(int number, const MessageWriter& message);
 
-  // Call it once.
+  // Adds what Encode would make to the messages of a RunMany batch.
+  void AddToBatch(const google::protobuf::MessageLite& header,
+                  std::span<const Buffer> chunk = {});
+
+  int64_t size() const { return size_of_slices_ + std::ssize(tail_); }
+
+  // Leaves it empty.
   grpc::ByteBuffer Finish();
 
  private:
   void AddHeader(int number, uint64_t size);
   void AddSlice(grpc::Slice slice);
 
-  std::vector<grpc::Slice> slices_;
+  Slices slices_;
+  int64_t size_of_slices_ = 0;
   std::string tail_;  // Follows the slices.
 };
 
 // Serialises `header`, and the concatenation of `chunk` as its chunk field.
 grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
                         std::span<const Buffer> chunk = {});
-grpc::ByteBuffer Encode(std::string serialised_header,
-                        std::span<const Buffer> chunk);
 
 // The chunk field of a received message.
 struct Chunk {
-  std::vector<grpc::Slice> slices;  // Keeps `pieces` alive.
+  Slices slices;  // Keeps `pieces` alive.
   std::vector<std::span<const std::byte>> pieces;
 };
 
+// Takes the bytes out of a received message.
+Slices TakeSlices(grpc::ByteBuffer& message);
+
+int64_t SizeOf(const Slices& slices);
+
 // Parses all other fields into `header`. Fails if `message` is not protobuf.
-absl::StatusOr<Chunk> Decode(const grpc::ByteBuffer& message,
+absl::StatusOr<Chunk> Decode(Slices message,
                              google::protobuf::MessageLite& header);
+
+// Takes a RunMany batch apart, without a copy.
+class BatchReader {
+ public:
+  explicit BatchReader(Slices batch) : batch_(std::move(batch)) {}
+  BatchReader(const BatchReader&) = delete;
+  BatchReader& operator=(const BatchReader&) = delete;
+
+  // Nothing at the end, or where the batch is malformed.
+  std::optional<Slices> Next();
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  const Slices batch_;
+  FieldReader reader_{batch_};
+  absl::Status status_;
+};
 
 // What Decode says of bytes that are no such message.
 absl::Status MalformedError(const google::protobuf::MessageLite& expected);

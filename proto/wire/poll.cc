@@ -4,14 +4,14 @@ namespace gatherd::wire {
 
 bool Poller::Next(void** tag, bool* ok, bool may_spin,
                   std::chrono::system_clock::time_point deadline) {
-  auto status = grpc::CompletionQueue::TIMEOUT;
-  const auto look = [&] {
-    status = queue_.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
-    return status != grpc::CompletionQueue::TIMEOUT;
-  };
-  if (!may_spin || !spinner_.Until(look))
-    status = queue_.AsyncNext(tag, ok, deadline);
-  return status == grpc::CompletionQueue::GOT_EVENT;
+  if (may_spin && spinner_.Until([&] { return Look(tag, ok); })) return true;
+  return queue_.AsyncNext(tag, ok, deadline) ==
+         grpc::CompletionQueue::GOT_EVENT;
+}
+
+bool Poller::Look(void** tag, bool* ok) {
+  return queue_.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
+         grpc::CompletionQueue::GOT_EVENT;
 }
 
 }  // namespace gatherd::wire

@@ -20,6 +20,9 @@ class Poller {
   bool Next(void** tag, bool* ok, bool may_spin,
             std::chrono::system_clock::time_point deadline);
 
+  // The same, but it does not wait.
+  bool Look(void** tag, bool* ok);
+
  private:
   grpc::CompletionQueue& queue_;
   Spinner spinner_;

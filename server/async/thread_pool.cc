@@ -24,15 +24,15 @@ ThreadPool::~ThreadPool() {
   wake_.NotifyAll();
 }
 
-ThreadPool::Awaiter ThreadPool::Enter(bool quick) {
-  return {this, quick || is_pool_thread};
+ThreadPool::Awaiter ThreadPool::Enter(bool quick, ClientId client) {
+  return {this, quick || is_pool_thread, client};
 }
 
-void ThreadPool::Schedule(std::coroutine_handle<> coroutine) {
+void ThreadPool::Schedule(std::coroutine_handle<> coroutine, ClientId client) {
   ++unfinished_;
   {
     const MutexLock lock(mutex_);
-    queue_.push_back(coroutine);
+    queue_.Push(client, coroutine);
     try {
       if (queue_.size() > idle_ && threads_.size() < max_threads_)
         threads_.emplace_back(&ThreadPool::Work, this);
@@ -57,10 +57,7 @@ std::coroutine_handle<> ThreadPool::TakeNext() {
   ++idle_;
   while (!stopping_ && queue_.empty()) wake_.Wait(mutex_);
   --idle_;
-  if (queue_.empty()) return nullptr;
-  const std::coroutine_handle<> next = queue_.front();
-  queue_.pop_front();
-  return next;
+  return queue_.empty() ? nullptr : queue_.Pop();
 }
 
 }  // namespace gatherd

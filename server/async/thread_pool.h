@@ -7,11 +7,11 @@
 #include <coroutine>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <thread>
 #include <vector>
 
 #include "base/mutex.h"
+#include "server/async/fair_queue.h"
 
 namespace gatherd {
 
@@ -30,17 +30,18 @@ class ThreadPool {
   struct Awaiter {
     bool await_ready() const { return quick; }
     void await_suspend(std::coroutine_handle<> coroutine) const {
-      pool->Schedule(coroutine);
+      pool->Schedule(coroutine, client);
     }
     void await_resume() const {}
 
     ThreadPool* pool;
     bool quick;
+    ClientId client;
   };
   // NOLINTEND(readability-identifier-naming)
-  Awaiter Enter(bool quick = false);
+  Awaiter Enter(bool quick = false, ClientId client = 0);
 
-  void Schedule(std::coroutine_handle<> coroutine);
+  void Schedule(std::coroutine_handle<> coroutine, ClientId client = 0);
 
   // Whether work is waiting or running.
   bool busy() const { return unfinished_ > 0; }
@@ -53,7 +54,7 @@ class ThreadPool {
   std::atomic<int> unfinished_ = 0;
   Mutex mutex_;
   Condition wake_;
-  std::deque<std::coroutine_handle<>> queue_ ABSL_GUARDED_BY(mutex_);
+  FairQueue<std::coroutine_handle<>> queue_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::jthread> threads_ ABSL_GUARDED_BY(mutex_);
   size_t idle_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
@@ -70,16 +71,17 @@ constexpr Cost CostOfBytes(int64_t bytes) { return Cost(bytes >> 12); }
 // requests.
 class TimeSlice {
  public:
-  explicit TimeSlice(ThreadPool& pool) : pool_(pool) {}
+  TimeSlice(ThreadPool& pool, ClientId client) : pool_(pool), client_(client) {}
 
   // Awaited before work: moves to the pool if the allowance is used up.
   ThreadPool::Awaiter Spend(Cost cost) {
     left_ = std::max(left_ - cost, Cost::zero());
-    return pool_.Enter(/*quick=*/left_ > Cost::zero());
+    return pool_.Enter(/*quick=*/left_ > Cost::zero(), client_);
   }
 
  private:
   ThreadPool& pool_;
+  const ClientId client_;
   Cost left_{1500};
 };
 

@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "server/async/task.h"
+#include "base/task.h"
 #include "server/async/thread_pool.h"
 
 namespace gatherd {

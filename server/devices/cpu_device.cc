@@ -11,11 +11,11 @@ namespace gatherd {
 namespace {
 
 absl::Status Gather(const Pass& pass, Range range, std::byte* destination,
-                    const std::stop_token& stop) {
+                    const Requester& requester) {
   constexpr int64_t kBytesBetweenChecks = int64_t{64} << 20;
   const int64_t width = WidthOf(pass.plan.type.dtype);
   while (range.size() > 0) {
-    GATHERD_RETURN_IF_ERROR(CheckNotStopped(stop));
+    GATHERD_RETURN_IF_ERROR(CheckNotStopped(requester.stop));
     const int64_t count = std::min(range.size(), kBytesBetweenChecks / width);
     cpu::Gather(pass.plan, pass.source.bytes().bytes(),
                 {range.begin, range.begin + count}, destination);
@@ -55,23 +55,25 @@ class CpuDevice final : public Device {
   }
 
   Task<absl::Status> Upload(const Snapshot& /*snapshot*/,
-                            const std::stop_token& /*stop*/) override {
+                            const Requester& /*requester*/) override {
     co_return absl::OkStatus();
   }
 
   Task<absl::Status> Run(const Pass& pass, Range range,
                          const Destination& destination,
-                         const std::stop_token& stop) override {
-    co_return Gather(pass, range, std::get<Buffer>(destination).data(), stop);
+                         const Requester& requester) override {
+    co_return Gather(pass, range, std::get<Buffer>(destination).data(),
+                     requester);
   }
 
   Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
-                             const std::stop_token& stop) override {
-    co_return Gather(pass, {0, pass.plan.size()}, result.bytes().data(), stop);
+                             const Requester& requester) override {
+    co_return Gather(pass, {0, pass.plan.size()}, result.bytes().data(),
+                     requester);
   }
 
   Task<absl::StatusOr<std::string>> NameKernel(
-      const Pass& pass, const std::stop_token& /*stop*/) override {
+      const Pass& pass, const Requester& /*requester*/) override {
     co_return cpu::NameKernel(pass.plan);
   }
 

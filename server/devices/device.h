@@ -6,15 +6,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <stop_token>
 #include <string>
 #include <variant>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/task.h"
 #include "kernels/plan/plan.h"
 #include "kernels/tensor/buffer.h"
-#include "server/async/task.h"
+#include "server/async/requester.h"
 #include "server/async/thread_pool.h"
 #include "server/devices/storage.h"
 
@@ -81,21 +81,21 @@ class Device {
   // Brings the bytes to the device now, which the methods below do as needed.
   // Fails with OUT_OF_RANGE if they break their recipe's index limit.
   virtual Task<absl::Status> Upload(const Snapshot& snapshot,
-                                    const std::stop_token& stop) = 0;
+                                    const Requester& requester) = 0;
 
   // Writes `range` of the pass's output, which fills `destination`.
   virtual Task<absl::Status> Run(const Pass& pass, Range range,
                                  const Destination& destination,
-                                 const std::stop_token& stop) = 0;
+                                 const Requester& requester) = 0;
 
   // Runs a pass whose output is not empty into all of `result`, which is new
   // and from Allocate(sharing()), and leaves it on the device as well.
   virtual Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
-                                     const std::stop_token& stop) = 0;
+                                     const Requester& requester) = 0;
 
   // Names the kernel that Run would choose, for people.
   virtual Task<absl::StatusOr<std::string>> NameKernel(
-      const Pass& pass, const std::stop_token& stop) = 0;
+      const Pass& pass, const Requester& requester) = 0;
 
   Sharing sharing() const {
     return is_local() ? Sharing::kPrivate : Sharing::kShared;

@@ -59,9 +59,9 @@ Supervisor::~Supervisor() {
 }
 
 Task<absl::Status> Supervisor::Perform(Operation operation,
-                                       const std::stop_token& stop) {
+                                       const Requester& requester) {
   for (int count = 1;; ++count) {
-    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(stop));
+    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(requester.stop));
     bool ran = false;
     const auto run = [&](Lane& lane) {
       ran = true;
@@ -71,11 +71,11 @@ Task<absl::Status> Supervisor::Perform(Operation operation,
     const auto leave_queue = [&] {
       const MutexLock lock(mutex_);
       turn_possible_.NotifyOne();  // Others may have queued behind it.
-      return std::erase(queue_, &attempt) > 0;
+      return queue_.Remove(&attempt);
     };
-    GATHERD_CO_RETURN_IF_ERROR(Enqueue(attempt));
+    GATHERD_CO_RETURN_IF_ERROR(Enqueue(attempt, requester.client));
     const absl::Status outcome =
-        co_await attempt.waiter.Wait(stop, leave_queue);
+        co_await attempt.waiter.Wait(requester.stop, leave_queue);
     if (outcome.ok() || !ran) co_return outcome;
     if (!IsWorkerLost(outcome)) {
       const absl::Status named = WithContext(name_, outcome);
@@ -121,11 +121,15 @@ DeviceState Supervisor::state() const {
           .memory_limit = std::max(memory.limit(), options_.memory_limit)};
 }
 
-absl::Status Supervisor::Enqueue(Attempt& attempt) {
+absl::Status Supervisor::Enqueue(Attempt& attempt, ClientId client) {
   {
     const MutexLock lock(mutex_);
     if (health_ == DeviceHealth::kUnavailable) return RestingError();
-    queue_.insert(attempt.alone ? queue_.begin() : queue_.end(), &attempt);
+    if (attempt.alone) {
+      queue_.PushFirst(&attempt);
+    } else {
+      queue_.Push(client, &attempt);
+    }
     if (enqueued_++ == 0) idle_or_stopping_.NotifyAll();
     if (spinning_) return absl::OkStatus();
   }
@@ -136,8 +140,7 @@ absl::Status Supervisor::Enqueue(Attempt& attempt) {
 void Supervisor::SetHealth(DeviceHealth health) {
   health_ = health;
   if (health == DeviceHealth::kUnavailable) {
-    for (Attempt* attempt : std::exchange(queue_, {}))
-      attempt->waiter.Wake(RestingError());
+    while (!queue_.empty()) queue_.Pop()->waiter.Wake(RestingError());
   }
   turn_possible_.NotifyAll();
   health_changes_.Announce();
@@ -183,9 +186,7 @@ std::optional<Supervisor::Turn> Supervisor::AwaitTurn() {
     const bool open = health_ == DeviceHealth::kReady && !running_alone_;
     if (open && !queue_.empty() &&
         (queue_.front()->alone ? Idle() : !free_lanes_.empty())) {
-      Attempt* const next = queue_.front();
-      queue_.pop_front();
-      return TakeTurn(next);
+      return TakeTurn(queue_.Pop());
     }
     if (!open || !Idle() || !worker_->has_pending_frees()) {
       turn_possible_.Wait(mutex_);

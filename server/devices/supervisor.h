@@ -4,11 +4,9 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <stop_token>
 #include <string>
 #include <thread>
 #include <vector>
@@ -16,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "base/mutex.h"
 #include "server/async/broadcast.h"
+#include "server/async/fair_queue.h"
 #include "server/async/waiter.h"
 #include "server/devices/device.h"
 #include "server/devices/worker_process.h"
@@ -48,7 +47,7 @@ class Supervisor {
   // Runs `operation`, which must be safe to repeat, on a free lane. Waits while
   // the worker is being replaced, unless that is known to take long. The caller
   // may go on on the lane's thread, and must take long work elsewhere.
-  Task<absl::Status> Perform(Operation operation, const std::stop_token& stop);
+  Task<absl::Status> Perform(Operation operation, const Requester& requester);
 
   // Says that a kernel has run, which ends a series of losses.
   void NoteSuccess();
@@ -75,7 +74,7 @@ class Supervisor {
     Attempt* attempt;
   };
 
-  absl::Status Enqueue(Attempt& attempt);
+  absl::Status Enqueue(Attempt& attempt, ClientId client);
   bool Idle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return free_lanes_.size() == areas_.size();
   }
@@ -117,7 +116,7 @@ class Supervisor {
   absl::Status last_loss_ ABSL_GUARDED_BY(mutex_);
   WorkerProcess* worker_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::vector<Lane*> free_lanes_ ABSL_GUARDED_BY(mutex_);
-  std::deque<Attempt*> queue_ ABSL_GUARDED_BY(mutex_);
+  FairQueue<Attempt*> queue_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point last_turn_ ABSL_GUARDED_BY(mutex_);
   bool spinning_ ABSL_GUARDED_BY(mutex_) = false;
   bool running_alone_ ABSL_GUARDED_BY(mutex_) = false;

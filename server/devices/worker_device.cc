@@ -48,35 +48,35 @@ class WorkerDevice final : public Device {
   Cost CostOf(const Plan& /*plan*/) const override { return {}; }
 
   Task<absl::Status> Upload(const Snapshot& snapshot,
-                            const std::stop_token& stop) override {
+                            const Requester& requester) override {
     if (snapshot.copy() == nullptr) co_return absl::OkStatus();
     const auto place = [&](Lane& lane) {
       return commands_.Place(snapshot, lane);
     };
-    co_return co_await supervisor_.Perform(place, stop);
+    co_return co_await supervisor_.Perform(place, requester);
   }
 
   Task<absl::Status> Run(const Pass& pass, Range range,
                          const Destination& destination,
-                         const std::stop_token& stop) override {
-    return RunInPieces(pass, range, destination, /*keep=*/nullptr, stop);
+                         const Requester& requester) override {
+    return RunInPieces(pass, range, destination, /*keep=*/nullptr, requester);
   }
 
   Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
-                             const std::stop_token& stop) override {
+                             const Requester& requester) override {
     const Destination host = result.bytes();
     co_return co_await RunInPieces(pass, {0, pass.plan.size()}, host, &result,
-                                   stop);
+                                   requester);
   }
 
   Task<absl::StatusOr<std::string>> NameKernel(
-      const Pass& pass, const std::stop_token& stop) override {
+      const Pass& pass, const Requester& requester) override {
     absl::StatusOr<std::string> name;
     const auto ask = [&](Lane& lane) {
       name = commands_.NameKernel(pass, lane);
       return name.status();
     };
-    GATHERD_CO_RETURN_IF_ERROR(co_await supervisor_.Perform(ask, stop));
+    GATHERD_CO_RETURN_IF_ERROR(co_await supervisor_.Perform(ask, requester));
     co_return name;
   }
 
@@ -85,7 +85,7 @@ class WorkerDevice final : public Device {
   Task<absl::Status> RunInPieces(const Pass& pass, Range range,
                                  const Destination& destination,
                                  const Snapshot* keep,
-                                 const std::stop_token& stop) {
+                                 const Requester& requester) {
     const int64_t width = WidthOf(pass.plan.type.dtype);
     const int64_t most = WorkerCommands::PieceBytes(destination) / width;
     for (int64_t first = range.begin; first < range.end; first += most) {
@@ -94,7 +94,8 @@ class WorkerDevice final : public Device {
                              destination, (first - range.begin) * width, keep,
                              lane);
       };
-      GATHERD_CO_RETURN_IF_ERROR(co_await supervisor_.Perform(run_piece, stop));
+      GATHERD_CO_RETURN_IF_ERROR(
+          co_await supervisor_.Perform(run_piece, requester));
       supervisor_.NoteSuccess();
     }
     co_return absl::OkStatus();

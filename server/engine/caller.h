@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/task.h"
 #include "kernels/tensor/tensor.h"
-#include "server/async/task.h"
 #include "server/async/thread_pool.h"
 #include "server/devices/device.h"
 

@@ -26,7 +26,7 @@ std::string Describe(Boundary reason) {
 
 Task<absl::Status> Explainer::AddPass(int step, const Value& value,
                                       Boundary reason, bool allocated,
-                                      const std::stop_token& stop) {
+                                      const Requester& requester) {
   if (passes_.contains(step)) co_return absl::OkStatus();
   ExplainedPass& pass = passes_[step];
   pass.step = step;
@@ -39,7 +39,7 @@ Task<absl::Status> Explainer::AddPass(int step, const Value& value,
     co_return absl::OkStatus();
   pass.allocated = allocated;
   GATHERD_CO_ASSIGN_OR_RETURN(
-      pass.kernel, co_await value.device().NameKernel(value.pass(), stop));
+      pass.kernel, co_await value.device().NameKernel(value.pass(), requester));
   pass.bytes_moved = value.type().byte_size();
   pass.index_bytes = TableBytes(value.plan());
   co_return absl::OkStatus();

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <map>
-#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -41,7 +40,7 @@ class Explainer {
   // Notes that `value`, the result of `step`, gets a pass of its own. Only the
   // first note about a step counts.
   Task<absl::Status> AddPass(int step, const Value& value, Boundary reason,
-                             bool allocated, const std::stop_token& stop);
+                             bool allocated, const Requester& requester);
 
   std::vector<ExplainedGroup> Finish() const;
 

@@ -101,8 +101,9 @@ Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
       // As a pass, which shares the work out and spares the cache a large copy.
       const Value source(*sent, cpu);
       const Destination destination = own->buffer;
-      GATHERD_CO_RETURN_IF_ERROR(co_await cpu.Run(
-          source.pass(), {0, source.plan().size()}, destination, job.stop));
+      GATHERD_CO_RETURN_IF_ERROR(co_await cpu.Run(source.pass(),
+                                                  {0, source.plan().size()},
+                                                  destination, job.requester));
     } else {
       inputs.to_receive.push_back(own->buffer);
     }

@@ -17,9 +17,11 @@ namespace {
 
 class Job : JobContext {
  public:
-  Job(Engine& engine, const Program& program, const std::stop_token& stop,
+  Job(Engine& engine, const Program& program, const Requester& requester,
       Caller& caller, Usage& usage)
-      : JobContext{engine, program, stop}, caller_(caller), usage_(usage) {}
+      : JobContext{engine, program, requester},
+        caller_(caller),
+        usage_(usage) {}
 
   Task<absl::StatusOr<Outcome>> Run() {
     GATHERD_CO_RETURN_IF_ERROR(CheckOutputs());
@@ -28,7 +30,7 @@ class Job : JobContext {
     if (!claim_.TryAdmit(sent_bytes)) {
       GATHERD_CO_RETURN_IF_ERROR(
           co_await claim_.Wait(sent_bytes, caller_.BytesHeldWhileWaiting(),
-                               engine.limits.memory_wait, stop));
+                               engine.limits.memory_wait, requester.stop));
     }
 
     std::vector<Uses> uses = CountUses(program);
@@ -55,10 +57,11 @@ class Job : JobContext {
     }
     GATHERD_CO_ASSIGN_OR_RETURN(const int64_t returned, co_await Deliver());
 
-    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(stop));
+    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(requester.stop));
     GATHERD_CO_ASSIGN_OR_RETURN(
         Store::Committed committed,
-        engine.store.Commit(std::move(to_store_), program.lease));
+        engine.store.Commit(std::move(to_store_), program.lease,
+                            program.ticket));
     for (const ResidentPtr& removed : committed.removed)
       co_await slice.Spend(CostOfBytes(removed->data.bytes().size()));
     usage_.bytes_received = sent_bytes;
@@ -108,7 +111,7 @@ class Job : JobContext {
     GATHERD_CO_ASSIGN_OR_RETURN(
         Device* const device, engine.devices.Find(keep.device, &value.home()));
     GATHERD_CO_RETURN_IF_ERROR(
-        co_await value.Compute(engine.pool, slice, stop));
+        co_await value.Compute(engine.pool, slice, requester));
     Resident& resident = to_store_.emplace_back();
     resident.key.named = !keep.name.empty();
     resident.key.text = keep.name;
@@ -116,7 +119,7 @@ class Job : JobContext {
     resident.device = device;
     resident.data = value.pass().source.On(*device);
     resident.convention = keep.convention;
-    co_return co_await device->Upload(resident.data, stop);
+    co_return co_await device->Upload(resident.data, requester);
   }
 
   // Computes the outputs to return into the caller's Sink. Yields their size.
@@ -146,7 +149,7 @@ class Job : JobContext {
       if (Device* const there = sink->device();
           there != nullptr && there != &value->device()) {
         GATHERD_CO_RETURN_IF_ERROR(
-            co_await value->Compute(engine.pool, slice, stop));
+            co_await value->Compute(engine.pool, slice, requester));
         *value = Value(value->type(), value->pass().source.On(*there), *there);
       }
       const Pass& pass = value->pass();
@@ -161,7 +164,7 @@ class Job : JobContext {
         co_await slice.Spend(std::exchange(cost, Cost::zero()));
         const Range part{rest.begin, rest.begin + SizeOf(destination) / width};
         GATHERD_CO_RETURN_IF_ERROR(
-            co_await pass.device->Run(pass, part, destination, stop));
+            co_await pass.device->Run(pass, part, destination, requester));
         rest.begin = part.end;
       }
     }
@@ -179,10 +182,9 @@ class Job : JobContext {
 }  // namespace
 
 Task<absl::StatusOr<Outcome>> RunJob(Engine& engine, const Program& program,
-                                     Caller& caller,
-                                     const std::stop_token& stop,
+                                     Caller& caller, const Requester& requester,
                                      Usage& usage) {
-  Job job(engine, program, stop, caller, usage);
+  Job job(engine, program, requester, caller, usage);
   absl::StatusOr<Outcome> outcome = co_await job.Run();
   if (!outcome.ok()) co_await job.PrepareToEnd();
   co_return std::move(outcome);

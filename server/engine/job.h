@@ -2,7 +2,6 @@
 #define GATHERD_SERVER_ENGINE_JOB_H_
 
 #include <cstdint>
-#include <stop_token>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -31,8 +30,8 @@ struct Usage {
 // changes anything, so a failure or a stop leaves nothing behind. All of its
 // memory is free by the time that it ends. The arguments must outlive it.
 Task<absl::StatusOr<Outcome>> RunJob(Engine& engine, const Program& program,
-                                     Caller& caller,
-                                     const std::stop_token& stop, Usage& usage);
+                                     Caller& caller, const Requester& requester,
+                                     Usage& usage);
 
 }  // namespace gatherd
 

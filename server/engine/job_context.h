@@ -1,8 +1,6 @@
 #ifndef GATHERD_SERVER_ENGINE_JOB_CONTEXT_H_
 #define GATHERD_SERVER_ENGINE_JOB_CONTEXT_H_
 
-#include <stop_token>
-
 #include "server/async/thread_pool.h"
 #include "server/engine/engine.h"
 #include "server/engine/program.h"
@@ -13,8 +11,8 @@ namespace gatherd {
 struct JobContext {
   Engine& engine;
   const Program& program;
-  const std::stop_token& stop;
-  TimeSlice slice{engine.threads};
+  const Requester& requester;
+  TimeSlice slice{engine.threads, requester.client};
 };
 
 }  // namespace gatherd

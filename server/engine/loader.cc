@@ -103,7 +103,8 @@ absl::Status Loader::Load() {
                            Read(paths, *device, claim, files));
   GATHERD_ASSIGN_OR_RETURN(
       const Store::Committed committed,
-      engine_.store.Commit(std::move(residents), /*lease=*/"", outdated));
+      engine_.store.Commit(std::move(residents), /*lease=*/"", /*ticket=*/0,
+                           outdated));
   loaded_ = std::move(files);
   for (const ResidentPtr& removed : committed.removed) {
     if (removed->from_file) continue;

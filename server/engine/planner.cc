@@ -32,7 +32,7 @@ class Planner {
     for (n = 0; n < std::ssize(job_.program.steps); ++n) {
       const Step& step = job_.program.steps[n];
       GATHERD_CO_RETURN_IF_ERROR(step.malformed);
-      GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(job_.stop));
+      GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(job_.requester.stop));
       GATHERD_CO_RETURN_IF_ERROR(CheckReferences(step));
       GATHERD_CO_ASSIGN_OR_RETURN(
           Device* const device,
@@ -65,7 +65,8 @@ class Planner {
   }
   Task<absl::Status> NotePass(uint32_t value, Boundary reason, bool allocated) {
     return explainer_->AddPass(value - job_.program.inputs.size(),
-                               values_[value], reason, allocated, job_.stop);
+                               values_[value], reason, allocated,
+                               job_.requester);
   }
 
   Value Take(uint32_t value) {
@@ -99,7 +100,7 @@ class Planner {
     if (limit && uses_[only].count == 1 && &values_[only].device() == &device &&
         result.boundary != Boundary::kNone) {
       absl::StatusOr<Value> checked =
-          co_await values_[only].CheckedOnDevice(*limit, job_.stop);
+          co_await values_[only].CheckedOnDevice(*limit, job_.requester);
       if (checked.ok()) values_[only] = *checked;
       // The host names a bad element, and wraps negative ones.
       if (!absl::IsOutOfRange(checked.status())) co_return checked.status();
@@ -144,7 +145,7 @@ class Planner {
     const auto compute =
         host_needs_it ? &Value::Compute : &Value::ComputeWhereItIs;
     co_return co_await (values_[value].*compute)(job_.engine.pool, job_.slice,
-                                                 job_.stop);
+                                                 job_.requester);
   }
 
   // Frees a value after its last use, so that a long program stays small.

@@ -95,6 +95,7 @@ struct Program {
   std::vector<Step> steps = {};
   std::vector<Output> outputs = {};
   std::string lease = {};
+  uint64_t ticket = 0;  // By which the lease's client can take its stores back.
   bool explain = false;  // Plans and reports, but returns and stores nothing.
 };
 

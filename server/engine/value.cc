@@ -39,7 +39,7 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
 }
 
 Task<absl::Status> Value::Compute(const MemoryPool& pool, TimeSlice& slice,
-                                  const std::stop_token& stop) {
+                                  const Requester& requester) {
   if (on_host()) co_return absl::OkStatus();
   co_await slice.Spend(pass_.cost() + CostOfBytes(type().byte_size()));
   GATHERD_CO_ASSIGN_OR_RETURN(
@@ -47,7 +47,7 @@ Task<absl::Status> Value::Compute(const MemoryPool& pool, TimeSlice& slice,
   Value result(tensor, device());
   if (plan().size() > 0) {
     GATHERD_CO_RETURN_IF_ERROR(
-        co_await device().Compute(pass_, result.pass_.source, stop));
+        co_await device().Compute(pass_, result.pass_.source, requester));
   }
   pass_ = std::move(result.pass_);
   co_return absl::OkStatus();
@@ -55,7 +55,7 @@ Task<absl::Status> Value::Compute(const MemoryPool& pool, TimeSlice& slice,
 
 Task<absl::Status> Value::ComputeWhereItIs(const MemoryPool& pool,
                                            TimeSlice& slice,
-                                           const std::stop_token& stop) {
+                                           const Requester& requester) {
   constexpr int64_t kFewBytes = 1 << 20;
   constexpr int kMaxDepth = 64;
   if (computed()) co_return absl::OkStatus();
@@ -65,21 +65,21 @@ Task<absl::Status> Value::ComputeWhereItIs(const MemoryPool& pool,
     Recipe recipe = ToRecipe();
     if (recipe.depth < kMaxDepth &&
         recipe.retained_bytes <= std::max(type().byte_size(), kFewBytes)) {
-      GATHERD_CO_ASSIGN_OR_RETURN(Value result,
-                                  co_await Follow(std::move(recipe), stop));
+      GATHERD_CO_ASSIGN_OR_RETURN(
+          Value result, co_await Follow(std::move(recipe), requester));
       pass_ = std::move(result.pass_);
       co_return absl::OkStatus();
     }
   }
-  co_return co_await Compute(pool, slice, stop);
+  co_return co_await Compute(pool, slice, requester);
 }
 
 Task<absl::StatusOr<Value>> Value::CheckedOnDevice(
-    int64_t limit, const std::stop_token& stop) const {
+    int64_t limit, const Requester& requester) const {
   Recipe recipe = ToRecipe();
   recipe.index_limit = limit;
   GATHERD_CO_ASSIGN_OR_RETURN(Value checked,
-                              co_await Follow(std::move(recipe), stop));
+                              co_await Follow(std::move(recipe), requester));
   checked.index_bound()->Note(limit);
   co_return std::move(checked);
 }
@@ -96,12 +96,12 @@ Recipe Value::ToRecipe() const {
 }
 
 Task<absl::StatusOr<Value>> Value::Follow(Recipe recipe,
-                                          const std::stop_token& stop) const {
+                                          const Requester& requester) const {
   Value result(type(),
                Storage::Create(type().byte_size(), std::move(recipe), device()),
                device());
   GATHERD_CO_RETURN_IF_ERROR(
-      co_await device().Upload(result.pass_.source, stop));
+      co_await device().Upload(result.pass_.source, requester));
   co_return std::move(result);
 }
 

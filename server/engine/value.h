@@ -2,12 +2,11 @@
 #define GATHERD_SERVER_ENGINE_VALUE_H_
 
 #include <span>
-#include <stop_token>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "base/task.h"
 #include "kernels/tensor/tensor.h"
-#include "server/async/task.h"
 #include "server/devices/pass.h"
 
 namespace gatherd {
@@ -52,21 +51,21 @@ class Value {
 
   // Makes on_host() true.
   Task<absl::Status> Compute(const MemoryPool& pool, TimeSlice& slice,
-                             const std::stop_token& stop);
+                             const Requester& requester);
 
   // Makes computed() true, and spares the host a copy where it can.
   Task<absl::Status> ComputeWhereItIs(const MemoryPool& pool, TimeSlice& slice,
-                                      const std::stop_token& stop);
+                                      const Requester& requester);
 
   // Gives a copy of an int32 or int64 index that its device, which is not
   // local, has found to lie in [0, limit). Or else OUT_OF_RANGE.
-  Task<absl::StatusOr<Value>> CheckedOnDevice(
-      int64_t limit, const std::stop_token& stop) const;
+  Task<absl::StatusOr<Value>> CheckedOnDevice(int64_t limit,
+                                              const Requester& requester) const;
 
  private:
   Recipe ToRecipe() const;
   Task<absl::StatusOr<Value>> Follow(Recipe recipe,
-                                     const std::stop_token& stop) const;
+                                     const Requester& requester) const;
 
   Pass pass_;
   Device* home_ = nullptr;

@@ -142,8 +142,8 @@ Task<absl::Status> InferStream(Frontend& frontend, Call& call,
     stream.Read(&message, call.read.Start());
     if (const bool received = co_await call.read.Wait(); !received) break;
     RequestScope scope(frontend, call, "infer");
-    const Answer answer =
-        co_await AnswerMessage<ModelInferRequest>(scope, message, infer);
+    const Answer answer = co_await AnswerMessage<ModelInferRequest>(
+        scope, wire::TakeSlices(message), infer);
     const absl::Status status = scope.Finish(answer.status());
     // A revoked token, a drain or an unreadable message ends the stream.
     if (!id) co_return status;

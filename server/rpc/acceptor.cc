@@ -1,8 +1,12 @@
 #include "server/rpc/acceptor.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -39,11 +43,26 @@ absl::Status AllowOnlyOpenCalls(absl::string_view path) {
       "every user of this machine"));
 }
 
+// The peer's kernel answers these probes, even while its process is suspended.
+// The listener's TCP_USER_TIMEOUT ends a connection on which none does.
+void KeepAlive(int connection, std::chrono::milliseconds idle_time) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(connection, level, option, &value, sizeof(value));
+  };
+  constexpr int64_t kLongestIdle = 32767;  // The kernel's limit.
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  set(IPPROTO_TCP, TCP_KEEPIDLE,
+      std::clamp<int64_t>(idle_time / std::chrono::seconds(1), 1,
+                          kLongestIdle));
+}
+
 }  // namespace
 
 Acceptor::Acceptor(grpc::ServerBuilder& builder, const Tls* tls,
-                   bool owner_only)
+                   bool owner_only, std::chrono::milliseconds idle_time)
     : owner_only_(owner_only),
+      idle_time_(idle_time),
       unix_(AddEntrance(builder, nullptr)),
       tcp_(AddEntrance(builder, tls)),
       other_users_(AddEntrance(builder, tls, AllowOnlyOpenCalls)) {}
@@ -94,6 +113,7 @@ void Acceptor::AcceptOne(const Listener& listener, int socket) {
                       DescriptorLimit(), " (ulimit -Hn)"));
     return;
   }
+  if (!listener.is_unix()) KeepAlive(connection.get(), idle_time_);
   Entrance* entrance = listener.is_unix() ? unix_.get() : tcp_.get();
   if (owner_only_ && !listener.is_unix() && !IsOwner(connection.get()))
     entrance = other_users_.get();

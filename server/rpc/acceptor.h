@@ -23,7 +23,8 @@ class Acceptor {
   // TCP connections use `tls` unless that is null. If `owner_only`, those of
   // users other than the server's and root get only the calls that need no
   // token. This object must outlive the server that `builder` builds.
-  Acceptor(grpc::ServerBuilder& builder, const Tls* tls, bool owner_only);
+  Acceptor(grpc::ServerBuilder& builder, const Tls* tls, bool owner_only,
+           std::chrono::milliseconds idle_time);
 
   // Once that server has started.
   absl::Status Start(std::vector<std::unique_ptr<Listener>> listeners);
@@ -43,6 +44,7 @@ class Acceptor {
   void Warn(const char* message, const std::string& cause);
 
   const bool owner_only_;
+  const std::chrono::milliseconds idle_time_;  // Before a peer is probed.
   const std::unique_ptr<Entrance> unix_;
   const std::unique_ptr<Entrance> tcp_;
   const std::unique_ptr<Entrance> other_users_;

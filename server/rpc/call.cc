@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/hash/hash.h"
 #include "base/status.h"
 #include "grpc/grpc.h"
 #include "server/log/log.h"
@@ -48,7 +49,7 @@ void Calls::AwaitNone() {
 
 bool Calls::Busy() const {
   return std::ranges::any_of(entries_, [](const Entry& entry) {
-    return entry.call->in_request || entry.call->write.running();
+    return entry.call->requests > 0 || entry.call->write.running();
   });
 }
 
@@ -58,7 +59,7 @@ void Calls::ReapStalled(Clock::duration timeout) {
   for (Entry& entry : entries_) {
     Call& call = *entry.call;
     const bool waits_for_client =
-        call.write.running() || (call.in_request && call.read.running());
+        call.write.running() || (call.uploads > 0 && call.read.running());
     const int64_t progress = call.read.starts() + call.write.starts();
     if (std::exchange(entry.progress, progress) != progress ||
         !waits_for_client) {
@@ -99,6 +100,10 @@ Call::Lifetime::~Lifetime() {
 }
 
 void Call::MarkAccepted(const Tokens& tokens) {
+  const std::string peer = context.peer();
+  on_unix_socket = peer.starts_with("unix");
+  // The peers of a Unix socket have no names.
+  client = on_unix_socket ? absl::HashOf(this) : absl::HashOf(peer);
   const auto& headers = context.client_metadata();
   if (const auto found = headers.find("authorization"); found != headers.end())
     token = Tokens::Parse({found->second.data(), found->second.size()});

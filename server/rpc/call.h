@@ -15,6 +15,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "server/access/tokens.h"
 #include "server/async/periodic.h"
+#include "server/async/requester.h"
 #include "server/rpc/operation.h"
 
 namespace gatherd {
@@ -89,8 +90,8 @@ struct Call {
   Call& operator=(const Call&) = delete;
   ~Call();
 
-  // Fills in `token`, and counts the call. Those without a valid token are
-  // counted apart, so that they cannot crowd the others out.
+  // Fills in `token` and `client`, and counts the call. Those without a valid
+  // token are counted apart, so that they cannot crowd the others out.
   void MarkAccepted(const Tokens& tokens);
 
   // For a call that anybody may make, and keep open.
@@ -113,9 +114,12 @@ struct Call {
   Operation write;
   End end;
   const std::stop_token stop = end.source.get_token();
-  std::atomic<bool> in_request = false;
+  std::atomic<int> requests = 0;  // That are in hand.
+  std::atomic<int> uploads = 0;   // Those that need more from the client.
   std::atomic<bool> stalled = false;
   std::optional<Tokens::Digest> token;
+  ClientId client = 0;
+  bool on_unix_socket = false;
 
  private:
   void CountIn(std::atomic<int64_t>& count);

@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "proto/wire/convert.h"
+#include "server/rpc/parse.h"
 
 namespace gatherd {
 
@@ -65,18 +66,35 @@ absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
   return response;
 }
 
-absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend) {
+absl::StatusOr<v1::ReleaseResponse> Release(Frontend& frontend,
+                                            const v1::ReleaseRequest& request) {
+  if (request.end()) frontend.leases.Close(request.lease());
+  frontend.engine.store.Release(
+      request.lease(),
+      std::vector<std::string>(request.ids().begin(), request.ids().end()),
+      {request.tickets().data(), static_cast<size_t>(request.tickets_size())});
+  frontend.engine.admission.Reconsider();
+  return v1::ReleaseResponse();
+}
+
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend,
+                                                Call& call) {
+  v1::OpenLeaseRequest request;
+  GATHERD_RETURN_IF_ERROR(
+      Parse(wire::TakeSlices(call.request), request, frontend).status());
   v1::OpenLeaseResponse response;
-  response.set_lease(frontend.engine.store.OpenLease());
+  GATHERD_ASSIGN_OR_RETURN(*response.mutable_lease(),
+                           frontend.leases.Hold(request, call));
   return response;
 }
 
-void CloseLease(Frontend& frontend, const v1::OpenLeaseResponse& opened) {
-  frontend.engine.store.CloseLease(opened.lease());
-  frontend.engine.admission.Reconsider();
+void CloseLease(Frontend& frontend, const Call& call,
+                const v1::OpenLeaseResponse& opened) {
+  frontend.leases.LetGo(opened.lease(), call);
 }
 
-absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend) {
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend,
+                                                Call& /*call*/) {
   GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
                            frontend.arenas.Open());
   v1::OpenArenaResponse response;
@@ -85,7 +103,8 @@ absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend) {
   return response;
 }
 
-void CloseArena(Frontend& frontend, const v1::OpenArenaResponse& opened) {
+void CloseArena(Frontend& frontend, const Call& /*call*/,
+                const v1::OpenArenaResponse& opened) {
   frontend.arenas.Close(opened.arena());
 }
 

@@ -22,11 +22,16 @@ absl::StatusOr<v1::ListDevicesResponse> ListDevices(
 absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
     Frontend& frontend, const v1::DescribeServerRequest& request);
 
+absl::StatusOr<v1::ReleaseResponse> Release(Frontend& frontend,
+                                            const v1::ReleaseRequest& request);
+
 // These last from the first call of a pair to the second.
-absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend);
-void CloseLease(Frontend& frontend, const v1::OpenLeaseResponse& opened);
-absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend);
-void CloseArena(Frontend& frontend, const v1::OpenArenaResponse& opened);
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend, Call& call);
+void CloseLease(Frontend& frontend, const Call& call,
+                const v1::OpenLeaseResponse& opened);
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend, Call& call);
+void CloseArena(Frontend& frontend, const Call& call,
+                const v1::OpenArenaResponse& opened);
 
 absl::StatusOr<ResidentKey> ReadRef(const v1::TensorRef& ref);
 v1::ResidentTensor Describe(const Resident& resident);

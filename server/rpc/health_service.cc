@@ -14,12 +14,13 @@ using RawHealth = WithMethods<Health::Service, Health::WithRawMethod_Check,
 
 // Probes carry no token, so neither method asks for one.
 
-absl::StatusOr<HealthRequest> ReadRequest(const Call& call) {
+absl::StatusOr<HealthRequest> ReadRequest(Call& call) {
   constexpr int64_t kMaxBytes = 4096;
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("bytes in the message", call.request.Length(), kMaxBytes));
   HealthRequest request;
-  GATHERD_RETURN_IF_ERROR(wire::Decode(call.request, request).status());
+  GATHERD_RETURN_IF_ERROR(
+      wire::Decode(wire::TakeSlices(call.request), request).status());
   return request;
 }
 

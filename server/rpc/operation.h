@@ -25,6 +25,11 @@ class Operation {
   bool running() const { return state_ != State::kDone; }
   int64_t starts() const { return starts_.load(std::memory_order_relaxed); }
 
+  // Any thread may ask that the queue's other work comes before this
+  // completion.
+  void YieldOnce() { yields_ = true; }
+  bool TakeYield() { return yields_ && yields_.exchange(false); }
+
   // Called by the thread that takes the tag from the queue.
   virtual void Complete(bool ok) {
     ok_ = ok;
@@ -53,6 +58,7 @@ class Operation {
 
   std::atomic<State> state_ = State::kDone;
   std::atomic<int64_t> starts_ = 0;
+  std::atomic<bool> yields_ = false;
   std::coroutine_handle<> waiter_;
   bool ok_ = true;
 };

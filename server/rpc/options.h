@@ -24,6 +24,7 @@ struct ServerOptions {
   int64_t max_streams = 4096;
   int64_t max_message_size = 16 << 20;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
+  std::chrono::milliseconds lease_grace = std::chrono::seconds(60);
   std::chrono::milliseconds drain_timeout = std::chrono::seconds(8);
 };
 

@@ -2,11 +2,9 @@
 
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "base/status.h"
 #include "google/protobuf/descriptor.h"
-#include "proto/wire/convert.h"
 #include "proto/wire/field_reader.h"
 
 namespace gatherd {
@@ -54,17 +52,16 @@ std::optional<int64_t> ParsedSize(wire::FieldReader& reader, uint64_t end,
 
 }  // namespace
 
-absl::StatusOr<Parsed> Parse(grpc::ByteBuffer& bytes,
+absl::StatusOr<Parsed> Parse(wire::Slices bytes,
                              google::protobuf::Message& message,
                              const Frontend& frontend) {
   Parsed parsed;
-  if (bytes.Length() >= kSmallMessageBytes) {
+  if (const int64_t length = wire::SizeOf(bytes);
+      length >= kSmallMessageBytes) {
     const int64_t limit = kMaxGrowth * frontend.options.max_message_size;
-    std::vector<grpc::Slice> slices;
-    GATHERD_RETURN_IF_ERROR(wire::FromGrpc(bytes.Dump(&slices)));
-    wire::FieldReader reader(slices);
+    wire::FieldReader reader(bytes);
     const std::optional<int64_t> bound =
-        ParsedSize(reader, bytes.Length(), *message.GetDescriptor(), limit);
+        ParsedSize(reader, length, *message.GetDescriptor(), limit);
     if (!bound) return wire::MalformedError(message);
     const int64_t size = *bound;
     GATHERD_RETURN_IF_ERROR(CheckLimit("bytes or more in the parsed message",
@@ -76,8 +73,8 @@ absl::StatusOr<Parsed> Parse(grpc::ByteBuffer& bytes,
                                frontend.engine.pool.Allocate(size));
     }
   }
-  GATHERD_ASSIGN_OR_RETURN(parsed.chunk, wire::Decode(bytes, message));
-  bytes.Clear();
+  GATHERD_ASSIGN_OR_RETURN(parsed.chunk,
+                           wire::Decode(std::move(bytes), message));
   return parsed;
 }
 

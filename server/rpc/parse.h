@@ -2,7 +2,6 @@
 #define GATHERD_SERVER_RPC_PARSE_H_
 
 #include "absl/status/statusor.h"
-#include "grpcpp/support/byte_buffer.h"
 #include "proto/wire/frame.h"
 #include "server/rpc/request_scope.h"
 
@@ -14,13 +13,13 @@ struct Parsed {
 };
 
 // Whether parsing is short enough for a completion queue's thread.
-inline bool CanParseQuickly(const grpc::ByteBuffer& bytes) {
-  return bytes.Length() <= 4 * wire::kChunkBytes;
+inline bool CanParseQuickly(const wire::Slices& bytes) {
+  return wire::SizeOf(bytes) <= 4 * wire::kChunkBytes;
 }
 
-// Parses and clears `bytes`, after charging what the message will take to the
+// Parses `bytes`, after charging what the message will take to the
 // memory budget. Two bytes on the wire can become a hundred.
-absl::StatusOr<Parsed> Parse(grpc::ByteBuffer& bytes,
+absl::StatusOr<Parsed> Parse(wire::Slices bytes,
                              google::protobuf::Message& message,
                              const Frontend& frontend);
 

@@ -189,7 +189,9 @@ absl::StatusOr<Program> ReadProgram(const v1::RunRequest& request,
       CheckLimit("steps", request.steps_size(), limits.steps, "--max-steps")));
   GATHERD_RETURN_IF_ERROR(CheckLimit("outputs", request.outputs_size(),
                                      limits.outputs, "--max-outputs"));
-  Program program{.lease = request.lease(), .explain = request.explain()};
+  Program program{.lease = request.lease(),
+                  .ticket = request.ticket(),
+                  .explain = request.explain()};
   program.inputs.reserve(request.inputs_size());
   for (const v1::Input& message : request.inputs()) {
     absl::StatusOr<Input> input = ReadInput(message, limits, shared);

@@ -20,11 +20,11 @@ LogLevel LevelOf(const absl::Status& status) {
 RequestScope::RequestScope(Frontend& frontend, Call& call, absl::string_view op)
     : frontend(frontend), call(call), record{.op = op} {
   // Before Authorize looks for a drain, so that one of the two sees the other.
-  call.in_request = true;
+  ++call.requests;
 }
 
 RequestScope::~RequestScope() {
-  call.in_request = false;
+  --call.requests;
   frontend.calls.NoteChange();
 }
 

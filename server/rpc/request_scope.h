@@ -10,6 +10,7 @@
 #include "server/access/tokens.h"
 #include "server/engine/engine.h"
 #include "server/rpc/call.h"
+#include "server/rpc/lease_holders.h"
 #include "server/rpc/metrics.h"
 #include "server/rpc/options.h"
 #include "server/shared_memory/arenas.h"
@@ -24,6 +25,7 @@ struct Frontend {
   Tokens tokens{options.write_tokens, options.read_tokens};
   std::unique_ptr<Metrics> metrics = nullptr;  // Null unless they are served.
   std::atomic<bool> draining = false;
+  LeaseHolders leases{engine, options.lease_grace};
   Calls calls{options.stall_timeout};
 };
 
@@ -49,6 +51,7 @@ class RequestScope {
 
   Frontend& frontend;
   Call& call;
+  Requester requester{call.stop, call.client};
   RequestRecord record;
 
  private:

@@ -123,7 +123,7 @@ Task<absl::StatusOr<Outcome>> RunProgram(RequestScope& scope,
   scope.record.op = LabelOf(program);
   if (program.stores()) GATHERD_CO_RETURN_IF_ERROR(scope.CheckMayWrite());
   co_return co_await RunJob(scope.frontend.engine, program, caller,
-                            scope.call.stop, scope.record.usage);
+                            scope.requester, scope.record.usage);
 }
 
 absl::Status MissingChunksError(int64_t received, int64_t size) {

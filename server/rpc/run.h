@@ -1,4 +1,4 @@
-// Runs programs for the services. run_stream.h builds on this.
+// Runs programs for the services. streamed_request.h builds on this.
 
 #ifndef GATHERD_SERVER_RPC_RUN_H_
 #define GATHERD_SERVER_RPC_RUN_H_

@@ -1,37 +1,77 @@
 #include "server/rpc/run_stream.h"
 
-#include <algorithm>
-#include <chrono>
-#include <optional>
-#include <thread>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "proto/wire/convert.h"
-#include "proto/wire/frame.h"
-#include "proto/wire/payload.h"
+#include "absl/cleanup/cleanup.h"
 #include "proto/wire/pooled.h"
-#include "proto/wire/shared_memory.h"
-#include "server/async/waiter.h"
-#include "server/rpc/program_messages.h"
 #include "server/rpc/run.h"
+#include "server/rpc/streamed_request.h"
 
 namespace gatherd {
 namespace {
 
-// Less crosses the socket faster than a block is lent and released.
-constexpr int64_t kSmallestShared = 16 << 10;
-
-// What an accelerator computes at a time, for several chunks. Less would not
-// fill it.
-constexpr int64_t kAcceleratorBatch = 4 * wire::kChunkBytes;
-
-// The messages of one RunStream call.
-class Messages {
+// A RunStream call, which each of its requests has to itself in turn.
+class SerialStream final : public Conversation {
  public:
-  Messages(Frontend& frontend, Call& call, RawStream& stream)
+  SerialStream(Frontend& frontend, Call& call, RawStream& stream)
       : frontend_(frontend), call_(call), stream_(stream) {}
 
+  Task<absl::Status> Serve() {
+    while (status_.ok()) {
+      if (const bool received = co_await Read(); !received) break;
+      {
+        RequestScope scope(frontend_, call_, "run");
+        // A revoked token, or a drain, ends the stream.
+        if (const absl::Status status = scope.Authorize(); !status.ok())
+          co_return scope.Finish(status);
+        LastMessage last;
+        Conclude(scope, co_await ServeOne(scope, last), last);
+        co_await Write(last.header, std::move(last.chunk));
+      }
+      // A request that failed early may still have messages on their way.
+      for (v1::RunStreamRequest skipped; more_;) {
+        if (const bool received = co_await Read(); received)
+          ParseNext(wire::TakeSlices(message_), skipped).IgnoreError();
+      }
+    }
+    co_return status_;
+  }
+
+  // Nothing reads the stream meanwhile, so flow control holds the client back.
+  int64_t BytesBuffered() const override {
+    return asks_first_ ? 0 : kWindowBytes;
+  }
+
+  Task<absl::Status> ReceiveRest(wire::Payload& payload) override {
+    if (v1::RunStreamResponse go_ahead; asks_first_)
+      co_await Write(go_ahead, Buffer());
+    ++call_.uploads;
+    const absl::Cleanup done = [this] { --call_.uploads; };
+    while (more_) {
+      if (const bool received = co_await Read(); !received)
+        co_return co_await WhyCutShort(call_);
+      v1::RunStreamRequest header;
+      GATHERD_CO_ASSIGN_OR_RETURN(
+          const Parsed parsed, ParseNext(wire::TakeSlices(message_), header));
+      if (header.has_request()) {
+        co_return absl::InvalidArgumentError(
+            "a new request came after a message that set `more`");
+      }
+      GATHERD_CO_RETURN_IF_ERROR(AddChunk(parsed.chunk, payload));
+    }
+    co_return absl::OkStatus();
+  }
+
+  Task<absl::Status> AwaitTurnForBulk() override { co_return absl::OkStatus(); }
+
+  Task<bool> Write(v1::RunStreamResponse& response, Buffer chunk) override {
+    const bool open = co_await call_.write.Wait();
+    if (open)
+      stream_.Write(wire::Encode(response, {&chunk, 1}), call_.write.Start());
+    co_return open;
+  }
+
+ private:
   // Yields false at the end of the stream.
   Operation::Awaiter Read() {
     more_ = false;
@@ -39,313 +79,42 @@ class Messages {
     return call_.read.Wait();
   }
 
-  ThreadPool::Awaiter PrepareToParse() {
-    return frontend_.engine.threads.Enter(CanParseQuickly(message_));
-  }
-
-  // Parses the message that was read last.
-  absl::StatusOr<Parsed> Parse(v1::RunStreamRequest& header) {
-    absl::StatusOr<Parsed> parsed = gatherd::Parse(message_, header, frontend_);
+  absl::StatusOr<Parsed> ParseNext(wire::Slices bytes,
+                                   v1::RunStreamRequest& header) {
+    absl::StatusOr<Parsed> parsed = Parse(std::move(bytes), header, frontend_);
     more_ = parsed.ok() && header.more();
     status_.Update(parsed.status());
     return parsed;
   }
 
-  // Waits only for the write before, so that computing overlaps with sending.
-  Task<bool> Write(const v1::RunStreamResponse& response, Buffer chunk) {
-    const bool open = co_await call_.write.Wait();
-    if (open)
-      stream_.Write(wire::Encode(response, {&chunk, 1}), call_.write.Start());
-    co_return open;
+  Task<absl::Status> ServeOne(RequestScope& scope, LastMessage& last) {
+    wire::Slices bytes = wire::TakeSlices(message_);
+    co_await frontend_.engine.threads.Enter(CanParseQuickly(bytes));
+    const wire::Pooled<v1::RunStreamRequest> first;
+    GATHERD_CO_ASSIGN_OR_RETURN(Parsed parsed,
+                                ParseNext(std::move(bytes), *first));
+    asks_first_ = first->ask_first();
+    co_return co_await ServeRequest(scope, *this, *first,
+                                    std::move(parsed.chunk), last);
   }
 
-  // Writes whole chunks from the front of `bytes` until at most one is left.
-  // The first takes the results' types out of `response`.
-  Task<bool> WriteLeading(v1::RunStreamResponse& response, Buffer& bytes) {
-    while (bytes.size() > wire::kChunkBytes) {
-      v1::RunStreamResponse leading;
-      leading.mutable_results()->Swap(response.mutable_results());
-      const bool open =
-          co_await Write(leading, bytes.Part(0, wire::kChunkBytes));
-      if (!open) co_return false;
-      bytes = bytes.Part(wire::kChunkBytes, bytes.size() - wire::kChunkBytes);
-    }
-    co_return true;
-  }
-
-  // Whether the request has further messages.
-  bool more() const { return more_; }
-
-  // A message that cannot be parsed ends the stream, since its `more` is
-  // unknown.
-  const absl::Status& status() const { return status_; }
-
- private:
   Frontend& frontend_;
   Call& call_;
   RawStream& stream_;
   grpc::ByteBuffer message_;
-  bool more_ = false;
+  bool asks_first_ = false;
+  bool more_ = false;  // Whether the request has further messages.
+  // A message that cannot be parsed ends the stream, since its `more` is
+  // unknown.
   absl::Status status_;
 };
-
-// The last message of an answer, which goes once the job's memory is free.
-struct LastMessage {
-  wire::Pooled<v1::RunStreamResponse> header;
-  Buffer chunk;
-};
-
-// Sends results chunk by chunk, all but the one that stays in `last`.
-class ChunkSink final : public Sink {
- public:
-  ChunkSink(Messages& messages, const MemoryPool& pool, int64_t bytes,
-            bool accelerated, LastMessage& last)
-      : messages_(messages),
-        pool_(pool),
-        left_(bytes),
-        batches_(accelerated && bytes >= kAcceleratorBatch),
-        last_(last) {}
-
-  Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
-                                             int64_t width) override {
-    if (room_.size() - last_.chunk.size() < width) {
-      if (last_.chunk.size() > 0) GATHERD_CO_RETURN_IF_ERROR(co_await Send());
-      GATHERD_CO_ASSIGN_OR_RETURN(room_, NewRoom());
-    }
-    const int64_t filled = last_.chunk.size();
-    const int64_t size =
-        std::min(bytes, (room_.size() - filled) / width * width);
-    last_.chunk = room_.Part(0, filled + size);
-    left_ -= size;
-    co_return room_.Part(filled, size);
-  }
-
- private:
-  absl::StatusOr<Buffer> NewRoom() {
-    if (batches_) {
-      // Of one size, so that the pool keeps returning blocks that are pinned.
-      absl::StatusOr<Buffer> room =
-          pool_.Allocate(kAcceleratorBatch, Sharing::kOutgoing);
-      if (room.ok()) return room;
-      batches_ = false;  // Admission leaves room for plain chunks only.
-    }
-    // The client idles until the first chunk, and the server after the last.
-    return pool_.Allocate(std::min(wire::kChunkBytes / (bulk_ ? 1 : 2), left_));
-  }
-
-  Task<absl::Status> Send() {
-    room_ = Buffer();
-    if (last_.chunk.size() > wire::kChunkBytes)
-      co_await messages_.WriteLeading(*last_.header, last_.chunk);
-    const bool open =
-        co_await messages_.Write(*last_.header, std::exchange(last_.chunk, {}));
-    if (!open) co_return absl::CancelledError("the client has gone");
-    last_.header->Clear();
-    // Or a small call that needs this core waits for the scheduler's tick.
-    if (bulk_) std::this_thread::yield();
-    co_return absl::OkStatus();
-  }
-
-  Messages& messages_;
-  const MemoryPool& pool_;
-  int64_t left_;
-  const bool bulk_ = left_ > 4 * wire::kChunkBytes;
-  bool batches_;
-  LastMessage& last_;
-  Buffer room_;  // The chunk is the start of this.
-};
-
-// One request on the stream, from its first message on.
-class StreamCaller final : public Caller {
- public:
-  StreamCaller(RequestScope& scope, Messages& messages,
-               const v1::RunStreamRequest& first, wire::Chunk first_chunk,
-               const OpenedRequest& opened, LastMessage& last)
-      : scope_(scope),
-        messages_(messages),
-        first_(first),
-        chunk_(std::move(first_chunk)),
-        arena_(opened.arena.get()),
-        gpu_(opened.gpu),
-        last_(last) {}
-
-  // Nothing reads the stream meanwhile, so flow control holds the client back.
-  int64_t BytesHeldWhileWaiting() const override {
-    return 2 * static_cast<int64_t>(first_.ByteSizeLong()) +
-           (first_.ask_first() ? 0 : kWindowBytes);
-  }
-
-  Task<absl::Status> Receive(std::span<const Buffer> inputs) override {
-    if (first_.ask_first()) co_await messages_.Write(*last_.header, Buffer());
-    wire::Payload payload;
-    for (const Buffer& input : inputs) payload.Append(input);
-    while (true) {
-      GATHERD_CO_RETURN_IF_ERROR(TakeChunk(payload));
-      if (!messages_.more()) break;
-      GATHERD_CO_RETURN_IF_ERROR(co_await ReadChunk());
-    }
-    if (payload.remaining() == 0) co_return absl::OkStatus();
-    co_return MissingChunksError(payload.size() - payload.remaining(),
-                                 payload.size());
-  }
-
-  // The client's GPU if it asks for that. Or else its shared memory, if it has
-  // some and the results are worth it and fit.
-  Task<absl::StatusOr<Sink*>> OpenSink(std::span<const TensorType> types,
-                                       int64_t bytes, bool accelerated,
-                                       TimeSlice& slice) override {
-    const MemoryPool& pool = scope_.frontend.engine.pool;
-    for (const TensorType& type : types)
-      wire::WriteType(type, *last_.header->add_results());
-    if (gpu_ && gpu_->takes_results() && bytes > 0)
-      co_return OpenGpuSink(SpaceInBlock(types));
-    if (arena_ != nullptr && bytes >= kSmallestShared &&
-        bytes <= pool.limit_bytes())
-      block_ = co_await arena_->Acquire(SpaceInBlock(types), slice);
-    if (block_ != nullptr)
-      co_return &in_block_.emplace(block_->memory.OwnedBy(block_),
-                                   wire::kBlockAlignment);
-    co_await slice.Spend(CostOfBytes(bytes));
-    co_return &in_chunks_.emplace(messages_, pool, bytes, accelerated, last_);
-  }
-
-  // Set if the job was ended because no offer fits.
-  std::optional<int64_t> gpu_bytes_needed() const { return gpu_bytes_needed_; }
-
-  // Once the request has succeeded.
-  void LendResults() {
-    if (gpu_offer_) last_.header->mutable_outcome()->set_gpu_offer(*gpu_offer_);
-    if (block_ == nullptr) return;
-    arena_->Lend(block_);
-    last_.header->mutable_outcome()->set_result_block(block_->id);
-  }
-
- private:
-  // Saturates, since no block is that large.
-  static int64_t SpaceInBlock(std::span<const TensorType> types) {
-    constexpr int64_t kLargest = int64_t{1} << 61;
-    int64_t size = 0;
-    for (const TensorType& type : types) {
-      size = std::min(
-          size + wire::SpaceInBlock(std::min(type.byte_size(), kLargest)),
-          kLargest);
-    }
-    return size;
-  }
-
-  absl::StatusOr<Sink*> OpenGpuSink(int64_t size) {
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the caller checks.
-    GATHERD_ASSIGN_OR_RETURN(auto offer, gpu_->ChooseOffer(size));
-    if (!offer) {
-      gpu_bytes_needed_ = size;
-      return absl::AbortedError("no offer fits");
-    }
-    gpu_offer_ = offer->first;
-    return &on_gpu_.emplace(std::move(offer->second), wire::kBlockAlignment);
-  }
-
-  absl::Status TakeChunk(wire::Payload& payload) {
-    const wire::Chunk chunk = std::exchange(chunk_, {});
-    for (const auto& piece : chunk.pieces) {
-      if (payload.Fill(piece)) continue;
-      return absl::InvalidArgumentError(
-          absl::StrCat("the chunks have more than the ", payload.size(),
-                       " bytes that the streamed inputs take"));
-    }
-    return absl::OkStatus();
-  }
-
-  Task<absl::Status> ReadChunk() {
-    if (const bool received = co_await messages_.Read(); !received) {
-      // The read also fails if the client has gone, which gRPC reports next.
-      co_await scope_.call.Sleep(std::chrono::milliseconds(10));
-      GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(scope_.call.stop));
-      co_return absl::InvalidArgumentError(
-          "the stream ended after a message that set `more`");
-    }
-    v1::RunStreamRequest header;
-    GATHERD_CO_ASSIGN_OR_RETURN(Parsed parsed, messages_.Parse(header));
-    if (header.has_request()) {
-      co_return absl::InvalidArgumentError(
-          "a new request came after a message that set `more`");
-    }
-    chunk_ = std::move(parsed.chunk);
-    co_return absl::OkStatus();
-  }
-
-  RequestScope& scope_;
-  Messages& messages_;
-  const v1::RunStreamRequest& first_;
-  wire::Chunk chunk_;  // Read, but not yet taken.
-  Arena* const arena_;
-  const std::optional<GpuSlots>& gpu_;
-  LastMessage& last_;
-  Arena::Hold block_;
-  std::optional<MemorySink> in_block_;
-  std::optional<ChunkSink> in_chunks_;
-  std::optional<SlotSink> on_gpu_;
-  std::optional<int> gpu_offer_;
-  std::optional<int64_t> gpu_bytes_needed_;
-};
-
-// Serves the request whose first message has been read, up to its last message.
-Task<absl::Status> ServeRequest(RequestScope& scope, Messages& messages,
-                                LastMessage& last) {
-  co_await messages.PrepareToParse();
-  const wire::Pooled<v1::RunStreamRequest> first;
-  GATHERD_CO_ASSIGN_OR_RETURN(Parsed parsed, messages.Parse(*first));
-  if (!first->has_request()) {
-    co_return absl::InvalidArgumentError(
-        "the first message of a request must set `request`");
-  }
-  GATHERD_CO_ASSIGN_OR_RETURN(const OpenedRequest opened,
-                              OpenRequest(scope.frontend, first->request()));
-  StreamCaller caller(scope, messages, *first, std::move(parsed.chunk), opened,
-                      last);
-  const absl::StatusOr<Outcome> outcome =
-      co_await RunProgram(scope, opened.program, caller);
-  // That is how a client learns the size, so it is no failure.
-  if (const std::optional<int64_t> needed = caller.gpu_bytes_needed()) {
-    last.header->clear_results();
-    last.header->mutable_outcome()->set_gpu_bytes_needed(*needed);
-    co_return absl::OkStatus();
-  }
-  GATHERD_CO_RETURN_IF_ERROR(outcome.status());
-  caller.LendResults();
-  WriteOutcome(opened.program, *outcome, *last.header->mutable_outcome());
-  co_return absl::OkStatus();
-}
 
 }  // namespace
 
 Task<absl::Status> RunStream(Frontend& frontend, Call& call,
                              RawStream& stream) {
-  Messages messages(frontend, call, stream);
-  while (messages.status().ok()) {
-    if (const bool received = co_await messages.Read(); !received) break;
-    {
-      RequestScope scope(frontend, call, "run");
-      // A revoked token, or a drain, ends the stream.
-      if (const absl::Status status = scope.Authorize(); !status.ok())
-        co_return scope.Finish(status);
-      LastMessage last;
-      const absl::Status served = co_await ServeRequest(scope, messages, last);
-      if (!served.ok()) {
-        last.header->Clear();
-        last.chunk = Buffer();
-      }
-      wire::WriteStatus(scope.Finish(served), *last.header->mutable_outcome());
-      if (last.chunk.size() > wire::kChunkBytes)
-        co_await messages.WriteLeading(*last.header, last.chunk);
-      co_await messages.Write(*last.header, std::move(last.chunk));
-    }
-    // A request that failed early may still have messages on their way.
-    for (v1::RunStreamRequest skipped; messages.more();) {
-      if (const bool received = co_await messages.Read(); received)
-        messages.Parse(skipped).IgnoreError();
-    }
-  }
-  co_return messages.status();
+  SerialStream serial(frontend, call, stream);
+  co_return co_await serial.Serve();
 }
 
 }  // namespace gatherd

@@ -1,13 +1,9 @@
 #include "server/rpc/server.h"
 
-#include <linux/sched.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <chrono>
+#include <functional>
+#include <limits>
 #include <thread>
 #include <utility>
 
@@ -18,11 +14,11 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "grpcpp/version_info.h"
-#include "proto/wire/poll.h"
 #include "server/access/endpoint.h"
 #include "server/inference/service.h"
 #include "server/log/log.h"
 #include "server/rpc/acceptor.h"
+#include "server/rpc/poller.h"
 #include "server/rpc/service.h"
 
 namespace gatherd {
@@ -39,49 +35,17 @@ void Configure(grpc::ServerBuilder& builder, const Frontend& frontend) {
   quota.Resize(std::max(frontend.engine.limits.memory / 5,
                         8 * options.max_message_size));
   builder.SetResourceQuota(quota);
-  // Finds clients that have vanished. An idle one may take 5 s to see a ping.
-  builder.AddChannelArgument(
-      GRPC_ARG_KEEPALIVE_TIME_MS,
-      static_cast<int>(2 * options.stall_timeout.count()));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-                             static_cast<int>(kPeerTimeout.count()));
+  // A suspended client answers no ping, so the Acceptor has its kernel asked.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
+                             std::numeric_limits<int>::max());
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // Clients may do likewise. By default their pings would count as abuse.
+  // By default the clients' pings would count as abuse.
   builder.AddChannelArgument(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   // A small compressed message could unpack to any size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-}
-
-// From Linux 6.12 on, a thread that asks for short time slices preempts others
-// when it wakes, so a small call does not wait for a tick behind a large one.
-void AskForShortSlices() {
-  // The kernel's sched_attr, which glibc 2.36 does not declare.
-  struct {
-    uint32_t size = sizeof(*this);
-    uint32_t policy = SCHED_OTHER;
-    uint64_t flags = SCHED_FLAG_RESET_ON_FORK;
-    int32_t nice = getpriority(PRIO_PROCESS, 0);
-    uint32_t priority = 0;
-    uint64_t slice_ns = 300'000;
-    std::array<uint64_t, 2> unused = {};
-  } attributes;
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
-void Poll(Queue* queue, Frontend* frontend) {
-  AskForShortSlices();
-  // Long enough for a client to get from one call to the next.
-  wire::Poller poller(*queue, std::chrono::microseconds(250));
-  void* tag = nullptr;
-  bool ok = false;
-  while (poller.Next(&tag, &ok, /*may_spin=*/!frontend->engine.threads.busy(),
-                     std::chrono::system_clock::time_point::max())) {
-    static_cast<Operation*>(tag)->Complete(ok);
-    frontend->calls.NoteChange();
-  }
 }
 
 void WarnIfGrpcIsOld() {
@@ -192,12 +156,13 @@ class GrpcServer final : public Server {
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
     acceptor_ = std::make_unique<Acceptor>(
         builder, tls_.enabled() ? &tls_ : nullptr,
-        /*owner_only=*/!authenticates() && !frontend_.options.insecure);
+        /*owner_only=*/!authenticates() && !frontend_.options.insecure,
+        /*idle_time=*/2 * frontend_.options.stall_timeout);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
     for (const auto& queue : queues_) {
       for (const auto& service : services_) service->Accept(frontend_, *queue);
-      pollers_.emplace_back(Poll, queue.get(), &frontend_);
+      pollers_.emplace_back(ServeQueue, std::ref(*queue), std::ref(frontend_));
     }
     return absl::OkStatus();
   }

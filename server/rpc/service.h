@@ -6,16 +6,17 @@
 #include <memory>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/status.h"
+#include "base/task.h"
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/async_unary_call.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
-#include "server/async/task.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/request_scope.h"
 
@@ -101,13 +102,14 @@ Answer Encode(const absl::StatusOr<Response>& response) {
 // Authorises and parses a request that is one message, and hands it to
 // `handler`, a coroutine from the scope and the Request to an Answer.
 template <typename Request, typename Handler>
-Task<Answer> AnswerMessage(RequestScope& scope, grpc::ByteBuffer& bytes,
+Task<Answer> AnswerMessage(RequestScope& scope, wire::Slices bytes,
                            const Handler& handler) {
   if (const absl::Status status = scope.Authorize(); !status.ok())
     co_return status;
   co_await scope.frontend.engine.threads.Enter(CanParseQuickly(bytes));
   Request request;
-  absl::StatusOr<Parsed> parsed = Parse(bytes, request, scope.frontend);
+  absl::StatusOr<Parsed> parsed =
+      Parse(std::move(bytes), request, scope.frontend);
   if (!parsed.ok()) co_return parsed.status();
   parsed->chunk = {};  // Lets gRPC's copy go.
   co_return co_await handler(scope, request);
@@ -123,8 +125,8 @@ void ServeUnary(Frontend& frontend, Queue& queue, Method method, const char* op,
       [op, handler](Frontend& frontend, Call& call,
                     UnaryResponder& responder) -> Task<absl::Status> {
         RequestScope scope(frontend, call, op);
-        const Answer answer =
-            co_await AnswerMessage<Request>(scope, call.request, handler);
+        const Answer answer = co_await AnswerMessage<Request>(
+            scope, wire::TakeSlices(call.request), handler);
         const absl::Status status = scope.Finish(answer.status());
         if (status.ok())
           responder.Finish(*answer, grpc::Status::OK, call.write.Start());

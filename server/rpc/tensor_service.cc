@@ -5,6 +5,7 @@
 #include "gatherd/v1/gatherd.grpc.pb.h"
 #include "server/rpc/catalog.h"
 #include "server/rpc/run.h"
+#include "server/rpc/run_many.h"
 #include "server/rpc/run_stream.h"
 #include "server/rpc/service.h"
 
@@ -14,7 +15,8 @@ namespace {
 using Generated = v1::TensorService;
 using Raw = WithMethods<
     Generated::Service, Generated::WithRawMethod_Run,
-    Generated::WithRawMethod_RunStream, Generated::WithRawMethod_OpenLease,
+    Generated::WithRawMethod_RunStream, Generated::WithRawMethod_RunMany,
+    Generated::WithRawMethod_OpenLease, Generated::WithRawMethod_Release,
     Generated::WithRawMethod_OpenArena, Generated::WithRawMethod_LendBlock,
     Generated::WithRawMethod_GetTensor, Generated::WithRawMethod_ListTensors,
     Generated::WithRawMethod_DropTensor, Generated::WithRawMethod_ListDevices,
@@ -42,8 +44,9 @@ void ServeCatalog(Frontend& frontend, Queue& queue, Method method,
 // Sends what `open` makes, and closes that when the call ends.
 template <typename Method, typename Response>
 void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
-                   const char* op, absl::StatusOr<Response> (*open)(Frontend&),
-                   void (*close)(Frontend&, const Response&)) {
+                   const char* op,
+                   absl::StatusOr<Response> (*open)(Frontend&, Call&),
+                   void (*close)(Frontend&, const Call&, const Response&)) {
   ServeCalls<Writer>(
       frontend, queue, method,
       [op, open, close](Frontend& frontend, Call& call,
@@ -52,7 +55,7 @@ void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
         {
           RequestScope scope(frontend, call, op);
           const absl::Status allowed = scope.Authorize();
-          opened = allowed.ok() ? open(frontend) : allowed;
+          opened = allowed.ok() ? open(frontend, call) : allowed;
           if (const absl::Status status = scope.Finish(opened.status());
               !status.ok())
             co_return status;
@@ -61,7 +64,7 @@ void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
         co_await call.end.Wait();
         co_await frontend.engine.threads
             .Enter();  // Freeing gigabytes takes a while.
-        close(frontend, *opened);
+        close(frontend, call, *opened);
         co_return absl::OkStatus();
       });
 }
@@ -76,7 +79,7 @@ Task<Answer> LendBlock(RequestScope& scope,
       scope.frontend.arenas.Find(request.arena());
   if (!found.ok()) co_return found.status();
   Arena& arena = **found;
-  TimeSlice slice(scope.frontend.engine.threads);
+  TimeSlice slice(scope.frontend.engine.threads, scope.call.client);
   const Arena::Hold block = co_await arena.Acquire(request.size(), slice);
   v1::LendBlockResponse response;
   if (block != nullptr) {
@@ -96,10 +99,14 @@ class TensorService final : public Service {
     };
     ServeCalls<RawStream>(frontend, queue, bound(&Raw::RequestRunStream),
                           RunStream);
+    ServeCalls<RawStream>(frontend, queue, bound(&Raw::RequestRunMany),
+                          RunMany);
     ServeUnary<v1::RunRequest>(frontend, queue, bound(&Raw::RequestRun), "run",
                                RunUnary);
     ServeHeldOpen(frontend, queue, bound(&Raw::RequestOpenLease), "open_lease",
                   OpenLease, CloseLease);
+    ServeCatalog(frontend, queue, bound(&Raw::RequestRelease), "release",
+                 Release, Work::kSlow);
     ServeHeldOpen(frontend, queue, bound(&Raw::RequestOpenArena), "open_arena",
                   OpenArena, CloseArena);
     ServeUnary<v1::LendBlockRequest>(frontend, queue,

@@ -11,9 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
+#include "base/task.h"
 #include "base/unique_fd.h"
 #include "kernels/tensor/buffer.h"
-#include "server/async/task.h"
 #include "server/async/thread_pool.h"
 #include "server/shared_memory/gpu_blocks.h"
 #include "server/shared_memory/kept_blocks.h"

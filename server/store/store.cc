@@ -5,61 +5,50 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "base/random_id.h"
 #include "base/status.h"
 
 namespace gatherd {
-namespace {
-
-absl::Status NotFound(const ResidentKey& key) {
-  return WithReason(
-      Reason::kNoSuchTensor,
-      absl::NotFoundError(
-          key.named ? absl::StrCat("there is no tensor named ", Quote(key.text))
-                    : "the unnamed tensor is gone: it was dropped, its client "
-                      "closed, or the server restarted"));
-}
-
-}  // namespace
 
 std::string Store::OpenLease() {
-  std::string lease = RandomId();
   const MutexLock lock(mutex_);
-  leases_.try_emplace(lease);
-  return lease;
+  return leases_.Open();
 }
 
-void Store::CloseLease(const std::string& lease) {
-  std::vector<ResidentPtr> dropped;
+absl::Status Store::CheckLease(const std::string& lease) const {
   const MutexLock lock(mutex_);
-  const auto closed = leases_.extract(lease);
-  if (!closed) return;
-  for (const ResidentKey& key : closed.mapped())
-    dropped.push_back(std::move(residents_.extract(key).mapped()));
+  return leases_.CheckTakes(lease, /*ticket=*/0);
+}
+
+bool Store::LeaseOwnsAny(const std::string& lease) const {
+  const MutexLock lock(mutex_);
+  return leases_.OwnsAny(lease);
+}
+
+std::vector<ResidentPtr> Store::Release(const std::string& lease,
+                                        std::span<const std::string> ids,
+                                        std::span<const uint64_t> tickets) {
+  const MutexLock lock(mutex_);
+  return TakeUnnamed(leases_.Release(lease, ids, tickets));
+}
+
+std::vector<ResidentPtr> Store::EndLease(const std::string& lease,
+                                         std::string cause) {
+  const MutexLock lock(mutex_);
+  return TakeUnnamed(leases_.End(lease, std::move(cause)));
 }
 
 absl::StatusOr<Store::Committed> Store::Commit(
-    std::vector<Resident> residents, const std::string& lease,
+    std::vector<Resident> residents, const std::string& lease, uint64_t ticket,
     std::span<const std::string> outdated) {
   Committed committed;
   if (residents.empty() && outdated.empty()) return committed;
-  bool needs_lease = false;
-  for (Resident& resident : residents) {
-    if (resident.key.named) continue;
-    resident.key.text = RandomId();
-    resident.lease = lease;
-    needs_lease = true;
-  }
+  const bool needs_lease = std::ranges::any_of(
+      residents, [](const Resident& resident) { return !resident.key.named; });
 
   const MutexLock lock(mutex_);
-  const auto owner = leases_.find(lease);
-  if (needs_lease && owner == leases_.end()) {
-    return WithReason(
-        Reason::kLeaseEnded,
-        absl::FailedPreconditionError(
-            "the lease has ended, so it cannot own an unnamed tensor"));
-  }
+  if (needs_lease) GATHERD_RETURN_IF_ERROR(leases_.CheckTakes(lease, ticket));
   absl::flat_hash_set<ResidentKey> leaving;
   for (const std::string& name : outdated) {
     const auto entry = residents_.find(ResidentKey{.text = name});
@@ -79,7 +68,7 @@ absl::StatusOr<Store::Committed> Store::Commit(
     committed.removed.push_back(residents_.extract(key).mapped());
   for (Resident& resident : residents) {
     resident.generation = ++generation_;
-    if (!resident.key.named) owner->second.insert(resident.key);
+    if (!resident.key.named) resident.key.text = leases_.Add(lease, ticket);
     const ResidentPtr& stored = committed.stored.emplace_back(
         std::make_shared<Resident>(std::move(resident)));
     if (ResidentPtr old = std::exchange(residents_[stored->key], stored))
@@ -129,8 +118,26 @@ absl::Status Store::Drop(const ResidentKey& key) {
   auto entry = residents_.extract(key);
   if (!entry) return NotFound(key);
   dropped = std::move(entry.mapped());
-  if (!key.named) leases_[dropped->lease].erase(key);
+  if (!key.named) leases_.Remove(key.text);
   return absl::OkStatus();
+}
+
+absl::Status Store::NotFound(const ResidentKey& key) const {
+  return WithReason(
+      Reason::kNoSuchTensor,
+      absl::NotFoundError(
+          key.named
+              ? absl::StrCat("there is no tensor named ", Quote(key.text))
+              : "the unnamed tensor is gone: " + leases_.WhyGone(key.text)));
+}
+
+std::vector<ResidentPtr> Store::TakeUnnamed(std::span<const std::string> ids) {
+  std::vector<ResidentPtr> taken;
+  taken.reserve(ids.size());
+  for (const std::string& id : ids)
+    taken.push_back(
+        std::move(residents_.extract(ResidentKey{false, id}).mapped()));
+  return taken;
 }
 
 }  // namespace gatherd

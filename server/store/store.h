@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "kernels/tensor/key.h"
 #include "kernels/tensor/tensor.h"
 #include "server/devices/device.h"
+#include "server/store/leases.h"
 
 namespace gatherd {
 
@@ -40,7 +40,6 @@ struct Resident {
   Convention convention = Convention::kNumpy;  // Of the library that made it.
   bool from_file = false;                      // Or else a client stored it.
   uint64_t generation = 0;
-  std::string lease = {};  // Owns it, if it is unnamed.
 };
 
 // A resident never changes, and stays readable after it is dropped or replaced.
@@ -54,20 +53,30 @@ class Store {
   // Returns the id of a new lease.
   std::string OpenLease();
 
-  // Drops the lease's tensors.
-  void CloseLease(const std::string& lease);
+  // Fails if it has ended, and says why.
+  absl::Status CheckLease(const std::string& lease) const;
+
+  bool LeaseOwnsAny(const std::string& lease) const;
+
+  // These drop some or all of a lease's tensors, as Leases says, and return
+  // them.
+  std::vector<ResidentPtr> Release(const std::string& lease,
+                                   std::span<const std::string> ids,
+                                   std::span<const uint64_t> tickets);
+  std::vector<ResidentPtr> EndLease(const std::string& lease,
+                                    std::string cause);
 
   struct Committed {
     std::vector<ResidentPtr> stored;
     std::vector<ResidentPtr> removed;  // Replaced or dropped.
   };
 
-  // Stores all of `residents`, or none if they are too many or `lease` is
-  // needed and gone. Fills in their generations, and the ids of the unnamed
-  // ones.
-  // Drops those of the named tensors `outdated` that are from files.
+  // Stores all of `residents`, or none if they are too many, or `lease` is
+  // needed and does not take them. Fills in their generations, and the ids of
+  // the unnamed ones. Drops those of the named tensors `outdated` that are from
+  // files.
   absl::StatusOr<Committed> Commit(std::vector<Resident> residents,
-                                   const std::string& lease,
+                                   const std::string& lease, uint64_t ticket,
                                    std::span<const std::string> outdated = {});
 
   // NOT_FOUND unless all of them exist.
@@ -86,12 +95,16 @@ class Store {
   Totals totals() const;
 
  private:
+  absl::Status NotFound(const ResidentKey& key) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<ResidentPtr> TakeUnnamed(std::span<const std::string> ids)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   const int64_t max_tensors_;
   mutable Mutex mutex_;
   absl::flat_hash_map<ResidentKey, ResidentPtr> residents_
       ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<std::string, absl::flat_hash_set<ResidentKey>> leases_
-      ABSL_GUARDED_BY(mutex_);
+  Leases leases_ ABSL_GUARDED_BY(mutex_);
   uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -11,6 +11,7 @@ from support.servers import SERVER, Server
 CASES = {
     "16 rows, TCP": ("--rows=16", "--concurrency=1", "--no-shared-memory"),
     "16 rows, TCP, 4 at once": ("--rows=16", "--concurrency=4", "--no-shared-memory"),
+    "16 rows, TCP, 64 at once": ("--rows=16", "--concurrency=64", "--no-shared-memory"),
     "4 MiB, TCP": ("--rows=8192", "--concurrency=1", "--no-shared-memory"),
     "4 MiB, shared memory": ("--rows=8192", "--concurrency=1"),
 }

@@ -19,7 +19,7 @@ namespace {
 
 // Each slice has an allocation of its own, so that a read past it is seen. The
 // cuts follow from the bytes, which keeps the corpus plain protobuf.
-grpc::ByteBuffer Cut(std::string_view bytes) {
+wire::Slices Cut(std::string_view bytes) {
   std::minstd_rand random(std::hash<std::string_view>()(bytes));
   const size_t longest = size_t{1} << random() % 12;
   std::vector<grpc::Slice> slices(1);
@@ -29,7 +29,7 @@ grpc::ByteBuffer Cut(std::string_view bytes) {
                         size, std::free);
     bytes.remove_prefix(size);
   }
-  return {slices.data(), slices.size()};
+  return slices;
 }
 
 bool HasGroup(const google::protobuf::UnknownFieldSet& fields) {

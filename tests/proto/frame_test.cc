@@ -18,11 +18,11 @@ std::string Join(const Chunk& chunk) {
   return bytes;
 }
 
-grpc::ByteBuffer CutEvery(size_t step, const std::string& bytes) {
+Slices CutEvery(size_t step, const std::string& bytes) {
   std::vector<grpc::Slice> slices(1);
   for (size_t at = 0; at < bytes.size(); at += step)
     slices.emplace_back(bytes.substr(at, step));
-  return {slices.data(), slices.size()};
+  return slices;
 }
 
 std::string SampleMessage() {

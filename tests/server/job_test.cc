@@ -61,7 +61,7 @@ class JobTest : public testing::Test {
  protected:
   absl::Status RunProgram() {
     return BlockOn(
-               RunJob(engine_, program_, caller_, stop_.get_token(), usage_))
+               RunJob(engine_, program_, caller_, {stop_.get_token()}, usage_))
         .status();
   }
 

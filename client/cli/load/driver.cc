@@ -6,7 +6,9 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <deque>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/mutex.h"
@@ -26,28 +28,34 @@ Clock::duration ToDuration(double seconds) {
 
 class Driver {
  public:
-  Driver(const Client& client, const Workload& workload, const Pace& pace,
-         double seconds)
-      : client_(client),
-        workload_(workload),
-        pace_(pace),
-        end_(start_ + ToDuration(seconds)) {}
+  Driver(std::span<const Client> clients, const Workload& workload,
+         const Pace& pace, double seconds)
+      : workload_(workload), pace_(pace), end_(start_ + ToDuration(seconds)) {
+    for (int n = 0; n < pace.concurrency; ++n)
+      idle_.push_back(&senders_.emplace_back(clients[n % clients.size()]));
+  }
 
   Stage Run(const std::function<void(const Stage&)>& watch) {
-    std::vector<std::jthread> threads;
-    threads.reserve(pace_.concurrency);
-    for (int i = 0; i < pace_.concurrency; ++i)
-      threads.emplace_back([this] { Work(); });
+    std::jthread pacer(&Driver::KeepPace, this);
     while (SleepUntil(std::min(Clock::now() + kWatchPeriod, end_.load()))) {
       if (Interrupted()) end_ = Clock::now();
       if (watch) watch(Snapshot());
     }
-    threads.clear();
+    pacer.join();
+    AwaitAllIdle();
     if (pace_.rate) CountUnsent(*pace_.rate);
     return Snapshot();
   }
 
  private:
+  // Has one request in flight at most.
+  struct Sender {
+    const Client& client;
+    Random random{std::random_device{}()};
+    Question question = {};
+    Clock::time_point due = {};
+  };
+
   // When request number `number` should start, however the earlier ones fared.
   Clock::time_point DueTime(int64_t number, double rate) const {
     return start_ + ToDuration(static_cast<double>(number) / rate);
@@ -63,22 +71,68 @@ class Driver {
     return false;
   }
 
-  void Work() {
+  // Starts each request that is due while a sender is idle. The others are
+  // started by the answer that frees a sender.
+  void KeepPace() {
     // By default a sleep ends up to 50 µs late, which would count as latency.
     prctl(PR_SET_TIMERSLACK, 1UL);
-    Random random(std::random_device{}());
-    while (Clock::now() < end_.load()) {
-      const Question question = workload_.Draw(random);
-      const Expr expr = workload_.Express(question);
-      const Clock::time_point due =
-          pace_.rate ? DueTime(next_++, *pace_.rate) : Clock::now();
-      if (!SleepUntil(due)) return;
-      const absl::StatusOr<Tensor> answer = client_.Run(expr);
-      const Clock::duration latency = Clock::now() - due;
-      if (absl::IsCancelled(answer.status()) && Interrupted()) return;
-      Count(workload_.Judge(question, answer), latency,
-            answer.ok() ? answer->buffer.size() : 0);
+    while (true) {
+      mutex_.Lock();
+      while (idle_.empty()) sender_idle_.Wait(mutex_);
+      const Clock::time_point next = NextDue();
+      mutex_.Unlock();
+      if (!SleepUntil(next)) return;
+      if (Sender* const sender = TakeTurn(nullptr)) Send(*sender);
     }
+  }
+
+  Clock::time_point NextDue() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return pace_.rate ? DueTime(next_, *pace_.rate) : start_;
+  }
+
+  // Returns who is to send a request now, if one is due. `freed` may be null.
+  Sender* TakeTurn(Sender* freed) {
+    const MutexLock lock(mutex_);
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point due = NextDue();
+    if (freed != nullptr) idle_.push_back(freed);
+    if (idle_.empty() || now < due || now >= end_.load()) {
+      sender_idle_.NotifyAll();
+      return nullptr;
+    }
+    Sender* const sender = idle_.front();
+    idle_.pop_front();
+    sender->due = due;
+    ++next_;
+    return sender;
+  }
+
+  void Send(Sender& sender) {
+    sender.question = workload_.Draw(sender.random);
+    std::vector<Expr> exprs = {workload_.Express(sender.question)};
+    if (!pace_.rate) sender.due = Clock::now();
+    sender.client.RunAsync(std::move(exprs), {},
+                           [this, &sender](absl::StatusOr<Outputs> outputs) {
+                             Receive(sender, std::move(outputs));
+                             if (Sender* const next = TakeTurn(&sender))
+                               Send(*next);
+                           });
+  }
+
+  void Receive(const Sender& sender, absl::StatusOr<Outputs> outputs) {
+    const Clock::duration latency = Clock::now() - sender.due;
+    if (absl::IsCancelled(outputs.status()) && Interrupted()) return;
+    const absl::StatusOr<Tensor> answer =
+        outputs.ok()
+            ? absl::StatusOr<Tensor>(std::move(outputs->results.front()))
+            : outputs.status();
+    Count(workload_.Judge(sender.question, answer), latency,
+          answer.ok() ? answer->buffer.size() : 0);
+  }
+
+  void AwaitAllIdle() {
+    const MutexLock lock(mutex_);
+    while (idle_.size() < senders_.size()) sender_idle_.Wait(mutex_);
   }
 
   void Count(const Verdict& verdict, Clock::duration latency, int64_t bytes) {
@@ -123,23 +177,26 @@ class Driver {
     return {pace_, Seconds(Clock::now() - start_).count(), tally_};
   }
 
-  const Client& client_;
   const Workload& workload_;
   const Pace pace_;
   const Clock::time_point start_ = Clock::now();
   std::atomic<Clock::time_point> end_;
-  std::atomic<int64_t> next_ = 0;
+  std::deque<Sender> senders_;
 
   Mutex mutex_;
+  Condition sender_idle_;
+  std::deque<Sender*> idle_ ABSL_GUARDED_BY(mutex_);
+  int64_t next_ ABSL_GUARDED_BY(mutex_) = 0;  // The number of the next request.
   Tally tally_ ABSL_GUARDED_BY(mutex_);
   int64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace
 
-Stage Drive(const Client& client, const Workload& workload, const Pace& pace,
-            double seconds, const std::function<void(const Stage&)>& watch) {
-  return Driver(client, workload, pace, seconds).Run(watch);
+Stage Drive(std::span<const Client> clients, const Workload& workload,
+            const Pace& pace, double seconds,
+            const std::function<void(const Stage&)>& watch) {
+  return Driver(clients, workload, pace, seconds).Run(watch);
 }
 
 }  // namespace gatherd::cli

@@ -2,6 +2,7 @@
 #define GATHERD_CLIENT_CLI_LOAD_DRIVER_H_
 
 #include <functional>
+#include <span>
 
 #include "client/cli/load/results.h"
 #include "client/cli/load/workload.h"
@@ -9,11 +10,12 @@
 
 namespace gatherd::cli {
 
-// Sends requests at `pace` for `seconds`, from a thread for each that may be in
-// flight. Stops early if Interrupted(). Ten times a second, it shows the stage
+// Sends requests at `pace` for `seconds`, spread evenly over the clients.
+// Stops early if Interrupted(). Ten times a second, it shows the stage
 // so far to `watch`, which may be null.
-Stage Drive(const Client& client, const Workload& workload, const Pace& pace,
-            double seconds, const std::function<void(const Stage&)>& watch);
+Stage Drive(std::span<const Client> clients, const Workload& workload,
+            const Pace& pace, double seconds,
+            const std::function<void(const Stage&)>& watch);
 
 }  // namespace gatherd::cli
 

@@ -4,6 +4,8 @@
 
 #include <chrono>
 #include <iostream>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -34,12 +36,12 @@ std::vector<Pace> PacesOf(const LoadOptions& options) {
 }
 
 // Drives, with a line of progress if stderr is a terminal.
-Stage DriveVisibly(const Client& client, const Workload& workload,
+Stage DriveVisibly(std::span<const Client> clients, const Workload& workload,
                    const Pace& pace, double seconds, const char* phase) {
   if (isatty(STDERR_FILENO) == 0)
-    return Drive(client, workload, pace, seconds, nullptr);
+    return Drive(clients, workload, pace, seconds, nullptr);
   Stage stage =
-      Drive(client, workload, pace, seconds, [&](const Stage& so_far) {
+      Drive(clients, workload, pace, seconds, [&](const Stage& so_far) {
         const Tally& tally = so_far.tally;
         std::cerr << absl::StrFormat(
             "%s%s %.1f of %g s: %s requests/s, p99 %s ms, %s failed",
@@ -52,11 +54,11 @@ Stage DriveVisibly(const Client& client, const Workload& workload,
   return stage;
 }
 
-Stage Measure(const Client& client, const Workload& workload, const Pace& pace,
-              const LoadOptions& options) {
-  const Stage warm_up = DriveVisibly(client, workload, pace,
+Stage Measure(std::span<const Client> clients, const Workload& workload,
+              const Pace& pace, const LoadOptions& options) {
+  const Stage warm_up = DriveVisibly(clients, workload, pace,
                                      options.warm_up_seconds, "warming up");
-  Stage stage = DriveVisibly(client, workload, pace,
+  Stage stage = DriveVisibly(clients, workload, pace,
                              Interrupted() ? 0 : options.seconds, "measuring");
   // The warm-up's times do not count, but its faults do.
   stage.tally.wrong.Add(warm_up.tally.wrong);
@@ -68,7 +70,7 @@ Stage Measure(const Client& client, const Workload& workload, const Pace& pace,
 
 absl::Status RunLoad(const std::string& address, ClientOptions client_options,
                      const LoadOptions& options, Printer& printer) {
-  RaiseDescriptorLimit();  // Each request in flight has a connection.
+  RaiseDescriptorLimit();  // Each client takes a few.
   // This client shows its progress, may take long, and owns what it stores.
   GATHERD_ASSIGN_OR_RETURN(const Client preparer,
                            Client::Connect(address, client_options));
@@ -78,13 +80,17 @@ absl::Status RunLoad(const std::string& address, ClientOptions client_options,
   client_options.progress = nullptr;
   client_options.interrupted = Interrupted;
   client_options.timeout = client_options.timeout.value_or(kDefaultTimeout);
-  GATHERD_ASSIGN_OR_RETURN(const Client client,
-                           Client::Connect(address, client_options));
-  LoadResults results{options, address, client.uses_shared_memory(),
+  std::vector<Client> clients;
+  while (std::ssize(clients) < options.connections) {
+    GATHERD_ASSIGN_OR_RETURN(Client client,
+                             Client::Connect(address, client_options));
+    clients.push_back(std::move(client));
+  }
+  LoadResults results{options, address, clients.front().uses_shared_memory(),
                       workload.table().type()};
   CatchInterrupt();
   for (const Pace& pace : PacesOf(options)) {
-    results.stages.push_back(Measure(client, workload, pace, options));
+    results.stages.push_back(Measure(clients, workload, pace, options));
     printer.StageDone(results);
     if (Interrupted()) break;
   }

@@ -23,6 +23,7 @@ struct LoadOptions {
 
   // How hard, and for how long.
   std::vector<int> concurrencies = {4};
+  int connections = 1;
   std::vector<double> rates;  // If empty, the loop is closed.
   double seconds = 5;
   double warm_up_seconds = 1;

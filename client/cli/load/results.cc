@@ -66,9 +66,13 @@ std::vector<Cell> LoadResults::Settings() const {
     absl::StrAppend(&indices, " with exponent ", options.zipf_exponent);
   return {
       {"Server",
-       absl::StrCat(address, ", through ",
-                    shared_memory ? "shared memory" : "gRPC alone",
-                    options.device.empty() ? "" : ", on ", options.device)},
+       absl::StrCat(
+           address, ", through ",
+           shared_memory ? "shared memory" : "gRPC alone",
+           options.device.empty() ? "" : ", on ", options.device,
+           options.connections == 1
+               ? ""
+               : absl::StrCat(", as ", options.connections, " clients"))},
       {"Table",
        absl::StrCat(
            options.tensor.empty() ? "generated" : Quote(options.tensor), ", ",

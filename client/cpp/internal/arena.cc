@@ -7,7 +7,7 @@
 
 #include "base/socket.h"
 #include "base/status.h"
-#include "client/cpp/internal/exchanges.h"
+#include "client/cpp/internal/exchange.h"
 #include "proto/wire/shared_memory.h"
 
 namespace gatherd::internal {
@@ -52,52 +52,54 @@ class Arena::Loan {
   std::optional<ForkGuard> guard_;
 };
 
-absl::StatusOr<std::shared_ptr<Arena>> Arena::Open(const Endpoint& endpoint,
-                                                   Patience& patience) {
-  Connection::Ptr connection = Connection::Create(endpoint);
+Task<absl::StatusOr<std::shared_ptr<Arena>>> Arena::Open(Connection& control,
+                                                         Patience& patience) {
+  const v1::OpenArenaRequest request;
   v1::OpenArenaResponse response;
-  SingleExchange exchange(v1::OpenArenaRequest(), response);
-  absl::Status status = connection->Call("OpenArena", exchange, patience);
+  auto call = co_await control.Hold("OpenArena", request, response, patience);
   // These say nothing about shared memory.
-  if (!connection->reusable() || absl::IsUnauthenticated(status) ||
-      absl::IsPermissionDenied(status))
-    return status;
+  if (const absl::Status& status = call.status();
+      !WasAnswered(status) || absl::IsUnavailable(status) ||
+      absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status))
+    co_return status;
   UniqueFd socket =
-      status.ok() ? ConnectUnix('\0' + response.socket()) : UniqueFd();
+      call.ok() ? ConnectUnix('\0' + response.socket()) : UniqueFd();
   if (!socket.valid() || !SendMessage(socket.get(), response.arena()))
-    return nullptr;
-  return std::make_shared<Arena>(std::move(connection), response.arena(),
-                                 std::move(socket));
+    co_return nullptr;
+  co_return std::make_shared<Arena>(*std::move(call), response.arena(),
+                                    std::move(socket));
 }
 
-Arena::Arena(Connection::Ptr connection, std::string id, UniqueFd socket)
-    : connection_(std::move(connection)),
+Arena::Arena(std::unique_ptr<HeldCall> call, std::string id, UniqueFd socket)
+    : call_(std::move(call)),
       id_(std::move(id)),
       socket_(std::make_shared<UniqueFd>(std::move(socket))) {}
 
-absl::StatusOr<std::string> Arena::UuidOf(const std::string& device,
-                                          Connection& connection,
-                                          Patience& patience) {
+Task<absl::StatusOr<std::string>> Arena::UuidOf(const std::string& device,
+                                                Connection& connection,
+                                                Patience& patience) {
   if (const MutexLock lock(mutex_); uuids_.contains(device))
-    return uuids_[device];
+    co_return uuids_[device];
   v1::ListDevicesResponse listed;
-  SingleExchange exchange(v1::ListDevicesRequest(), listed);
-  GATHERD_RETURN_IF_ERROR(connection.Call("ListDevices", exchange, patience));
+  const v1::ListDevicesRequest all;
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await connection.Ask("ListDevices", all, listed, patience));
   const MutexLock lock(mutex_);
   for (const v1::Device& each : listed.devices())
     uuids_[each.name()] = each.uuid();
-  return uuids_.contains(device) ? uuids_[device] : "";
+  co_return uuids_.contains(device) ? uuids_[device] : "";
 }
 
-absl::StatusOr<Arena::Block> Arena::Borrow(int64_t size, Connection& connection,
-                                           Patience& patience) {
+Task<absl::StatusOr<Arena::Block>> Arena::Borrow(int64_t size,
+                                                 Connection& connection,
+                                                 Patience& patience) {
   {
     const MutexLock lock(mutex_);
     ReadNotices();
-    if (spare_.memory.size() >= size) return std::exchange(spare_, {});
+    if (spare_.memory.size() >= size) co_return std::exchange(spare_, {});
     // For less, asking pays only if it makes the spare larger.
     if (size < kWorthAsking) {
-      if (size <= largest_small_ask_) return Block();
+      if (size <= largest_small_ask_) co_return Block();
       largest_small_ask_ = size;
     }
   }
@@ -106,15 +108,15 @@ absl::StatusOr<Arena::Block> Arena::Borrow(int64_t size, Connection& connection,
   ask.set_size(size);
   ask.set_revocable(size <= kLargestSpare);
   v1::LendBlockResponse lent;
-  SingleExchange exchange(ask, lent);
-  GATHERD_RETURN_IF_ERROR(connection.Call("LendBlock", exchange, patience));
-  if (lent.block() == 0) return Block();
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await connection.Ask("LendBlock", ask, lent, patience));
+  if (lent.block() == 0) co_return Block();
   const std::optional<Buffer> memory = View(lent.block(), Use::kInputs);
   if (!memory || memory->size() < size)
-    return WithReason(
+    co_return WithReason(
         Reason::kSharedMemoryGone,
         absl::FailedPreconditionError("the block did not arrive"));
-  return Block{lent.block(), *memory, ask.revocable()};
+  co_return Block{lent.block(), *memory, ask.revocable()};
 }
 
 void Arena::KeepSpare(Block block) {

@@ -18,19 +18,19 @@ namespace gatherd::internal {
 class Arena {
  public:
   // Returns null if the server is on another host, or offers no shared memory.
-  static absl::StatusOr<std::shared_ptr<Arena>> Open(const Endpoint& endpoint,
-                                                     Patience& patience);
+  static Task<absl::StatusOr<std::shared_ptr<Arena>>> Open(Connection& control,
+                                                           Patience& patience);
 
-  Arena(Connection::Ptr connection, std::string id, UniqueFd socket);
+  Arena(std::unique_ptr<HeldCall> call, std::string id, UniqueFd socket);
 
   const std::string& id() const { return id_; }
 
   std::weak_ptr<const UniqueFd> socket() const { return socket_; }
 
   // That of one of the server's devices; empty if it has none of that name.
-  absl::StatusOr<std::string> UuidOf(const std::string& device,
-                                     Connection& connection,
-                                     Patience& patience);
+  Task<absl::StatusOr<std::string>> UuidOf(const std::string& device,
+                                           Connection& connection,
+                                           Patience& patience);
 
   // It goes back to the server with the last copy of `memory`.
   struct Block {
@@ -40,8 +40,8 @@ class Arena {
   };
 
   // Gets a block for inputs. Its id is 0 if none is to be had, or worth having.
-  absl::StatusOr<Block> Borrow(int64_t size, Connection& connection,
-                               Patience& patience);
+  Task<absl::StatusOr<Block>> Borrow(int64_t size, Connection& connection,
+                                     Patience& patience);
 
   // Keeps one revocable block, which has served its request, for the next
   // Borrow.
@@ -65,7 +65,7 @@ class Arena {
   std::optional<Buffer> View(uint64_t block, Use use);
   void ReadNotices() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const Connection::Ptr connection_;  // The arena lasts as long as its call.
+  const std::unique_ptr<HeldCall> call_;  // The arena lasts as long as this.
   const std::string id_;
   const std::shared_ptr<const UniqueFd> socket_;
 

@@ -1,130 +1,239 @@
 #include "client/cpp/internal/connection.h"
 
-#include <thread>
-#include <utility>
+#include <chrono>
+#include <tuple>
 
 #include "base/status.h"
 
 namespace gatherd::internal {
 namespace {
 
-using WallClock = std::chrono::system_clock;
+// With a stalled server, the rest is left to the reactor's thread.
+constexpr std::chrono::milliseconds kTimeToHangUp{20};
 
-// One write and one read.
-constexpr int kPollsOfSmallCall = 2;
+// A message past the server's limit ends its stream, so a program that is this
+// large gets one of its own.
+constexpr size_t kLargestSharedProgram = 1 << 20;
 
-// Whether a call was cut off, rather than refused. The server gives each of its
-// refusals an id. gRPC uses the first three codes for a connection that fails,
-// and the server the last for a client that stalls.
-bool BrokeOff(const absl::Status& status) {
-  return RequestIdOf(status).empty() &&
-         (absl::IsUnavailable(status) || absl::IsCancelled(status) ||
-          absl::IsUnknown(status) || absl::IsDeadlineExceeded(status));
+// Whether the socket is suspect. After a refusal it is not.
+bool CallsForNewSocket(const absl::Status& status) {
+  return !WasAnswered(status) || ReasonOf(status) == Reason::kShuttingDown;
 }
 
 }  // namespace
 
-void Connection::Closer::operator()(Connection* connection) const {
+HeldCall::~HeldCall() {
   const NoFork no_fork;
-  if (connection->fork_depth_ != ForkDepth()) return;
-  for (std::optional<Stream>* stream :
-       {&connection->run_stream_, &connection->other_stream_}) {
-    if (stream->has_value()) (*stream)->Cancel(absl::CancelledError());
-  }
-  if (connection->Drain(WallClock::now() + std::chrono::milliseconds(20))) {
-    delete connection;
+  if (reactor_->inherited()) {
+    std::ignore = call_.release();
     return;
   }
-  std::thread([connection] {
-    const NoFork closing;
-    while (!connection->Drain(WallClock::now() + kPollInterval)) {
-      const NoFork::Pause lets_a_fork_in;
+  const MutexLock lock(reactor_->mutex());
+  Call::Retire(std::move(call_));
+}
+
+bool HeldCall::HasEnded() {
+  {
+    const MutexLock lock(reactor_->mutex());
+    call_->WatchForEnd();
+  }
+  reactor_->CatchUp(Clock::now());
+  const MutexLock lock(reactor_->mutex());
+  return !call_->status().ok();
+}
+
+Connection::Connection(const Endpoint& endpoint,
+                       std::shared_ptr<Replicas> replicas)
+    : endpoint_(endpoint),
+      uses_replicas_(replicas != nullptr),
+      replicas_(std::move(replicas)) {}
+
+Task<absl::Status> Connection::Enter(int places, Patience& patience) {
+  Entrant entrant{places};
+  std::list<Entrant*>::iterator place_in_line;
+  {
+    const MutexLock lock(reactor_->mutex());
+    if (entrants_.empty() && places <= free_places_) {
+      free_places_ -= places;
+      co_return absl::OkStatus();
     }
-    delete connection;
-  }).detach();
-}
-
-Connection::Ptr Connection::Create(const Endpoint& endpoint,
-                                   std::shared_ptr<grpc::Channel> shared) {
-  return Ptr(new Connection(endpoint, std::move(shared)));
-}
-
-Connection::Connection(Endpoint endpoint, std::shared_ptr<grpc::Channel> shared)
-    : endpoint_(std::move(endpoint)),
-      shares_channel_(shared != nullptr),
-      channel_(shares_channel_ ? std::move(shared) : endpoint_.OpenChannel()),
-      stub_(channel_) {}
-
-Connection::~Connection() {
-  queue_.Shutdown();
-  Poll(WallClock::time_point::max());  // gRPC asks that a queue be seen to end.
-}
-
-absl::Status Connection::Run(Exchange& exchange, Patience& patience) {
-  if (shares_channel_) return Call("RunStream", exchange, patience);
-  if (!run_stream_) {
-    run_stream_.emplace(stub_, queue_, "RunStream", endpoint_.authorization(),
-                        Stream::Requests::kMany);
+    place_in_line = entrants_.insert(entrants_.end(), &entrant);
   }
-  return Drive(*run_stream_, exchange, patience);
+  const absl::Status status =
+      co_await reactor_->Await(entrant.waiter, patience);
+  if (status.ok() || reactor_->inherited()) co_return status;
+  const MutexLock lock(reactor_->mutex());
+  if (entrant.waiter.finished()) {
+    free_places_ += places;
+  } else {
+    entrants_.erase(place_in_line);
+  }
+  LetEntrantsIn();
+  co_return status;
 }
 
-absl::Status Connection::Call(const std::string& method, Exchange& exchange,
-                              Patience& patience) {
-  Stream& stream = other_stream_.emplace(
-      stub_, queue_, method, endpoint_.authorization(), Stream::Requests::kOne);
-  absl::Status status = Drive(stream, exchange, patience);
-  // A refusal, unlike a lost connection, says nothing against the socket.
-  reusable_ |= !stream.busy() && !RequestIdOf(status).empty() &&
-               ReasonOf(status) != Reason::kShuttingDown;
-  return status;
+void Connection::Leave(int places) {
+  if (reactor_->inherited()) return;
+  const MutexLock lock(reactor_->mutex());
+  free_places_ += places;
+  LetEntrantsIn();
 }
 
-absl::Status Connection::Drive(Stream& stream, Exchange& exchange,
-                               Patience& patience) {
-  reusable_ = false;
-  polls_ = 0;
-  stream.Begin(exchange);
-  while (stream.busy()) {
-    if (absl::Status status = patience.Check(); !status.ok()) {
-      stream.Cancel(status);
-      return status;
+Task<absl::StatusOr<Answer>> Connection::Run(const Request& request,
+                                             const MemoryPool& pool,
+                                             Patience& patience) {
+  GATHERD_CO_RETURN_IF_ERROR(patience.Check());
+  Exchange exchange(request, pool, patience);
+  SharedStream::Entry entry{exchange};
+  std::unique_ptr<SharedStream> own;
+  // No stream is retired while it has an entry that is not finished.
+  std::unique_ptr<SharedStream>& stream =
+      uses_replicas_ || request.first->ByteSizeLong() > kLargestSharedProgram
+          ? own
+          : stream_;
+  {
+    std::shared_ptr<grpc::Channel> balanced = BalancedChannel();
+    const MutexLock lock(reactor_->mutex());
+    TidyUp(stream);
+    if (stream == nullptr) {
+      GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine(std::move(balanced)));
+      stream = std::make_unique<SharedStream>(std::move(line));
     }
-    Poll(patience.NextCheck());
+    stream->Add(entry, /*at_once=*/patience.blocks());
   }
-  if (!exchange.answered()) {
-    absl::Status status = stream.status();
-    status.Update(absl::UnavailableError("the server ended the call"));
-    if (!BrokeOff(status)) return status;
-    return endpoint_.NoAnswer(status.message(),
-                              channel_->GetState(/*try_to_connect=*/false) ==
-                                  GRPC_CHANNEL_TRANSIENT_FAILURE);
+  absl::Status status = co_await reactor_->Await(entry.waiter, patience);
+  if (reactor_->inherited()) {
+    std::ignore = own.release();
+    co_return status;
   }
-  reusable_ = true;
-  last_heard_ = Clock::now();
-  return absl::OkStatus();
+  {
+    const MutexLock lock(reactor_->mutex());
+    if (entry.waiter.finished()) {
+      status = std::move(entry.failure);
+    } else {
+      stream->Cancel(entry);
+    }
+    TidyUp(stream);
+    if (status.ok() && stream != nullptr) NoteEnd(*stream, status);
+    Call::Retire(std::move(own));
+  }
+  GATHERD_CO_RETURN_IF_ERROR(status);
+  co_return exchange.TakeAnswer();
 }
 
-bool Connection::Poll(WallClock::time_point until) {
-  void* tag = nullptr;
-  bool ok = false;
-  if (!poller_.Next(&tag, &ok, /*may_spin=*/++polls_ <= kPollsOfSmallCall,
-                    until))
-    return false;
-  Stream::Dispatch(tag, ok);
-  return true;
+Task<absl::Status> Connection::Ask(absl::string_view method,
+                                   const google::protobuf::MessageLite& request,
+                                   google::protobuf::MessageLite& response,
+                                   Patience& patience) {
+  co_return (
+      co_await Start(method, request, response, /*held=*/false, patience))
+      .status();
 }
 
-bool Connection::Drain(WallClock::time_point until) {
-  while ((run_stream_ && run_stream_->busy()) ||
-         (other_stream_ && other_stream_->busy())) {
-    if (!Poll(until)) return false;
+Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Connection::Hold(
+    absl::string_view method, const google::protobuf::MessageLite& request,
+    google::protobuf::MessageLite& response, Patience& patience) {
+  return Start(method, request, response, /*held=*/true, patience);
+}
+
+Task<absl::Status> Connection::SleepUntil(Clock::time_point time,
+                                          Patience& patience) {
+  Reactor::Waiter never;
+  co_return co_await reactor_->Await(never, patience, time);
+}
+
+bool Connection::congested() {
+  const MutexLock lock(reactor_->mutex());
+  return stream_ != nullptr && stream_->congested();
+}
+
+void Connection::Close() {
+  {
+    const MutexLock lock(reactor_->mutex());
+    if (std::exchange(closed_, true)) return;
+    if (stream_ != nullptr) stream_->Fail(ClosedError("the client is closed"));
+    Call::Retire(std::move(stream_));
+    channel_.reset();
+    replicas_.reset();
   }
-  // gRPC 1.51 never closes the socket of a channel that goes in mid-handshake.
-  return shares_channel_ ||
-         channel_->GetState(/*try_to_connect=*/false) !=
-             GRPC_CHANNEL_CONNECTING ||
-         channel_->WaitForStateChange(GRPC_CHANNEL_CONNECTING, until);
+  reactor_->InterruptAll();
+  reactor_->CatchUp(Clock::now() + kTimeToHangUp);
+}
+
+absl::StatusOr<Line> Connection::OpenLine(
+    std::shared_ptr<grpc::Channel> balanced) {
+  if (closed_) return ClosedError("the client is closed");
+  if (uses_replicas_) return Line{*reactor_, endpoint_, std::move(balanced)};
+  if (channel_ == nullptr) channel_ = endpoint_.OpenChannel();
+  return Line{*reactor_, endpoint_, channel_};
+}
+
+void Connection::NoteEnd(const Call& call, const absl::Status& status) {
+  if (!CallsForNewSocket(status)) {
+    if (call.channel() == channel_) last_heard_ = Clock::now();
+    return;
+  }
+  failed_ = true;
+  last_heard_ = Clock::time_point();
+  // A new channel dials at once, where the old one would back off.
+  if (call.channel() == channel_) channel_.reset();
+}
+
+// Nobody would poll a deserted stream, and its server may have vanished. One
+// that is idle on an earlier socket would keep that open.
+void Connection::TidyUp(std::unique_ptr<SharedStream>& stream) {
+  if (stream == nullptr) return;
+  if (stream->deserted()) stream->Fail(absl::CancelledError());
+  if (!stream->status().ok()) {
+    NoteEnd(*stream, stream->status());
+  } else if (uses_replicas_ || !stream->empty() ||
+             stream->channel() == channel_) {
+    return;
+  }
+  Call::Retire(std::move(stream));
+}
+
+void Connection::LetEntrantsIn() {
+  while (!entrants_.empty() && entrants_.front()->places <= free_places_) {
+    free_places_ -= entrants_.front()->places;
+    reactor_->Finish(entrants_.front()->waiter);
+    entrants_.pop_front();
+  }
+}
+
+std::shared_ptr<grpc::Channel> Connection::BalancedChannel() {
+  if (!uses_replicas_) return nullptr;
+  reactor_->mutex().Lock();
+  const std::shared_ptr<Replicas> replicas = replicas_;
+  const bool after_failure = std::exchange(failed_, false);
+  reactor_->mutex().Unlock();
+  return replicas == nullptr ? nullptr : replicas->Channel(after_failure);
+}
+
+Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Connection::Start(
+    absl::string_view method, const google::protobuf::MessageLite& request,
+    google::protobuf::MessageLite& response, bool held, Patience& patience) {
+  GATHERD_CO_RETURN_IF_ERROR(patience.Check());
+  std::unique_ptr<SingleCall> call;
+  {
+    std::shared_ptr<grpc::Channel> balanced = BalancedChannel();
+    const MutexLock lock(reactor_->mutex());
+    if (held) channel_.reset();
+    GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine(std::move(balanced)));
+    call = std::make_unique<SingleCall>(std::move(line), method, request,
+                                        response);
+  }
+  SingleCall& started = *call;
+  auto owner = std::make_unique<HeldCall>(reactor_, std::move(call));
+  absl::Status status = co_await reactor_->Await(started.waiter(), patience);
+  if (reactor_->inherited()) co_return status;
+  {
+    const MutexLock lock(reactor_->mutex());
+    if (status.ok() && !started.answered()) status = started.status();
+    NoteEnd(started, status);
+  }
+  GATHERD_CO_RETURN_IF_ERROR(status);
+  co_return std::move(owner);
 }
 
 }  // namespace gatherd::internal

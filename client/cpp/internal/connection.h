@@ -1,82 +1,110 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_CONNECTION_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_CONNECTION_H_
 
+#include <atomic>
+#include <list>
 #include <memory>
-#include <optional>
-#include <string>
+#include <utility>
 
-#include "absl/status/status.h"
-#include "client/cpp/internal/endpoint.h"
-#include "client/cpp/internal/fork.h"
-#include "client/cpp/internal/patience.h"
-#include "client/cpp/internal/stream.h"
-#include "grpcpp/channel.h"
-#include "grpcpp/completion_queue.h"
-#include "proto/wire/poll.h"
+#include "absl/status/statusor.h"
+#include "client/cpp/internal/reactor.h"
+#include "client/cpp/internal/replicas.h"
+#include "client/cpp/internal/shared_stream.h"
 
 namespace gatherd::internal {
 
-// A socket to the server, with a completion queue that the calling thread polls
-// itself, which saves waking another thread twice per call. It serves one
-// caller at a time, so a small call never queues behind a large one.
-class Connection {
+// A call that the server keeps open, for as long as this lasts.
+class HeldCall {
  public:
-  // Cancels the streams. gRPC returns their tags only when a pending socket
-  // write ends, so with a stalled server the rest is left to a thread of its
-  // own. A forked child leaves its parent's connections alone.
-  struct Closer {
-    void operator()(Connection* connection) const;
-  };
-  using Ptr = std::unique_ptr<Connection, Closer>;
+  HeldCall(std::shared_ptr<Reactor> reactor, std::unique_ptr<SingleCall> call)
+      : reactor_(std::move(reactor)), call_(std::move(call)) {}
+  ~HeldCall();
 
-  // Connects on first use. Given the replicas' channel, it uses their sockets
-  // instead, and gives each exchange a call of its own for gRPC to place.
-  static Ptr Create(const Endpoint& endpoint,
-                    std::shared_ptr<grpc::Channel> shared = nullptr);
-
-  // Runs an exchange on RunStream, whose call stays open for the next.
-  absl::Status Run(Exchange& exchange, Patience& patience);
-
-  // Starts a call that takes one request, and reads its first answer, which a
-  // unary method sends only if it succeeds. If the server keeps the call open,
-  // it lasts until the next one starts or the connection closes.
-  absl::Status Call(const std::string& method, Exchange& exchange,
-                    Patience& patience);
-
-  // Whether the last exchange was answered, and the next one can begin.
-  bool reusable() const { return reusable_; }
-
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
-
-  // When the server last answered.
-  Clock::time_point last_heard() const { return last_heard_; }
+  bool HasEnded();
 
  private:
-  Connection(Endpoint endpoint, std::shared_ptr<grpc::Channel> shared);
-  ~Connection();
+  const std::shared_ptr<Reactor> reactor_;
+  std::unique_ptr<SingleCall> call_;
+};
 
-  // Returns once the stream is not busy, or has been cancelled for impatience.
-  absl::Status Drive(Stream& stream, Exchange& exchange, Patience& patience);
+// A socket to the server that any number of calls share. It dials on first use,
+// and again after a failure. Thread-safe.
+class Connection {
+ public:
+  // How many small calls it takes at a time.
+  static constexpr int kPlaces = 128;
 
-  // Handles one tag, unless `until` comes first.
-  bool Poll(std::chrono::system_clock::time_point until);
+  // Given `replicas`, it uses their sockets instead, and gives each request a
+  // call of its own for gRPC to place. `endpoint` must outlive it.
+  explicit Connection(const Endpoint& endpoint,
+                      std::shared_ptr<Replicas> replicas = nullptr);
+  ~Connection() { Close(); }
 
-  // Returns whether the connection became safe to destroy before `until`.
-  bool Drain(std::chrono::system_clock::time_point until);
+  // Waits, in order of arrival, for that many places. Unless it fails, Leave
+  // must follow.
+  Task<absl::Status> Enter(int places, Patience& patience);
+  void Leave(int places);
 
-  const int64_t fork_depth_ = ForkDepth();
-  const Endpoint endpoint_;
-  const bool shares_channel_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  grpc::GenericStub stub_;
-  grpc::CompletionQueue queue_;
-  // A longer call could use this core itself, if the server is on this host.
-  wire::Poller poller_{queue_, std::chrono::microseconds(100)};
-  std::optional<Stream> run_stream_;
-  std::optional<Stream> other_stream_;
-  int64_t polls_ = 0;  // Since the exchange began.
-  bool reusable_ = true;
-  Clock::time_point last_heard_;
+  // Results come from `pool`.
+  Task<absl::StatusOr<Answer>> Run(const Request& request,
+                                   const MemoryPool& pool, Patience& patience);
+
+  // Calls a unary method.
+  Task<absl::Status> Ask(absl::string_view method,
+                         const google::protobuf::MessageLite& request,
+                         google::protobuf::MessageLite& response,
+                         Patience& patience);
+
+  // The same for a method that stays open after its answer. It gets a new
+  // socket.
+  Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Hold(
+      absl::string_view method, const google::protobuf::MessageLite& request,
+      google::protobuf::MessageLite& response, Patience& patience);
+
+  Task<absl::Status> SleepUntil(Clock::time_point time, Patience& patience);
+
+  Reactor& reactor() { return *reactor_; }
+
+  // As for a SharedStream.
+  bool congested();
+
+  // When the server last answered on the socket that the next call will use.
+  Clock::time_point last_heard() const { return last_heard_; }
+
+  // Ends its requests, and refuses further ones.
+  void Close();
+
+ private:
+  struct Entrant {
+    int places;
+    Reactor::Waiter waiter = {};
+  };
+
+  // Each needs the reactor's lock, which guards the members.
+  absl::StatusOr<Line> OpenLine(std::shared_ptr<grpc::Channel> balanced);
+  void NoteEnd(const Call& call, const absl::Status& status);
+  void TidyUp(std::unique_ptr<SharedStream>& stream);
+  void LetEntrantsIn();
+
+  std::shared_ptr<grpc::Channel> BalancedChannel();  // Null without replicas.
+
+  // Gives the call once it is answered.
+  Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Start(
+      absl::string_view method, const google::protobuf::MessageLite& request,
+      google::protobuf::MessageLite& response, bool held, Patience& patience);
+
+  const Endpoint& endpoint_;
+  const bool uses_replicas_;
+  const std::shared_ptr<Reactor> reactor_ = std::make_shared<Reactor>();
+  std::atomic<Clock::time_point> last_heard_;
+  std::shared_ptr<Replicas> replicas_;
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<SharedStream> stream_;
+  std::list<Entrant*> entrants_;
+  int free_places_ = kPlaces;
+  bool failed_ =
+      false;  // Since the replicas were last asked for their channel.
+  bool closed_ = false;
 };
 
 }  // namespace gatherd::internal

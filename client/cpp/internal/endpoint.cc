@@ -93,8 +93,8 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
   grpc::ChannelArguments arguments = CommonArguments(server_name_);
   // Otherwise channels to one address share a socket.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Slowly, because losing a connection can lose unnamed tensors.
-  if (!IsUnixSocket(address_)) KeepAlive(std::chrono::seconds(60), arguments);
+  // Soon enough to resume a lease, and late enough to bear with a busy server.
+  if (!IsUnixSocket(address_)) KeepAlive(std::chrono::seconds(20), arguments);
   const std::string path = UnixPathOf(address_);
   if (!absl::StrContains(path, ','))
     return grpc::CreateCustomChannel(GrpcTargetOf(address_), credentials_,

@@ -105,35 +105,35 @@ absl::Status CopyResultsToGpu(GpuPool& pool, Answer& answer) {
 }
 
 // Offers slots until one fits. `offers` ends as those of the last attempt.
-std::expected<absl::StatusOr<Answer>, std::string> Negotiate(
+Task<std::expected<absl::StatusOr<Answer>, std::string>> Negotiate(
     v1::GpuUse& use, GpuPool& pool, const GpuRoute::Ways& ways,
     std::vector<Slot>& offers) {
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     use.clear_offers();
     for (const Slot& offer : offers) Describe(offer, *use.add_offers());
-    std::optional<absl::StatusOr<Answer>> answer = ways.with_arena();
-    if (!answer) return std::unexpected("the shared memory has gone");
+    std::optional<absl::StatusOr<Answer>> answer = co_await ways.with_arena();
+    if (!answer) co_return std::unexpected("the shared memory has gone");
     if (!answer->ok() || !(*answer)->outcome.has_gpu_bytes_needed())
-      return *std::move(answer);
+      co_return *std::move(answer);
 
     for (Slot& offer : std::exchange(offers, {}))
       pool.GiveBack(std::move(offer));
     absl::StatusOr<Slot> slot =
         pool.Take((*answer)->outcome.gpu_bytes_needed());
-    if (!slot.ok()) return Because(slot.status());
+    if (!slot.ok()) co_return Because(slot.status());
     offers.push_back(*std::move(slot));
     // The server may have forgotten the block.
     const absl::Status shared =
         pool.Share(offers.back(), ways.arena->socket(), /*again=*/true);
-    if (!shared.ok()) return Because(shared);
+    if (!shared.ok()) co_return Because(shared);
   }
-  return std::unexpected("the server takes no GPU memory");
+  co_return std::unexpected("the server takes no GPU memory");
 }
 
 }  // namespace
 
-absl::StatusOr<Answer> GpuRoute::Run(Request& request, const Ways& ways) {
-  GATHERD_ASSIGN_OR_RETURN(
+Task<absl::StatusOr<Answer>> GpuRoute::Run(Request& request, const Ways& ways) {
+  GATHERD_CO_ASSIGN_OR_RETURN(
       const std::shared_ptr<GpuPool> pool,
       PoolOf(request.to ? request.to->gpu
                         : request.on_gpu.front().tensor->gpu));
@@ -145,19 +145,19 @@ absl::StatusOr<Answer> GpuRoute::Run(Request& request, const Ways& ways) {
   // copy of them on the GPU.
   if (request.stores_gpu_input ||
       std::ranges::any_of(request.on_gpu, elsewhere))
-    GATHERD_RETURN_IF_ERROR(FetchInputs(request));
-  Attempt direct = RunDirect(request, *pool, ways);
+    GATHERD_CO_RETURN_IF_ERROR(FetchInputs(request));
+  Attempt direct = co_await RunDirect(request, *pool, ways);
   if (direct) {
     if (direct->ok()) (*direct)->route = "within the GPU";
-    return *std::move(direct);
+    co_return *std::move(direct);
   }
 
-  GATHERD_RETURN_IF_ERROR(FetchInputs(request));
-  GATHERD_ASSIGN_OR_RETURN(Answer answer, ways.any());
+  GATHERD_CO_RETURN_IF_ERROR(FetchInputs(request));
+  GATHERD_CO_ASSIGN_OR_RETURN(Answer answer, co_await ways.any());
   answer.route = "through the host, because " + direct.error();
   if (request.to && !request.to->or_host)
-    GATHERD_RETURN_IF_ERROR(CopyResultsToGpu(*pool, answer));
-  return answer;
+    GATHERD_CO_RETURN_IF_ERROR(CopyResultsToGpu(*pool, answer));
+  co_return answer;
 }
 
 void GpuRoute::Close() {
@@ -181,24 +181,24 @@ absl::StatusOr<std::shared_ptr<GpuPool>> GpuRoute::PoolOf(int gpu) {
   return pools_[gpu] = std::make_shared<GpuPool>(std::move(opened));
 }
 
-GpuRoute::Attempt GpuRoute::RunDirect(Request& request, GpuPool& pool,
-                                      const Ways& ways) {
+Task<GpuRoute::Attempt> GpuRoute::RunDirect(Request& request, GpuPool& pool,
+                                            const Ways& ways) {
   if (ways.arena == nullptr)
-    return std::unexpected("the client shares no memory with the server");
+    co_return std::unexpected("the client shares no memory with the server");
   if (!request.to && request.on_gpu.empty())
-    return std::unexpected("an input is stored, or lies on another GPU");
+    co_return std::unexpected("an input is stored, or lies on another GPU");
   if (request.accelerator.empty())
-    return std::unexpected("the request computes on the CPU");
-  const absl::StatusOr<std::string> uuid =
-      ways.arena->UuidOf(request.accelerator, ways.connection, ways.patience);
-  if (!uuid.ok()) return absl::StatusOr<Answer>(uuid.status());
+    co_return std::unexpected("the request computes on the CPU");
+  const absl::StatusOr<std::string> uuid = co_await ways.arena->UuidOf(
+      request.accelerator, ways.connection, ways.patience);
+  if (!uuid.ok()) co_return absl::StatusOr<Answer>(uuid.status());
   if (*uuid != pool.gpu().uuid()) {
-    return std::unexpected(
+    co_return std::unexpected(
         absl::StrCat("the server's ", request.accelerator,
                      " is not this process's cuda:", pool.gpu().ordinal()));
   }
   if (const MutexLock lock(mutex_); Clock::now() < refused_until_)
-    return std::unexpected(refusal_);
+    co_return std::unexpected(refusal_);
 
   v1::RunRequest& program = *request.first->mutable_request();
   v1::GpuUse& use = *program.mutable_gpu();
@@ -208,20 +208,20 @@ GpuRoute::Attempt GpuRoute::RunDirect(Request& request, GpuPool& pool,
   std::optional<Slot> inputs;
   if (!request.on_gpu.empty()) {
     absl::StatusOr<Slot> packed = PackInputs(request, pool);
-    if (!packed.ok()) return Because(packed.status());
+    if (!packed.ok()) co_return Because(packed.status());
     inputs = *std::move(packed);
     const absl::Status shared =
         pool.Share(*inputs, ways.arena->socket(), /*again=*/false);
-    if (!shared.ok()) return Because(shared);
+    if (!shared.ok()) co_return Because(shared);
     Describe(*inputs, *use.mutable_inputs());
   }
   std::vector<Slot> offers;
   if (request.to) offers = pool.TakeOneOfEach();
 
-  Attempt attempt = Negotiate(use, pool, ways, offers);
+  Attempt attempt = co_await Negotiate(use, pool, ways, offers);
   if (attempt &&
-      !(ways.connection.reusable() && LeftSlotsAlone(attempt->status())))
-    return attempt;
+      !(WasAnswered(attempt->status()) && LeftSlotsAlone(attempt->status())))
+    co_return attempt;
   Slot chosen;
   if (attempt && attempt->ok() && (*attempt)->outcome.has_gpu_offer() &&
       (*attempt)->outcome.gpu_offer() < offers.size()) {
@@ -231,16 +231,17 @@ GpuRoute::Attempt GpuRoute::RunDirect(Request& request, GpuPool& pool,
   }
   if (inputs) pool.GiveBack(*std::move(inputs));
   for (Slot& offer : offers) pool.GiveBack(std::move(offer));
-  if (!attempt) return attempt;
+  if (!attempt) co_return attempt;
 
   if (ReasonOf(attempt->status()) == Reason::kGpuBlockRefused) {
     const MutexLock lock(mutex_);
     refused_until_ = Clock::now() + kPauseAfterRefusal;
-    return std::unexpected(refusal_ = std::string(attempt->status().message()));
+    co_return std::unexpected(refusal_ =
+                                  std::string(attempt->status().message()));
   }
-  if (!attempt->ok() || !request.to) return attempt;
+  if (!attempt->ok() || !request.to) co_return attempt;
   const absl::Status viewed = ViewOnGpu(std::move(chosen), pool, **attempt);
-  return viewed.ok() ? std::move(attempt) : absl::StatusOr<Answer>(viewed);
+  co_return viewed.ok() ? std::move(attempt) : absl::StatusOr<Answer>(viewed);
 }
 
 // Turns the inputs that are on a GPU into streamed ones, for good.

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "client/cpp/internal/arena.h"
-#include "client/cpp/internal/exchanges.h"
+#include "client/cpp/internal/exchange.h"
 #include "client/cpp/internal/gpu_pool.h"
 
 namespace gatherd::internal {
@@ -29,15 +29,15 @@ class GpuRoute {
     Connection& connection;
     Patience& patience;
     // Gives nothing if that changed nothing, and is not to be tried again.
-    absl::FunctionRef<std::optional<absl::StatusOr<Answer>>()> with_arena;
-    absl::FunctionRef<absl::StatusOr<Answer>()> any;
+    absl::FunctionRef<Task<std::optional<absl::StatusOr<Answer>>>()> with_arena;
+    absl::FunctionRef<Task<absl::StatusOr<Answer>>()> any;
   };
 
   // `host` must outlive it.
   explicit GpuRoute(const MemoryPool& host) : host_(host) {}
 
   // For a request that has inputs on a GPU, or wants its results on one.
-  absl::StatusOr<Answer> Run(Request& request, const Ways& ways);
+  Task<absl::StatusOr<Answer>> Run(Request& request, const Ways& ways);
 
   // Frees the memory that no result uses.
   void Close();
@@ -50,7 +50,7 @@ class GpuRoute {
   using Attempt = std::expected<absl::StatusOr<Answer>, std::string>;
 
   absl::StatusOr<std::shared_ptr<GpuPool>> PoolOf(int gpu);
-  Attempt RunDirect(Request& request, GpuPool& pool, const Ways& ways);
+  Task<Attempt> RunDirect(Request& request, GpuPool& pool, const Ways& ways);
   absl::Status FetchInputs(Request& request);
 
   using Pools = std::map<int, std::shared_ptr<GpuPool>>;

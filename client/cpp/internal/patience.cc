@@ -1,7 +1,5 @@
 #include "client/cpp/internal/patience.h"
 
-#include <algorithm>
-
 #include "client/cpp/client.h"
 #include "client/cpp/internal/fork.h"
 
@@ -16,8 +14,11 @@ constexpr std::chrono::years kLongestTimeout{100};
 }  // namespace
 
 Patience::Patience(const ClientOptions& options, const CallLimits& limits,
-                   const std::atomic<bool>& closed)
-    : options_(options), stop_(limits.stop), closed_(closed) {
+                   const std::atomic<bool>& closed, Waiting waiting)
+    : options_(options),
+      stop_(limits.stop),
+      closed_(closed),
+      waiting_(waiting) {
   const Clock::time_point now = Clock::now();
   next_poll_ = now + kPollInterval;
   const auto& timeout = limits.timeout ? limits.timeout : options.timeout;
@@ -56,11 +57,6 @@ absl::Status Patience::PollUser() {
   if ((options_.interrupted && options_.interrupted()) || depth != ForkDepth())
     return absl::CancelledError("the call was interrupted");
   return absl::OkStatus();
-}
-
-std::chrono::system_clock::time_point Patience::NextCheck() const {
-  return std::chrono::system_clock::now() +
-         (std::min(deadline_, next_poll_) - Clock::now());
 }
 
 }  // namespace gatherd::internal

@@ -22,7 +22,7 @@ struct Request {
   // An empty program, which serves as a ping.
   Request() { first->mutable_request(); }
 
-  // The first message, less `more` and its chunk.
+  // The first message, less its chunk. Sending it sets its other fields.
   wire::Pooled<v1::RunStreamRequest> first;
   wire::Payload payload;
   std::vector<const StridedTensor*> strided;  // Their bytes follow the payload.

@@ -1,31 +1,26 @@
 #include "client/cpp/internal/session.h"
 
 #include <algorithm>
-#include <thread>
 #include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "client/cpp/internal/address.h"
+#include "client/cpp/internal/retry.h"
 
 namespace gatherd::internal {
 namespace {
 
-using std::chrono::milliseconds;
-
-constexpr milliseconds kLongestPause{100};
-constexpr milliseconds kTimeToBeRefused{20};
-constexpr milliseconds kReleaseTimeout{1000};
-
 // No server restarts this fast, so a connection heard from since needs no ping.
-constexpr milliseconds kFresh{2};
+constexpr std::chrono::milliseconds kFresh{2};
 
-// Whether the same call may succeed in a moment.
-bool MayPass(const absl::Status& status) {
-  const Reason reason = ReasonOf(status);
-  return reason == Reason::kNoAnswer || reason == Reason::kShuttingDown ||
-         reason == Reason::kDeviceUnavailable;
+// Waiting for a GPU's stream may take as long as a large upload does.
+int64_t WeightOf(const Request& request) {
+  return request.on_gpu.empty() && !request.to
+             ? request.input_bytes
+             : std::max(request.input_bytes,
+                        Connections::kLargestSmallInput + 1);
 }
 
 }  // namespace
@@ -35,50 +30,74 @@ Session::Session(Endpoint endpoint, Servers servers, ClientOptions options,
     : endpoint_(std::move(endpoint)),
       servers_(servers),
       options_(std::move(options)),
-      transport_(endpoint_, options_.shared_memory && !uses_replicas()),
-      server_(std::move(server)) {}
-
-absl::StatusOr<Answer> Session::Run(Request& request, Effect effect,
-                                    Patience& patience) {
-  Answer answer;
-  GATHERD_RETURN_IF_ERROR(
-      Perform(effect, patience, [&](Connection& connection) {
-        GATHERD_ASSIGN_OR_RETURN(answer,
-                                 transport_.Run(request, connection, patience));
-        return absl::OkStatus();
-      }));
-  return answer;
+      transport_(options_.shared_memory && !uses_replicas()),
+      server_(std::move(server)) {
+  const NoFork no_fork;
+  links_ = std::make_unique<Links>(endpoint_, uses_replicas());
 }
 
-absl::StatusOr<Answer> Session::RunUnderLease(Request& request,
-                                              Patience& patience) {
-  std::string& lease = *request.first->mutable_request()->mutable_lease();
-  GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/"", patience));
-  absl::StatusOr<Answer> answer = Run(request, Effect::kChanges, patience);
-  // The lease ended, as a restart makes it do. Nothing was stored.
-  if (ReasonOf(answer.status()) != Reason::kLeaseEnded) return answer;
-  GATHERD_ASSIGN_OR_RETURN(lease, Lease(/*ended=*/lease, patience));
-  return Run(request, Effect::kChanges, patience);
+Session::~Session() {
+  Close();
+  const NoFork no_fork;
+  links_.reset();
 }
 
-absl::Status Session::Call(const std::string& method,
-                           const google::protobuf::MessageLite& request,
-                           google::protobuf::MessageLite& response,
-                           Effect effect, Patience& patience) {
-  return Perform(effect, patience, [&](Connection& connection) {
-    SingleExchange exchange(request, response);
-    return connection.Call(method, exchange, patience);
-  });
+Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
+                                          Patience& patience) {
+  GATHERD_CO_RETURN_IF_ERROR(Admit(effect, patience));
+  Connections::Place place(links_->connections, WeightOf(request));
+  const bool small_read =
+      effect == Effect::kNone &&
+      request.input_bytes <= Connections::kLargestSmallInput;
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await Prepare(place, effect, small_read, patience));
+  const auto attempt = [&] {
+    return transport_.Run(request,
+                          {place.connection(), links_->control, patience});
+  };
+  if (effect != Effect::kNone) co_return co_await attempt();
+  co_return co_await Retry(place.connection(), patience, attempt);
 }
 
-void Session::Release(const std::string& id) {
-  v1::DropTensorRequest request;
-  request.mutable_ref()->set_id(id);
-  v1::DropTensorResponse response;
-  const ClientOptions no_callbacks{.timeout = kReleaseTimeout};
-  Patience patience(no_callbacks, {}, closed_);
-  Call("DropTensor", request, response, Effect::kOptional, patience)
-      .IgnoreError();
+Task<absl::StatusOr<Answer>> Session::RunUnderLease(Request& request,
+                                                    Patience& patience) {
+  GATHERD_CO_RETURN_IF_ERROR(Admit(Effect::kChanges, patience));
+  Lease& lease = links_->lease;
+  v1::RunRequest& program = *request.first->mutable_request();
+  program.set_ticket(lease.NewTicket());
+  absl::StatusOr<Answer> answer;
+  // If the lease has ended, as a restart makes it do, nothing was stored.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    GATHERD_CO_ASSIGN_OR_RETURN(
+        *program.mutable_lease(),
+        co_await lease.Id(/*ended=*/program.lease(), patience));
+    answer = co_await Run(request, Effect::kChanges, patience);
+    if (ReasonOf(answer.status()) != Reason::kLeaseEnded) break;
+  }
+  // The server may have stored them, or may yet.
+  if (!WasAnswered(answer.status()) && fork_depth_ == ForkDepth())
+    lease.ReleaseTicket(program.ticket());
+  co_return std::move(answer);
+}
+
+Task<absl::Status> Session::Ask(absl::string_view method,
+                                const google::protobuf::MessageLite& request,
+                                google::protobuf::MessageLite& response,
+                                Effect effect, Patience& patience) {
+  GATHERD_CO_RETURN_IF_ERROR(Admit(effect, patience));
+  Connections::Place place(links_->connections, /*input_bytes=*/0);
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await Prepare(place, effect, /*small_read=*/false, patience));
+  const auto attempt = [&] {
+    return place.connection().Ask(method, request, response, patience);
+  };
+  if (effect != Effect::kNone) co_return co_await attempt();
+  co_return co_await Retry(place.connection(), patience, attempt);
+}
+
+void Session::Release(std::string id) {
+  const NoFork no_fork;
+  links_->lease.Release(std::move(id));
 }
 
 bool Session::Reaches(const std::string& address) {
@@ -91,12 +110,9 @@ bool Session::Reaches(const std::string& address) {
   return true;
 }
 
-std::shared_ptr<Workers> Session::workers() {
-  const NoFork no_fork;
+Reactor* Session::ReactorForCallbacks() {
   LeaveParent();
-  const MutexLock lock(mutex_);
-  if (workers_ == nullptr) workers_ = std::make_shared<Workers>();
-  return workers_;
+  return links_ == nullptr ? nullptr : &links_->control.reactor();
 }
 
 absl::Status Session::Admit(Effect effect, Patience& patience) {
@@ -108,110 +124,29 @@ absl::Status Session::Admit(Effect effect, Patience& patience) {
         absl::FailedPreconditionError(absl::StrCat(
             "this client spreads its calls over the replicas at ", address(),
             ", so a put or a drop would reach only one of them; start each "
-            "with "
-            "--load and send it SIGHUP to reload, or connect to the IP address "
-            "of "
-            "one server that is not a --replica")));
+            "with --load and send it SIGHUP to reload, or connect to the IP "
+            "address of one server that is not a --replica")));
   }
   return patience.Check();
 }
 
-absl::Status Session::Perform(Effect effect, Patience& patience,
-                              Attempt attempt) {
-  const NoFork no_fork;
-  GATHERD_RETURN_IF_ERROR(Admit(effect, patience));
-
-  Connection::Ptr connection = TakeConnection();
-  absl::Status status;
+Task<absl::Status> Session::Prepare(Connections::Place& place, Effect effect,
+                                    bool small_read, Patience& patience) {
+  GATHERD_CO_RETURN_IF_ERROR(co_await place.Enter(patience));
+  Connection& connection = place.connection();
   if (effect == Effect::kChanges &&
-      Clock::now() - connection->last_heard() > kFresh) {
-    status = Retry(connection, patience, [&](Connection& doubted) {
-      Request ping;
-      return transport_.Run(ping, doubted, patience).status();
-    });
+      Clock::now() - connection.last_heard() > kFresh) {
+    Request ping;
+    const auto attempt = [&] {
+      return transport_.Run(ping, {connection, links_->control, patience});
+    };
+    GATHERD_CO_RETURN_IF_ERROR(
+        (co_await Retry(connection, patience, attempt)).status());
   }
-  if (status.ok()) {
-    status = effect == Effect::kNone ? Retry(connection, patience, attempt)
-                                     : attempt(*connection);
-  }
-  ReturnConnection(std::move(connection));
-  return status;
-}
-
-absl::Status Session::Retry(Connection::Ptr& connection, Patience& patience,
-                            Attempt attempt) {
-  absl::Status status = attempt(*connection);
-  const Clock::time_point give_up =
-      patience.deadline().value_or(Clock::now() + kDefaultRetryPeriod);
-  for (milliseconds pause{0}; MayPass(status);) {
-    // An attempt that the deadline cut short would no longer say what is wrong.
-    if (Clock::now() + pause + std::min(pause, kTimeToBeRefused) >= give_up) {
-      std::this_thread::sleep_until(give_up);
-      break;
-    }
-    std::this_thread::sleep_until(std::min(
-        std::chrono::system_clock::now() + pause, patience.NextCheck()));
-    pause = std::min(2 * pause + milliseconds(1), kLongestPause);
-    GATHERD_RETURN_IF_ERROR(patience.Check());
-    // A new channel dials at once, where the old one would back off.
-    if (!connection->reusable() || uses_replicas()) {
-      connection =
-          Connection::Create(endpoint_, SharedChannel(/*after_failure=*/true));
-    }
-    status = attempt(*connection);
-  }
-  return status;
-}
-
-absl::StatusOr<std::string> Session::Lease(const std::string& ended,
-                                           Patience& patience) {
-  const NoFork no_fork;
-  GATHERD_RETURN_IF_ERROR(Admit(Effect::kChanges, patience));
-  if (const MutexLock lock(mutex_); lease_ != ended) return lease_;
-
-  Connection::Ptr connection = Connection::Create(endpoint_);
-  v1::OpenLeaseResponse response;
-  GATHERD_RETURN_IF_ERROR(Retry(connection, patience, [&](Connection& holder) {
-    SingleExchange exchange(v1::OpenLeaseRequest(), response);
-    return holder.Call("OpenLease", exchange, patience);
-  }));
-  const MutexLock lock(mutex_);
-  // Another thread may have been quicker.
-  if (lease_ == ended && !closed_) {
-    lease_ = response.lease();
-    lease_connection_.swap(connection);
-  }
-  return lease_;
-}
-
-std::shared_ptr<grpc::Channel> Session::SharedChannel(bool after_failure) {
-  if (!uses_replicas()) return nullptr;
-  std::shared_ptr<Replicas> replicas;
-  {
-    const MutexLock lock(mutex_);
-    if (replicas_ == nullptr) replicas_ = std::make_shared<Replicas>(endpoint_);
-    // A call that races with Close must leave no socket behind.
-    replicas = closed_ ? std::move(replicas_) : replicas_;
-  }
-  return replicas->Channel(after_failure);
-}
-
-Connection::Ptr Session::TakeConnection() {
-  std::shared_ptr<grpc::Channel> shared =
-      SharedChannel(/*after_failure=*/false);
-  if (const MutexLock lock(mutex_); !idle_.empty()) {
-    Connection::Ptr connection = std::move(idle_.back());
-    idle_.pop_back();
-    if (shared == nullptr || shared == connection->channel()) return connection;
-    idle_.clear();  // The channel has been renewed.
-  }
-  return Connection::Create(endpoint_, std::move(shared));
-}
-
-void Session::ReturnConnection(Connection::Ptr connection) {
-  const MutexLock lock(mutex_);
-  if (connection->reusable() && !closed_)
-    idle_.push_back(std::move(connection));
+  // The caller may count on the memory of the tensors that it has let go of.
+  if (!small_read && links_->lease.has_releases())
+    (co_await links_->lease.SendReleases(connection, patience)).IgnoreError();
+  co_return absl::OkStatus();
 }
 
 void Session::LeaveParent() {
@@ -219,13 +154,10 @@ void Session::LeaveParent() {
   const MutexLock lock(mutex_);
   if (fork_depth_ == ForkDepth()) return;
   std::ignore = server_.release();  // Destroying it would stop the server.
-  // These know not to harm the parent.
+  std::ignore = links_.release();
+  if (CheckGrpcUsable().ok())
+    links_ = std::make_unique<Links>(endpoint_, uses_replicas());
   transport_.Restart();
-  replicas_.reset();
-  workers_.reset();
-  idle_.clear();
-  lease_connection_.reset();
-  lease_.clear();
   fork_depth_ = ForkDepth();
 }
 
@@ -236,10 +168,12 @@ void Session::Close() {
   LeaveParent();
   mutex_.Lock();
   server = std::move(server_);
-  const auto closing = std::tuple(
-      std::move(replicas_), std::move(lease_connection_), std::move(idle_));
   mutex_.Unlock();
+  if (links_ == nullptr) return;
+  links_->connections.Close();
+  links_->lease.End();
   transport_.Close();
+  links_->control.Close();
 }
 
 }  // namespace gatherd::internal

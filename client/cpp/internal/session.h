@@ -5,18 +5,14 @@
 #include <memory>
 #include <set>
 #include <string>
-#include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
-#include "client/cpp/internal/connection.h"
-#include "client/cpp/internal/exchanges.h"
+#include "client/cpp/internal/connections.h"
 #include "client/cpp/internal/fork.h"
+#include "client/cpp/internal/lease.h"
 #include "client/cpp/internal/private_server.h"
-#include "client/cpp/internal/replicas.h"
 #include "client/cpp/internal/transport.h"
-#include "client/cpp/internal/workers.h"
 #include "client/cpp/options.h"
 
 namespace gatherd::internal {
@@ -31,93 +27,79 @@ enum class Effect : char {
 enum class Servers : char { kOne, kReplicas };
 
 // What the copies of a Client share: its connections, its lease and its retry
-// policy. In a forked child it starts afresh. Thread-safe.
+// policy. In a forked child it starts afresh. Thread-safe. Its tasks start
+// under a NoFork.
 class Session {
  public:
   Session(Endpoint endpoint, Servers servers, ClientOptions options,
           std::unique_ptr<PrivateServer> server = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  ~Session() { Close(); }
+  ~Session();
 
-  // Starts the clock for one of the user's calls.
-  Patience Begin(const CallLimits& limits) const {
-    return {options_, limits, closed_};
-  }
-
-  absl::StatusOr<Answer> Run(Request& request, Effect effect,
-                             Patience& patience);
+  Task<absl::StatusOr<Answer>> Run(Request& request, Effect effect,
+                                   Patience& patience);
 
   // Runs a request that stores unnamed tensors, after filling in the lease.
-  absl::StatusOr<Answer> RunUnderLease(Request& request, Patience& patience);
+  Task<absl::StatusOr<Answer>> RunUnderLease(Request& request,
+                                             Patience& patience);
 
-  absl::Status Call(const std::string& method,
-                    const google::protobuf::MessageLite& request,
-                    google::protobuf::MessageLite& response, Effect effect,
-                    Patience& patience);
+  Task<absl::Status> Ask(absl::string_view method,
+                         const google::protobuf::MessageLite& request,
+                         google::protobuf::MessageLite& response, Effect effect,
+                         Patience& patience);
 
-  // Tries briefly, and unseen by the user, to drop an unnamed tensor. If that
-  // fails, the end of the lease frees it.
-  void Release(const std::string& id);
+  // Has an unnamed tensor of this process freed, without waiting for that.
+  void Release(std::string id);
 
   // Whether a name means the same at `address` as here.
   bool Reaches(const std::string& address);
 
-  // For asynchronous calls.
-  std::shared_ptr<Workers> workers();
+  // One whose thread may run the user's callbacks. Null if gRPC is not usable.
+  Reactor* ReactorForCallbacks();
 
   const std::string& address() const { return endpoint_.address(); }
   const ClientOptions& options() const { return options_; }
+  const std::atomic<bool>& closed() const { return closed_; }
   bool uses_replicas() const { return servers_ == Servers::kReplicas; }
   bool uses_shared_memory() const { return transport_.uses_shared_memory(); }
 
   void Close();
 
  private:
-  using Attempt = absl::FunctionRef<absl::Status(Connection&)>;
+  // All that is of one process alone.
+  struct Links {
+    Links(const Endpoint& endpoint, bool replicas)
+        : connections(endpoint, replicas), control(endpoint) {}
+
+    Connections connections;
+    Connection control;  // For the calls that the lease and the arena hold.
+    Lease lease{control};
+  };
 
   // Whether a call with this effect may start.
   absl::Status Admit(Effect effect, Patience& patience);
 
-  // Makes `attempt` on a connection from the pool, as often as `effect` allows.
-  absl::Status Perform(Effect effect, Patience& patience, Attempt attempt);
-
-  // Repeats `attempt` while the server is unavailable, until the call's timeout
-  // or for kDefaultRetryPeriod.
-  absl::Status Retry(Connection::Ptr& connection, Patience& patience,
-                     Attempt attempt);
-
-  // Returns the id of the lease, opening one if there is none but `ended`.
-  absl::StatusOr<std::string> Lease(const std::string& ended,
-                                    Patience& patience);
-
-  // Null if there is only one server.
-  std::shared_ptr<grpc::Channel> SharedChannel(bool after_failure);
-
-  Connection::Ptr TakeConnection();
-  void ReturnConnection(Connection::Ptr connection);
+  // Waits for the place, and sees to what must come before the call.
+  Task<absl::Status> Prepare(Connections::Place& place, Effect effect,
+                             bool small_read, Patience& patience);
 
   // In a forked child, lets go of what is the parent's. Comes before any other
-  // use of the members that `mutex_` guards.
+  // use of `links_`.
   void LeaveParent();
 
   const Endpoint endpoint_;
   const Servers servers_;
   const ClientOptions options_;
-  Transport transport_;
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> fork_depth_ = ForkDepth();
+  std::unique_ptr<Links> links_;  // Null if gRPC is not usable.
+  Transport transport_;
 
   Mutex mutex_;
   std::unique_ptr<PrivateServer> server_ ABSL_GUARDED_BY(mutex_);
-  std::shared_ptr<Replicas> replicas_
-      ABSL_GUARDED_BY(mutex_);  // Made on first use, as is the next.
-  std::shared_ptr<Workers> workers_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Connection::Ptr> idle_ ABSL_GUARDED_BY(mutex_);
-  Connection::Ptr lease_connection_ ABSL_GUARDED_BY(mutex_);
-  std::string lease_ ABSL_GUARDED_BY(mutex_);
-  std::set<std::string> aliases_
-      ABSL_GUARDED_BY(mutex_);  // Other addresses of the same server.
+  // Other addresses of the same server.
+  std::set<std::string> aliases_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd::internal

@@ -47,94 +47,97 @@ bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
 
 }  // namespace
 
-Transport::Transport(const Endpoint& endpoint, bool shared_memory)
-    : endpoint_(endpoint),
-      results_(std::numeric_limits<int64_t>::max()),
+Transport::Transport(bool shared_memory)
+    : results_(std::numeric_limits<int64_t>::max()),
       shared_memory_(shared_memory) {}
 
-absl::StatusOr<Answer> Transport::Run(Request& request, Connection& connection,
-                                      Patience& patience) {
-  GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
-                           CurrentArena(patience));
-  const bool shares = arena != nullptr && ForkGuard::HasRoom();
-  const auto with_arena = [&] {
-    return RunShared(request, arena, connection, patience);
-  };
-  const auto any = [&]() -> absl::StatusOr<Answer> {
-    if (shares) {
-      if (auto answer = with_arena()) return *std::move(answer);
-    }
-    return Send(request, connection, patience);
-  };
-  if (!request.to && request.on_gpu.empty()) return any();
-  return gpu_route_.Run(request, {shares ? arena.get() : nullptr, connection,
-                                  patience, with_arena, any});
+Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
+  std::shared_ptr<Arena> arena;
+  if (shared_memory_) {
+    GATHERD_CO_ASSIGN_OR_RETURN(arena, co_await CurrentArena(way));
+    if (!ForkGuard::HasRoom()) arena.reset();
+  }
+  if (!request.to && request.on_gpu.empty())
+    co_return co_await RunOnHost(request, arena, way);
+  const auto with_arena = [&] { return RunShared(request, arena, way); };
+  const auto any = [&] { return RunOnHost(request, arena, way); };
+  const GpuRoute::Ways ways{arena.get(), way.connection, way.patience,
+                            with_arena, any};
+  co_return co_await gpu_route_.Run(request, ways);
 }
 
-std::optional<absl::StatusOr<Answer>> Transport::RunShared(
-    Request& request, const std::shared_ptr<Arena>& arena,
-    Connection& connection, Patience& patience) {
+Task<absl::StatusOr<Answer>> Transport::RunOnHost(
+    Request& request, const std::shared_ptr<Arena>& arena, Way way) {
+  if (arena != nullptr) {
+    auto answer = co_await RunShared(request, arena, way);
+    if (answer) co_return *std::move(answer);
+  }
+  co_return co_await way.connection.Run(request, results_, way.patience);
+}
+
+Task<std::optional<absl::StatusOr<Answer>>> Transport::RunShared(
+    Request& request, const std::shared_ptr<Arena>& arena, Way way) {
   v1::RunRequest& program = *request.first->mutable_request();
   program.set_arena(arena->id());
   const absl::Cleanup restore = [&] { program.clear_arena(); };
   std::optional<InputBlock> inputs;
   absl::StatusOr<Arena::Block> block = Arena::Block();
-  // Returns false if it got a block, but an index was too wide for it.
-  const auto share = [&](bool narrow) {
+  for (const bool narrow : {true, false}) {
+    if (!SharesInputs(request)) break;
     inputs.emplace(program, request.payload, narrow);
-    block = arena->Borrow(inputs->size(), connection, patience);
-    return !block.ok() || block->id == 0 ||
-           inputs->Fill(block->id, block->memory.data());
-  };
-  if (SharesInputs(request) && !share(/*narrow=*/true)) {
-    arena->KeepSpare(std::exchange(*block, {}));
-    share(/*narrow=*/false);
+    block =
+        co_await arena->Borrow(inputs->size(), way.connection, way.patience);
+    if (!block.ok() || block->id == 0 ||
+        inputs->Fill(block->id, block->memory.data()))
+      break;
+    arena->KeepSpare(std::exchange(*block, {}));  // An index was too wide.
   }
-  absl::StatusOr<Answer> answer =
-      block.ok() ? Send(request, connection, patience) : block.status();
+  absl::StatusOr<Answer> answer;
+  if (block.ok()) {
+    answer = co_await way.connection.Run(request, results_, way.patience);
+  } else {
+    answer = block.status();
+  }
 
-  if (!connection.reusable()) {
-    // With no answer, we cannot know which blocks the server thinks are ours.
-    Discard(arena);
-    return answer;
-  }
   if (ReasonOf(answer.status()) == Reason::kSharedMemoryGone) {
     Discard(arena);
-    return std::nullopt;
+    co_return std::nullopt;
+  }
+  if (!WasAnswered(answer.status())) {
+    // With no answer, we cannot know which blocks the server thinks are ours.
+    Discard(arena);
+    co_return std::move(answer);
   }
   if (block.ok() && block->id != 0) {
     // The block itself may have taken the memory that was missing.
-    if (ReasonOf(answer.status()) == Reason::kOutOfMemory) return std::nullopt;
+    if (ReasonOf(answer.status()) == Reason::kOutOfMemory)
+      co_return std::nullopt;
     arena->KeepSpare(*std::move(block));
   }
-  if (!answer.ok() || ViewResults(*arena, results_, *answer)) return answer;
+  if (!answer.ok() || ViewResults(*arena, results_, *answer))
+    co_return std::move(answer);
 
   shared_memory_ = false;
   Discard(arena);
-  if (answer->outcome.stored().empty()) return std::nullopt;
-  return absl::ResourceExhaustedError(
+  if (answer->outcome.stored().empty()) co_return std::nullopt;
+  co_return absl::ResourceExhaustedError(
       "the outputs were stored, but this process could not map the results");
 }
 
-absl::StatusOr<Answer> Transport::Send(const Request& request,
-                                       Connection& connection,
-                                       Patience& patience) {
-  RunExchange exchange(request, results_, patience);
-  GATHERD_RETURN_IF_ERROR(connection.Run(exchange, patience));
-  return exchange.TakeAnswer();
-}
-
-absl::StatusOr<std::shared_ptr<Arena>> Transport::CurrentArena(
-    Patience& patience) {
-  if (!shared_memory_) return nullptr;
-  if (const MutexLock lock(mutex_); arena_ != nullptr) return arena_;
-  GATHERD_ASSIGN_OR_RETURN(std::shared_ptr<Arena> opened,
-                           Arena::Open(endpoint_, patience));
+Task<absl::StatusOr<std::shared_ptr<Arena>>> Transport::CurrentArena(Way way) {
+  if (const MutexLock lock(mutex_); arena_ != nullptr) co_return arena_;
+  // Alone, so that many calls open one arena.
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await way.control.Enter(Connection::kPlaces, way.patience));
+  const absl::Cleanup leave = [&] { way.control.Leave(Connection::kPlaces); };
+  if (const MutexLock lock(mutex_); arena_ != nullptr || !shared_memory_)
+    co_return arena_;
+  GATHERD_CO_ASSIGN_OR_RETURN(std::shared_ptr<Arena> opened,
+                              co_await Arena::Open(way.control, way.patience));
   if (opened == nullptr) shared_memory_ = false;
   const MutexLock lock(mutex_);
-  // Another thread may have been quicker.
-  if (arena_ == nullptr) arena_.swap(opened);
-  return arena_;
+  arena_ = opened;
+  co_return opened;
 }
 
 void Transport::Discard(const std::shared_ptr<Arena>& arena) {

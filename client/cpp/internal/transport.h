@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "client/cpp/internal/arena.h"
-#include "client/cpp/internal/exchanges.h"
+#include "client/cpp/internal/exchange.h"
 #include "client/cpp/internal/gpu_route.h"
 
 namespace gatherd::internal {
@@ -18,11 +18,17 @@ namespace gatherd::internal {
 // be had and pays, and otherwise in chunks. Thread-safe.
 class Transport {
  public:
-  Transport(const Endpoint& endpoint, bool shared_memory);
+  explicit Transport(bool shared_memory);
+
+  // What one attempt has to work with.
+  struct Way {
+    Connection& connection;
+    Connection& control;  // Holds the arena's call.
+    Patience& patience;
+  };
 
   // Makes one attempt, as far as the server's state is concerned.
-  absl::StatusOr<Answer> Run(Request& request, Connection& connection,
-                             Patience& patience);
+  Task<absl::StatusOr<Answer>> Run(Request& request, Way way);
 
   bool uses_shared_memory() const { return shared_memory_; }
 
@@ -34,19 +40,20 @@ class Transport {
 
  private:
   // Returns nothing if the request changed nothing, and should go in chunks.
-  std::optional<absl::StatusOr<Answer>> RunShared(
-      Request& request, const std::shared_ptr<Arena>& arena,
-      Connection& connection, Patience& patience);
-  absl::StatusOr<Answer> Send(const Request& request, Connection& connection,
-                              Patience& patience);
+  Task<std::optional<absl::StatusOr<Answer>>> RunShared(
+      Request& request, const std::shared_ptr<Arena>& arena, Way way);
+
+  // Through `arena` if that is not null and works, or else in chunks.
+  Task<absl::StatusOr<Answer>> RunOnHost(Request& request,
+                                         const std::shared_ptr<Arena>& arena,
+                                         Way way);
 
   // Null if there is no shared memory.
-  absl::StatusOr<std::shared_ptr<Arena>> CurrentArena(Patience& patience);
+  Task<absl::StatusOr<std::shared_ptr<Arena>>> CurrentArena(Way way);
 
   // The next call opens another. Results keep their blocks.
   void Discard(const std::shared_ptr<Arena>& arena);
 
-  const Endpoint& endpoint_;
   MemoryPool results_;
   GpuRoute gpu_route_{results_};
   std::atomic<bool> shared_memory_;

@@ -1,5 +1,6 @@
 """The client, and how to get one."""
 
+import functools
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -7,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from . import _core, _out
-from ._errors import ClosedError, InvalidArgumentError
-from ._lazy import Lazy, Stored, as_lazy, checked_text, fusing
-from ._libraries import Array, Library, Unnamed, common_gpu, library_named, library_to
+from ._errors import ClosedError
+from ._lazy import Lazy, as_lazy, checked_text, fusing
+from ._libraries import Array, Unnamed, library_for_handle
+from ._outputs import Outputs, library_of_result
 from ._remote import Handle, RemoteTensor
 from ._settings import Settings, Tls, checked_seconds, joined
 from ._verbs import ClientVerbs
@@ -95,18 +97,15 @@ class Client(ClientVerbs[Array]):
 
         Each `lazy.store()` gives a RemoteTensor instead; those appear together or not at all.
         """
-        outputs = _Outputs(values, to)
-        returned, stored = self._dialled(timeout).run(outputs.exprs, outputs.stores, outputs.to_gpu)
-        answers = [each.wrap(one) for each, one in zip(outputs.libraries, returned, strict=True)]
-        for (place, library), handle in zip(outputs.stored_at, stored, strict=True):
-            answers.insert(place, RemoteTensor(self, handle, library))
-        return answers[0] if len(answers) == 1 else tuple(answers)
+        outputs = Outputs(values, to)
+        answered = self._dialled(timeout).run(outputs.exprs, outputs.stores, outputs.to_gpu)
+        return outputs.wrap(*answered, functools.partial(RemoteTensor, self))
 
     def explain(
         self, *values: object, to: str | None = None, timeout: float | None = None
     ) -> _core.Explanation:
         """Says how `run` would go about it: the groups, their kernels and the bytes moved."""
-        outputs = _Outputs(values, to)
+        outputs = Outputs(values, to)
         return self._dialled(timeout).explain(outputs.exprs, outputs.stores, outputs.to_gpu)
 
     def put(
@@ -137,8 +136,7 @@ class Client(ClientVerbs[Array]):
         which the two disagree is refused.
         """
         handle = self._dialled(timeout).open(checked_text("name", name))
-        chosen = Unnamed(handle.convention) if library is None else library_named(library)
-        return RemoteTensor(self, handle, chosen)
+        return RemoteTensor(self, handle, library_for_handle(handle, library))
 
     def tensors(self, *, timeout: float | None = None) -> list[RemoteTensor]:
         """Lists the named tensors, sorted by name."""
@@ -195,35 +193,15 @@ class Client(ClientVerbs[Array]):
         return self._core if timeout is None else self._core.with_timeout(checked_seconds(timeout))
 
     def _compute(
-        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
+        self,
+        build: Callable[[], Lazy],
+        operands: tuple[object, ...],
+        to: str | None,
+        out: Array | None,
+        timeout: float | None,
     ) -> Array:
         lazy = build()
-        library = lazy._library if out is None else _out.library_for(out)
-        if to is not None:
-            if out is not None:
-                raise InvalidArgumentError(
-                    "out already says where the result goes, so to must be None"
-                )
-            library = library_to(library, to)
+        library = library_of_result(lazy, to, out)
         (returned,), _ = self._dialled(timeout).run([lazy._expr], [], library.to_gpu)
         result = library.wrap(returned)
         return result if out is None else _out.fill(out, result)
-
-
-class _Outputs:
-    """Sorts the arguments of `run` into those to return and those to store."""
-
-    def __init__(self, values: tuple[object, ...], to: str | None) -> None:
-        self.exprs: list[_core.Expr] = []
-        self.libraries: list[Library] = []  # Of those that are returned.
-        self.stores: list[_core.Store] = []
-        self.stored_at: list[tuple[int, Library]] = []
-        for place, value in enumerate(values):
-            if isinstance(value, Stored):
-                self.stores.append(value._store)
-                self.stored_at.append((place, value._library))
-                continue
-            lazy = value if type(value) is Lazy else as_lazy(value)
-            self.exprs.append(lazy._expr)
-            self.libraries.append(lazy._library if to is None else library_to(lazy._library, to))
-        self.to_gpu = common_gpu(self.libraries)

@@ -198,6 +198,15 @@ def library_named(name: str) -> Library:
     return NUMPY if name == "numpy" else _Torch()
 
 
+def library_for_handle(handle: _core.Handle, name: str | None) -> Library:
+    return Unnamed(handle.convention) if name is None else library_named(name)
+
+
+def is_on_host(library: Library) -> bool:
+    """Whether its results are plain host memory."""
+    return library.device == "cpu" if isinstance(library, _Torch) else type(library) is not _Dlpack
+
+
 def is_torch_tensor(value: object) -> bool:
     # Whoever has a torch tensor has imported torch.
     torch = sys.modules.get("torch")

@@ -91,9 +91,14 @@ class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
     """A tensor on the server. Its ops run there and return arrays."""
 
     def _compute(
-        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
+        self,
+        build: Callable[[], Lazy],
+        operands: tuple[object, ...],
+        to: str | None,
+        out: Array | None,
+        timeout: float | None,
     ) -> Array:
-        return self._client._compute(build, to, out, timeout)
+        return self._client._compute(build, operands, to, out, timeout)
 
     # Without these two, Python and NumPy would fetch one row per call.
 

@@ -1,7 +1,7 @@
 """The ops that compute at once, for the blocking classes and for asyncio's alike.
 
 Each builds the expression of the same name on Lazy. It does so in a function, since converting the
-arguments may copy them, which must not happen on an event loop's thread.
+operands may copy them, which for large ones must not happen on an event loop's thread.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +18,12 @@ ResultT = TypeVar("ResultT")
 class Computes(ABC, Generic[ResultT]):
     @abstractmethod
     def _compute(
-        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
+        self,
+        build: Callable[[], Lazy],
+        operands: tuple[object, ...],
+        to: str | None,
+        out: Array | None,
+        timeout: float | None,
     ) -> ResultT: ...
 
 
@@ -34,7 +39,9 @@ class ClientVerbs(Computes[ResultT]):
         timeout: float | None = None,
     ) -> ResultT:
         """Returns x[key]."""
-        return self._compute(lambda: as_lazy(x).index(key, device=device), to, out, timeout)
+        return self._compute(
+            lambda: as_lazy(x).index(key, device=device), (x, key), to, out, timeout
+        )
 
     def index_select(
         self,
@@ -49,7 +56,7 @@ class ClientVerbs(Computes[ResultT]):
     ) -> ResultT:
         """Returns the positions `index` along axis `dim`."""
         return self._compute(
-            lambda: as_lazy(x).index_select(dim, index, device=device), to, out, timeout
+            lambda: as_lazy(x).index_select(dim, index, device=device), (x, index), to, out, timeout
         )
 
     def gather(
@@ -64,7 +71,9 @@ class ClientVerbs(Computes[ResultT]):
         timeout: float | None = None,
     ) -> ResultT:
         """Picks a position along `dim` for each element: torch.gather, or np.take_along_axis."""
-        return self._compute(lambda: as_lazy(x).gather(dim, index, device=device), to, out, timeout)
+        return self._compute(
+            lambda: as_lazy(x).gather(dim, index, device=device), (x, index), to, out, timeout
+        )
 
     def tril(
         self,
@@ -77,7 +86,9 @@ class ClientVerbs(Computes[ResultT]):
         timeout: float | None = None,
     ) -> ResultT:
         """Zeroes what lies above a diagonal of the last two axes."""
-        return self._compute(lambda: as_lazy(x).tril(diagonal, device=device), to, out, timeout)
+        return self._compute(
+            lambda: as_lazy(x).tril(diagonal, device=device), (x,), to, out, timeout
+        )
 
     def triu(
         self,
@@ -90,14 +101,16 @@ class ClientVerbs(Computes[ResultT]):
         timeout: float | None = None,
     ) -> ResultT:
         """Zeroes what lies below a diagonal of the last two axes."""
-        return self._compute(lambda: as_lazy(x).triu(diagonal, device=device), to, out, timeout)
+        return self._compute(
+            lambda: as_lazy(x).triu(diagonal, device=device), (x,), to, out, timeout
+        )
 
 
 class TensorVerbs(Computes[ResultT]):
     lazy: Lazy
 
     def __getitem__(self, key: object) -> ResultT:
-        return self._compute(lambda: self.lazy[key], None, None, None)
+        return self._compute(lambda: self.lazy[key], (key,), None, None, None)
 
     def index(
         self,
@@ -108,7 +121,7 @@ class TensorVerbs(Computes[ResultT]):
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.index(key, device=device), to, out, timeout)
+        return self._compute(lambda: self.lazy.index(key, device=device), (key,), to, out, timeout)
 
     def index_select(
         self,
@@ -121,7 +134,7 @@ class TensorVerbs(Computes[ResultT]):
         timeout: float | None = None,
     ) -> ResultT:
         return self._compute(
-            lambda: self.lazy.index_select(dim, index, device=device), to, out, timeout
+            lambda: self.lazy.index_select(dim, index, device=device), (index,), to, out, timeout
         )
 
     def gather(
@@ -134,7 +147,9 @@ class TensorVerbs(Computes[ResultT]):
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.gather(dim, index, device=device), to, out, timeout)
+        return self._compute(
+            lambda: self.lazy.gather(dim, index, device=device), (index,), to, out, timeout
+        )
 
     def tril(
         self,
@@ -145,7 +160,7 @@ class TensorVerbs(Computes[ResultT]):
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.tril(diagonal, device=device), to, out, timeout)
+        return self._compute(lambda: self.lazy.tril(diagonal, device=device), (), to, out, timeout)
 
     def triu(
         self,
@@ -156,4 +171,4 @@ class TensorVerbs(Computes[ResultT]):
         out: Array | None = None,
         timeout: float | None = None,
     ) -> ResultT:
-        return self._compute(lambda: self.lazy.triu(diagonal, device=device), to, out, timeout)
+        return self._compute(lambda: self.lazy.triu(diagonal, device=device), (), to, out, timeout)

@@ -1,25 +1,22 @@
-"""The client for asyncio. It has the verbs of gatherd.Client, which it runs on a few threads."""
+"""The client for asyncio. It has the verbs of gatherd.Client."""
 
-import asyncio
-import contextvars
-import os
+import functools
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, Literal, NoReturn, Self, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
-from . import _client, _core, _gpu, _remote
-from ._errors import DeadlineExceededError, InvalidTypeError, UnavailableError
-from ._lazy import Lazy
-from ._libraries import Array
-from ._settings import Settings, Tls, checked_seconds, joined
+from . import _client, _core, _out, _remote
+from ._core import Mailbox
+from ._errors import InvalidTypeError
+from ._event_loop import call, converts_quickly, in_thread, is_small
+from ._lazy import Lazy, as_lazy, checked_text
+from ._libraries import Array, Unnamed, is_on_host, library_for_handle
+from ._outputs import Outputs, library_of_result
+from ._settings import Settings, Tls, joined
 from ._verbs import ClientVerbs, TensorVerbs
 
 __all__ = ["Client", "RemoteTensor", "connect"]
 
-_MAX_CALLS_UNDER_WAY = 8
-
-_T = TypeVar("_T")
 _Pending: TypeAlias = Coroutine[Any, Any, Array]
 
 
@@ -40,14 +37,13 @@ def connect(
 
 
 class Client(ClientVerbs[_Pending]):
-    """Eight calls are under way at a time; the wait of any others counts towards their timeout.
+    """Any number of tasks may share it.
 
     Cancelling a task cancels its call, and the task ends once the call has let go of its arrays.
     """
 
     def __init__(self, blocking: _client.Client) -> None:
         self._blocking = blocking
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # By process, as threads do not fork.
 
     @property
     def address(self) -> str:
@@ -66,17 +62,25 @@ class Client(ClientVerbs[_Pending]):
     async def run(
         self, *values: object, to: str | None = None, timeout: float | None = None
     ) -> Any:
-        answers = await self._call(self._blocking.run, timeout, *values, to=to)
-        adopted = [
-            self._adopt(answer) if isinstance(answer, _remote.RemoteTensor) else answer
-            for answer in ([answers] if len(values) == 1 else answers)
-        ]
-        return adopted[0] if len(values) == 1 else tuple(adopted)
+        outputs = await _sorted(values, to)
+        core = await self._dialled(timeout)
+        returned, stored = await call(
+            Mailbox.run, core, outputs.exprs, outputs.stores, outputs.to_gpu
+        )
+        adopt = functools.partial(RemoteTensor, self)
+        if all(map(is_on_host, outputs.libraries)):
+            return outputs.wrap(returned, stored, adopt)
+        return await in_thread(outputs.wrap, returned, stored, adopt)
 
     async def explain(
         self, *values: object, to: str | None = None, timeout: float | None = None
     ) -> _core.Explanation:
-        return await self._call(self._blocking.explain, timeout, *values, to=to)
+        outputs = await _sorted(values, to)
+        core = await self._dialled(timeout)
+        explanation: _core.Explanation = await call(
+            Mailbox.explain, core, outputs.exprs, outputs.stores, outputs.to_gpu
+        )
+        return explanation
 
     async def put(
         self,
@@ -86,7 +90,9 @@ class Client(ClientVerbs[_Pending]):
         device: str | None = None,
         timeout: float | None = None,
     ) -> "RemoteTensor":
-        return self._adopt(await self._call(self._blocking.put, timeout, x, name, device=device))
+        lazy = as_lazy(x) if converts_quickly(x) else await in_thread(as_lazy, x)
+        handle: RemoteTensor = await self.run(lazy.store(name, device=device), timeout=timeout)
+        return handle
 
     async def tensor(
         self,
@@ -95,27 +101,30 @@ class Client(ClientVerbs[_Pending]):
         library: Literal["numpy", "torch"] | None = None,
         timeout: float | None = None,
     ) -> "RemoteTensor":
-        return self._adopt(await self._call(self._blocking.tensor, timeout, name, library=library))
+        handle = await call(Mailbox.open, await self._dialled(timeout), checked_text("name", name))
+        return RemoteTensor(self, handle, library_for_handle(handle, library))
 
     async def tensors(self, *, timeout: float | None = None) -> list["RemoteTensor"]:
-        return list(map(self._adopt, await self._call(self._blocking.tensors, timeout)))
+        handles = await call(Mailbox.tensors, await self._dialled(timeout))
+        return [RemoteTensor(self, handle, Unnamed(handle.convention)) for handle in handles]
 
     async def drop(
         self, tensor: str | _remote.Handle[Any], *, timeout: float | None = None
     ) -> None:
-        await self._call(self._blocking.drop, timeout, tensor)
+        which = (
+            tensor._handle if isinstance(tensor, _remote.Handle) else checked_text("name", tensor)
+        )
+        await call(Mailbox.drop, await self._dialled(timeout), which)
 
     async def devices(self, *, timeout: float | None = None) -> list[_client.Device]:
-        return await self._call(self._blocking.devices, timeout)
+        devices = await call(Mailbox.devices, await self._dialled(timeout))
+        return [_client.Device(*fields) for fields in devices]
 
     async def close(self) -> None:
-        # Not on our own threads, which may all be waiting for this.
-        await asyncio.to_thread(self._blocking.close)
-        self._pools.clear()
+        await in_thread(self._blocking.close)
 
     async def __aenter__(self) -> Self:
-        # Connecting has its own limits, and `wait` may be longer than the timeout.
-        await self._run(self._blocking._dialled, None)
+        await self._dialled(None)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -130,70 +139,50 @@ class Client(ClientVerbs[_Pending]):
     def __repr__(self) -> str:
         return f"aio.{self._blocking!r}"
 
-    def _compute(
-        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
-    ) -> _Pending:
-        return self._call(self._blocking._compute, timeout, build, to, out)
+    async def _dialled(self, timeout: float | None) -> _core.Client:
+        if self._blocking._core is None:
+            return await in_thread(self._blocking._dialled, timeout)
+        return self._blocking._dialled(timeout)
 
-    def _adopt(self, tensor: _remote.RemoteTensor) -> "RemoteTensor":
-        return RemoteTensor(self, tensor._handle, tensor._library)
-
-    def _pool(self) -> ThreadPoolExecutor:
-        if (pid := os.getpid()) not in self._pools:
-            self._pools[pid] = ThreadPoolExecutor(_MAX_CALLS_UNDER_WAY, "gatherd")
-        return self._pools[pid]
-
-    async def _call(
-        self, verb: Callable[..., _T], timeout: float | None, /, *args: object, **kwargs: object
-    ) -> _T:
-        patience = self._blocking._settings.timeout if timeout is None else checked_seconds(timeout)
-        take_callers_stream = _gpu.current_stream()
-
-        def call() -> _T:
-            take_callers_stream()
-            return verb(*args, timeout=timeout, **kwargs)
-
-        return await self._run(call, patience)
-
-    async def _run(self, call: Callable[[], _T], patience: float | None) -> _T:
-        cancellation = _core.Cancellation()
-        job = self._pool().submit(contextvars.copy_context().run, cancellation.run, call)
-        try:
-            await _wait_for(job, patience)
-        finally:
-            if late := not job.done():
-                cancellation.cancel()
-                job.cancel()
-                await _wait_for(job, None)
-        # A server that stayed out of reach is the cause, as for the blocking client.
-        if late and (job.cancelled() or not isinstance(job.exception(), UnavailableError | None)):
-            raise DeadlineExceededError("the call took longer than its timeout")
-        return job.result()
+    async def _compute(
+        self,
+        build: Callable[[], Lazy],
+        operands: tuple[object, ...],
+        to: str | None,
+        out: Array | None,
+        timeout: float | None,
+    ) -> Array:
+        lazy = build() if all(map(converts_quickly, operands)) else await in_thread(build)
+        library = library_of_result(lazy, to, out)
+        core = await self._dialled(timeout)
+        (returned,), _ = await call(Mailbox.run, core, [lazy._expr], [], library.to_gpu)
+        result = (
+            library.wrap(returned)
+            if is_on_host(library)
+            else await in_thread(library.wrap, returned)
+        )
+        if out is None:
+            return result
+        return _out.fill(out, result) if is_small(out) else await in_thread(_out.fill, out, result)
 
 
-async def _wait_for(job: Future[Any], timeout: float | None) -> None:
-    """As asyncio.wait on a wrapped job, which takes one more turn of the loop."""
-    loop = asyncio.get_running_loop()
-    woken = loop.create_future()
-
-    def wake() -> None:
-        if not woken.done():
-            woken.set_result(None)
-
-    job.add_done_callback(lambda _: loop.call_soon_threadsafe(wake))
-    if timeout is not None:
-        timer = loop.call_later(timeout, wake)
-        woken.add_done_callback(lambda _: timer.cancel())
-    await woken
+async def _sorted(values: tuple[object, ...], to: str | None) -> Outputs:
+    quick = all(map(converts_quickly, values))
+    return Outputs(values, to) if quick else await in_thread(Outputs, values, to)
 
 
 class RemoteTensor(_remote.Handle[Client], TensorVerbs[_Pending]):
     """A tensor on the server, whose ops are awaited: `await table[ids]`."""
 
     def _compute(
-        self, build: Callable[[], Lazy], to: str | None, out: Array | None, timeout: float | None
+        self,
+        build: Callable[[], Lazy],
+        operands: tuple[object, ...],
+        to: str | None,
+        out: Array | None,
+        timeout: float | None,
     ) -> _Pending:
-        return self._client._compute(build, to, out, timeout)
+        return self._client._compute(build, operands, to, out, timeout)
 
     def __iter__(self, *_: object, **__: object) -> NoReturn:
         raise InvalidTypeError("reading the elements takes a call; use `await client.run(tensor)`")

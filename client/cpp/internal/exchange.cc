@@ -1,13 +1,11 @@
-#include "client/cpp/internal/exchanges.h"
+#include "client/cpp/internal/exchange.h"
 
 #include <algorithm>
 #include <iterator>
-#include <tuple>
 #include <utility>
 
 #include "base/status.h"
 #include "proto/wire/convert.h"
-#include "proto/wire/frame.h"
 
 namespace gatherd::internal {
 namespace {
@@ -18,22 +16,12 @@ absl::Status BadAnswer() {
 
 }  // namespace
 
-SingleExchange::SingleExchange(const google::protobuf::MessageLite& request,
-                               google::protobuf::MessageLite& response)
-    : request_(wire::Encode(request)), response_(response) {}
-
-std::optional<grpc::ByteBuffer> SingleExchange::Next() {
-  return std::exchange(request_, std::nullopt);
+bool WasAnswered(const absl::Status& status) {
+  return status.ok() || !RequestIdOf(status).empty();
 }
 
-absl::Status SingleExchange::Receive(const grpc::ByteBuffer& message) {
-  GATHERD_RETURN_IF_ERROR(wire::Decode(message, response_).status());
-  answered_ = true;
-  return absl::OkStatus();
-}
-
-RunExchange::RunExchange(const Request& request, const MemoryPool& pool,
-                         Patience& patience)
+Exchange::Exchange(const Request& request, const MemoryPool& pool,
+                   Patience& patience)
     : request_(request),
       pool_(pool),
       patience_(patience),
@@ -45,27 +33,25 @@ RunExchange::RunExchange(const Request& request, const MemoryPool& pool,
   }
 }
 
-std::optional<grpc::ByteBuffer> RunExchange::Next() {
+void Exchange::AddNext(uint64_t id, wire::MessageWriter& batch) {
   NoteProgress();
-  if (!more_ || asking_) return std::nullopt;
-  // A large upload waits for room here, rather than in the server's buffers.
-  asking_ = !started_ && request_.input_bytes - bytes_sent_ > wire::kChunkBytes;
-  // An early answer is a refusal, so the rest of the payload can stay here.
-  const auto chunk = asking_ || answered_ ? std::vector<Buffer>() : TakeChunk();
+  // The server takes further messages only once it has room for them.
+  const int64_t unsent = request_.input_bytes - bytes_sent_;
+  asking_ =
+      !started_ && unsent > std::min(unsent_.remaining(), wire::kChunkBytes);
+  const auto chunk = asking_ ? std::vector<Buffer>() : TakeChunk();
   for (const Buffer& part : chunk) bytes_sent_ += part.size();
-  more_ = !answered_ && bytes_sent_ < request_.input_bytes;
-  v1::RunStreamRequest header;
+  more_ = bytes_sent_ < request_.input_bytes;
+  v1::RunStreamRequest later;
+  v1::RunStreamRequest& header =
+      std::exchange(started_, true) ? later : *request_.first;
+  header.set_id(id);
   header.set_more(more_);
   header.set_ask_first(asking_);
-  // Serialised messages merge when they are joined, which saves copying the
-  // first.
-  std::string fields = header.SerializeAsString();
-  if (!std::exchange(started_, true))
-    std::ignore = request_.first->AppendToString(&fields);
-  return wire::Encode(std::move(fields), chunk);
+  batch.AddToBatch(header, chunk);
 }
 
-std::vector<Buffer> RunExchange::TakeChunk() {
+std::vector<Buffer> Exchange::TakeChunk() {
   if (unsent_.remaining() > 0 || unconverted_.empty())
     return unsent_.Take(wire::kChunkBytes);
   const StridedTensor& tensor = *unconverted_.front();
@@ -84,11 +70,8 @@ std::vector<Buffer> RunExchange::TakeChunk() {
   return {Buffer::Borrow(*bytes, bytes)};
 }
 
-absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
-  const wire::Pooled<v1::RunStreamResponse> pooled;
-  v1::RunStreamResponse& header = *pooled;
-  GATHERD_ASSIGN_OR_RETURN(const wire::Chunk chunk,
-                           wire::Decode(message, header));
+absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
+                               const wire::Chunk& chunk) {
   for (const v1::TensorType& result : header.results()) {
     GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(result));
     if (header.outcome().result_block() != 0 ||
@@ -113,13 +96,13 @@ absl::Status RunExchange::Receive(const grpc::ByteBuffer& message) {
   return absl::OkStatus();
 }
 
-void RunExchange::NoteProgress() {
+void Exchange::NoteProgress() {
   patience_.NoteProgress(
       bytes_sent_ + unreceived_.size() - unreceived_.remaining(),
       request_.input_bytes + unreceived_.size());
 }
 
-absl::StatusOr<Answer> RunExchange::TakeAnswer() {
+absl::StatusOr<Answer> Exchange::TakeAnswer() {
   GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome));
   if (request_.first->request().explain() ||
       answer_.outcome.has_gpu_bytes_needed())

@@ -1,38 +1,21 @@
-// The two kinds of conversation that the protocol has.
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_EXCHANGE_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_EXCHANGE_H_
 
-#ifndef GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_
-#define GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_
-
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "client/cpp/internal/patience.h"
 #include "client/cpp/internal/request.h"
-#include "client/cpp/internal/stream.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "kernels/tensor/tensor.h"
+#include "proto/wire/frame.h"
 #include "proto/wire/payload.h"
 
 namespace gatherd::internal {
 
-// Sends one message and parses one.
-class SingleExchange final : public Exchange {
- public:
-  SingleExchange(const google::protobuf::MessageLite& request,
-                 google::protobuf::MessageLite& response);
-
-  std::optional<grpc::ByteBuffer> Next() override;
-  bool all_sent() const override { return !request_; }
-  absl::Status Receive(const grpc::ByteBuffer& message) override;
-  bool answered() const override { return answered_; }
-
- private:
-  std::optional<grpc::ByteBuffer> request_;
-  google::protobuf::MessageLite& response_;
-  bool answered_ = false;
-};
+// Whether the server has said how a request ended, and so is done with it.
+bool WasAnswered(const absl::Status& status);
 
 struct Answer {
   // Without buffers, if they are in a result block or a GPU slot.
@@ -43,17 +26,23 @@ struct Answer {
   std::string route;
 };
 
-// One request of RunStream. Results arrive straight in their final buffers.
-class RunExchange final : public Exchange {
+// One request and its answer: what to send, and what to make of what arrives.
+// Results arrive straight in their final buffers.
+class Exchange {
  public:
   // The payload is sent unless the request names an input block.
-  RunExchange(const Request& request, const MemoryPool& pool,
-              Patience& patience);
+  Exchange(const Request& request, const MemoryPool& pool, Patience& patience);
 
-  std::optional<grpc::ByteBuffer> Next() override;
-  bool all_sent() const override { return !more_; }
-  absl::Status Receive(const grpc::ByteBuffer& message) override;
-  bool answered() const override { return answered_; }
+  // Whether it has a message that needs no answer first.
+  bool has_next() const { return more_ && !asking_ && !answered_; }
+  void AddNext(uint64_t id, wire::MessageWriter& batch);
+
+  absl::Status Receive(const v1::RunStreamResponse& header,
+                       const wire::Chunk& chunk);
+  bool answered() const { return answered_; }
+
+  // Whether its results take several messages.
+  bool receives_bulk() const { return unreceived_.remaining() > 0; }
 
   // Needs answered(). Returns the request's own status if it failed.
   absl::StatusOr<Answer> TakeAnswer();
@@ -80,4 +69,4 @@ class RunExchange final : public Exchange {
 
 }  // namespace gatherd::internal
 
-#endif  // GATHERD_CLIENT_CPP_INTERNAL_EXCHANGES_H_
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_EXCHANGE_H_

@@ -1,8 +1,8 @@
 // Coroutines, so that a request reads from top to bottom although it never
 // holds a thread while it waits.
 
-#ifndef GATHERD_SERVER_ASYNC_TASK_H_
-#define GATHERD_SERVER_ASYNC_TASK_H_
+#ifndef GATHERD_BASE_TASK_H_
+#define GATHERD_BASE_TASK_H_
 
 #include <atomic>
 #include <coroutine>
@@ -82,6 +82,13 @@ class [[nodiscard]] Task {
 
 // NOLINTEND(readability-identifier-naming,readability-convert-member-functions-to-static)
 
+// Runs a task that never suspends.
+template <typename T>
+T RunInline(Task<T> task) {
+  if (task.await_suspend(std::noop_coroutine())) std::terminate();
+  return task.await_resume();
+}
+
 // Runs a task and blocks until it ends. Never for a thread that serves
 // requests.
 template <typename T>
@@ -111,4 +118,4 @@ T BlockOn(Task<T> task) {
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 
-#endif  // GATHERD_SERVER_ASYNC_TASK_H_
+#endif  // GATHERD_BASE_TASK_H_

@@ -1,0 +1,158 @@
+// The asynchronous core, which every call waits on.
+//
+// One thread at a time polls the completion queue, for all. A blocking caller
+// does so itself if nobody else is, which saves waking another thread twice per
+// call. Calls that suspend go on on the reactor's own thread, which exists only
+// while there are such calls, and which polls when no caller does.
+
+#ifndef GATHERD_CLIENT_CPP_INTERNAL_REACTOR_H_
+#define GATHERD_CLIENT_CPP_INTERNAL_REACTOR_H_
+
+#include <coroutine>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/mutex.h"
+#include "base/task.h"
+#include "client/cpp/internal/fork.h"
+#include "client/cpp/internal/patience.h"
+#include "grpcpp/alarm.h"
+#include "grpcpp/completion_queue.h"
+#include "proto/wire/poll.h"
+
+namespace gatherd::internal {
+
+class Reactor : public std::enable_shared_from_this<Reactor> {
+ public:
+  class Waiter;
+
+ private:
+  using Timers = std::multimap<Clock::time_point, Waiter*>;
+
+ public:
+  // What the queue's tags point to. It completes under the lock.
+  class Tag {
+   public:
+    virtual ~Tag() = default;
+    virtual void Complete(bool ok) = 0;
+  };
+
+  // Something that nobody waits for any more, but that gRPC has yet to let go
+  // of.
+  class Orphan {
+   public:
+    virtual ~Orphan() = default;
+    virtual bool Settle() = 0;  // Returns whether it may be destroyed.
+  };
+
+  // One call's wait for one thing. The lock guards it.
+  class Waiter {
+   public:
+    bool finished() const { return finished_; }
+
+   private:
+    friend class Reactor;
+
+    bool finished_ = false;
+    bool interrupted_ = false;
+    Condition wake_;                     // If it blocks.
+    std::coroutine_handle<> coroutine_;  // While it is suspended.
+    Timers::iterator timer_;             // Likewise.
+    bool finished_when_woken_ = false;   // Needs no lock.
+  };
+
+  // Goes on on the reactor's thread, at `until` or when the waiter is woken.
+  // NOLINTBEGIN(readability-identifier-naming)
+  struct Suspension : std::suspend_always {
+    bool await_suspend(std::coroutine_handle<> coroutine) const {
+      return reactor.Suspend(waiter, until, coroutine);
+    }
+
+    Reactor& reactor;
+    Waiter& waiter;
+    Clock::time_point until;
+  };
+  // NOLINTEND(readability-identifier-naming)
+
+  Reactor() = default;
+  ~Reactor();
+
+  // Guards all that the tags touch, too.
+  Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
+  grpc::CompletionQueue& queue() { return queue_; }
+
+  // Whether it is that of a process which has forked this one. If so, nothing
+  // may use or destroy it.
+  bool inherited() const { return fork_depth_ != ForkDepth(); }
+
+  // Waits until `waiter` is finished or `until` has come, unless patience runs
+  // out first.
+  Task<absl::Status> Await(Waiter& waiter, Patience& patience,
+                           Clock::time_point until = Clock::time_point::max());
+
+  // Makes all who wait check their patience.
+  void InterruptAll();
+
+  // Handles what has come, and then waits until `until` for the orphans.
+  void CatchUp(Clock::time_point until);
+
+  // These three need the lock.
+  void Finish(Waiter& waiter);
+  void Adopt(std::unique_ptr<Orphan> orphan);
+  // Completes `tag` before the next poll, and after the coroutines that are
+  // ready.
+  void Defer(Tag& tag);
+
+ private:
+  struct Kick final : Tag {
+    void Complete(bool /*ok*/) override { pending = false; }
+
+    std::optional<grpc::Alarm> alarm;
+    bool pending = false;
+  };
+
+  bool Block(Waiter& waiter, Clock::time_point until);
+  bool Suspend(Waiter& waiter, Clock::time_point until,
+               std::coroutine_handle<> coroutine);
+  void Wake(Waiter& waiter) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // Handles one tag, unless `until` comes first. `poller` is null for the
+  // thread.
+  bool Poll(const Waiter* poller, Clock::time_point until, bool may_spin)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CompleteDeferred() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndPoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void HandPollingOver() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  void RouseThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RunThread();
+  bool HasWorkForThread() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Gives false if the thread is to end. May give no coroutine.
+  bool TakeReady(std::vector<std::coroutine_handle<>>& ready,
+                 Clock::time_point idle_end);
+
+  const int64_t fork_depth_ = ForkDepth();
+  grpc::CompletionQueue queue_;
+  // A longer call could use this core itself, if the server is on this host.
+  wire::Poller poller_{queue_, std::chrono::microseconds(100)};
+
+  Mutex mutex_;
+  bool polling_ ABSL_GUARDED_BY(mutex_) = false;
+  const Waiter* polling_for_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  Kick kick_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Waiter*> blocked_ ABSL_GUARDED_BY(mutex_);
+  Timers suspended_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::coroutine_handle<>> ready_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Tag*> deferred_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::unique_ptr<Orphan>> orphans_ ABSL_GUARDED_BY(mutex_);
+  bool has_thread_ ABSL_GUARDED_BY(mutex_) = false;
+  Condition thread_wake_;
+  Condition orphans_gone_;
+};
+
+}  // namespace gatherd::internal
+
+#endif  // GATHERD_CLIENT_CPP_INTERNAL_REACTOR_H_

@@ -1,0 +1,290 @@
+#include "server/rpc/run_many.h"
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "proto/wire/pooled.h"
+#include "server/async/semaphore.h"
+#include "server/rpc/outbox.h"
+#include "server/rpc/streamed_request.h"
+
+namespace gatherd {
+namespace {
+
+using Message = wire::Pooled<v1::RunStreamRequest>;
+
+// How long a stream starts requests before it answers them, and lets other
+// streams have the thread.
+constexpr std::chrono::microseconds kStreamTurn{200};
+
+// The large results that it sends at a time. Each holds a chunk or two.
+constexpr int kBulkResults = 3;
+
+// A RunMany call. One coroutine reads it, and starts another for each request.
+class SharedStream {
+ public:
+  SharedStream(Frontend& frontend, Call& call, RawStream& stream)
+      : frontend_(frontend), call_(call), stream_(stream) {}
+
+  Task<absl::Status> Serve() {
+    {
+      const std::stop_callback on_end(call_.stop, [this] { CancelAll(); });
+      const absl::Status status = co_await ReadAll();
+      outbox_.Flush();
+      if (!status.ok()) CancelAll();
+      ending_.Update(status);
+      if (HasUploads()) EndUploads(co_await WhyCutShort(call_));
+      in_use_.reset();
+      co_await unused_.Wait();
+    }
+    co_return ending_;
+  }
+
+ private:
+  class Request;
+
+  // An error means that the messages make no sense any more.
+  Task<absl::Status> ReadAll();
+  absl::Status Dispatch(wire::Slices bytes);
+  absl::Status Continue(const v1::RunStreamRequest& message,
+                        const wire::Chunk& chunk);
+  Detached ServeOne(Message first, Parsed parsed, int64_t size);
+
+  bool HasUploads();
+  void EndUploads(const absl::Status& status);
+  void CancelAll();
+
+  Frontend& frontend_;
+  Call& call_;
+  RawStream& stream_;
+
+  // Completes once every coroutine has let go of its copy of `in_use_`.
+  Operation unused_;
+  std::shared_ptr<void> in_use_{
+      unused_.Start(), [this](void* /*tag*/) { unused_.Complete(true); }};
+
+  Outbox outbox_{call_, stream_, frontend_.engine.threads, in_use_};
+  Semaphore bulk_turns_{kBulkResults, frontend_.engine.threads};
+  // Once it is an error, no request starts. Only the reader uses it.
+  absl::Status ending_;
+
+  Mutex mutex_;
+  absl::flat_hash_map<uint64_t, Request*> requests_ ABSL_GUARDED_BY(mutex_);
+  absl::Status no_more_input_ ABSL_GUARDED_BY(mutex_);
+};
+
+class SharedStream::Request final : public Conversation {
+ public:
+  Request(SharedStream& stream, const v1::RunStreamRequest& first, int64_t size)
+      : expects_input(first.more()),
+        stream_(stream),
+        id_(first.id()),
+        size_(size) {
+    const MutexLock lock(stream_.mutex_);
+    stream_.requests_[id_] = this;
+  }
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+
+  ~Request() override {
+    if (has_bulk_turn_) stream_.bulk_turns_.Release();
+  }
+
+  // Frees its id, which must happen before the client can have its outcome.
+  void Leave() {
+    const MutexLock lock(stream_.mutex_);
+    stream_.requests_.erase(id_);
+  }
+
+  int64_t BytesBuffered() const override { return size_; }
+
+  Task<absl::Status> ReceiveRest(wire::Payload& payload) override {
+    Upload own{payload, Waiter(stream_.frontend_.engine.threads)};
+    {
+      const MutexLock lock(stream_.mutex_);
+      if (!stream_.no_more_input_.ok()) co_return stream_.no_more_input_;
+      upload = &own;
+    }
+    ++stream_.call_.uploads;
+    v1::RunStreamResponse go_ahead;
+    co_await Write(go_ahead, Buffer());
+    const auto withdraw = [this] {
+      const MutexLock lock(stream_.mutex_);
+      return std::exchange(upload, nullptr) != nullptr;
+    };
+    const std::stop_token token = stop.get_token();
+    const absl::Status status = co_await own.waiter.Wait(token, withdraw);
+    --stream_.call_.uploads;
+    co_return status;
+  }
+
+  Task<absl::Status> AwaitTurnForBulk() override {
+    const std::stop_token token = stop.get_token();
+    const absl::Status status = co_await stream_.bulk_turns_.Acquire(token);
+    has_bulk_turn_ = status.ok();
+    co_return status;
+  }
+
+  Task<bool> Write(v1::RunStreamResponse& response, Buffer chunk) override {
+    response.set_id(id_);
+    return stream_.outbox_.Add(response, std::move(chunk));
+  }
+
+  struct Upload {
+    wire::Payload& payload;
+    Waiter waiter;
+  };
+
+  std::stop_source stop;
+  // The stream's mutex guards these two.
+  bool expects_input;
+  Upload* upload = nullptr;  // Set once there is room for that.
+
+ private:
+  SharedStream& stream_;
+  const uint64_t id_;
+  const int64_t size_;
+  bool has_bulk_turn_ = false;
+};
+
+Task<absl::Status> SharedStream::ReadAll() {
+  using Clock = std::chrono::steady_clock;
+  // A drain lets the uploads that have begun go on.
+  for (grpc::ByteBuffer message; ending_.ok() || HasUploads();) {
+    stream_.Read(&message, call_.read.Start());
+    if (const bool received = co_await call_.read.Wait(); !received) break;
+    // As one more request, so that a drain waits for the answers held back.
+    const RequestScope batch_scope(frontend_, call_, "run");
+    wire::BatchReader batch(wire::TakeSlices(message));
+    Clock::time_point turn_end = Clock::now() + kStreamTurn;
+    outbox_.Cork();
+    while (std::optional<wire::Slices> next = batch.Next()) {
+      while (outbox_.full() || Clock::now() >= turn_end) {
+        if (const bool open = co_await outbox_.FlushAndYield(); !open)
+          co_return absl::CancelledError("the client has gone");
+        turn_end = Clock::now() + kStreamTurn;
+        outbox_.Cork();
+      }
+      co_await frontend_.engine.threads.Enter(CanParseQuickly(*next),
+                                              call_.client);
+      GATHERD_CO_RETURN_IF_ERROR(Dispatch(*std::move(next)));
+    }
+    GATHERD_CO_RETURN_IF_ERROR(batch.status());
+    if (Clock::now() >= turn_end) co_await outbox_.FlushAndYield();
+    outbox_.Flush();
+  }
+  co_return absl::OkStatus();
+}
+
+absl::Status SharedStream::Dispatch(wire::Slices bytes) {
+  const int64_t size = wire::SizeOf(bytes);
+  Message message;
+  GATHERD_ASSIGN_OR_RETURN(Parsed parsed,
+                           Parse(std::move(bytes), *message, frontend_));
+  if (message->id() == 0)
+    return absl::InvalidArgumentError("a message of RunMany must set `id`");
+  if (!message->has_request()) return Continue(*message, parsed.chunk);
+  if (message->more() && !message->ask_first()) {
+    return absl::InvalidArgumentError(
+        "in RunMany, a first message that sets `more` must set `ask_first`");
+  }
+  {
+    const MutexLock lock(mutex_);
+    if (requests_.contains(message->id()))
+      return absl::InvalidArgumentError(
+          absl::StrCat("two requests have the id ", message->id()));
+    GATHERD_RETURN_IF_ERROR(CheckLimit("requests under way on one stream",
+                                       std::ssize(requests_) + 1,
+                                       wire::kMaxRequestsPerStream));
+  }
+  if (ending_.ok()) ServeOne(std::move(message), std::move(parsed), size);
+  return absl::OkStatus();
+}
+
+absl::Status SharedStream::Continue(const v1::RunStreamRequest& message,
+                                    const wire::Chunk& chunk) {
+  std::optional<std::stop_source> cancelled;
+  Request::Upload* ended = nullptr;
+  absl::Status status;
+  {
+    const MutexLock lock(mutex_);
+    const auto found = requests_.find(message.id());
+    if (found == requests_.end()) return absl::OkStatus();  // It has ended.
+    Request& request = *found->second;
+    if (message.cancel()) {
+      cancelled = request.stop;
+    } else if (request.upload != nullptr) {
+      status = AddChunk(chunk, request.upload->payload);
+      if (!status.ok() || !message.more())
+        ended = std::exchange(request.upload, nullptr);
+    } else if (request.expects_input) {
+      return absl::InvalidArgumentError(
+          "a chunk came before the server had asked for it");
+    }
+    if (cancelled || ended != nullptr) request.expects_input = false;
+  }
+  if (cancelled) cancelled->request_stop();
+  if (ended != nullptr) ended->waiter.WakeHere(std::move(status));
+  return absl::OkStatus();
+}
+
+Detached SharedStream::ServeOne(Message first, Parsed parsed, int64_t size) {
+  // The first of the locals, so that it goes after all that uses the stream.
+  const std::shared_ptr<void> in_use = in_use_;
+  RequestScope scope(frontend_, call_, "run");
+  // A revoked token, or a drain, ends the stream.
+  if (const absl::Status status = scope.Authorize(); !status.ok()) {
+    ending_ = scope.Finish(status);
+    co_return;
+  }
+  Request request(*this, *first, size);
+  if (call_.stop.stop_requested()) request.stop.request_stop();
+  scope.requester.stop = request.stop.get_token();
+  LastMessage last;
+  const absl::Status served = co_await ServeRequest(
+      scope, request, *first, std::move(parsed.chunk), last);
+  parsed = {};
+  request.Leave();
+  Conclude(scope, served, last);
+  co_await request.Write(last.header, std::move(last.chunk));
+}
+
+bool SharedStream::HasUploads() {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(
+      requests_, [](const auto& entry) { return entry.second->expects_input; });
+}
+
+void SharedStream::EndUploads(const absl::Status& status) {
+  const MutexLock lock(mutex_);
+  no_more_input_ = status;
+  for (const auto& [id, request] : requests_) {
+    if (Request::Upload* const upload = std::exchange(request->upload, nullptr))
+      upload->waiter.Wake(status);
+  }
+}
+
+void SharedStream::CancelAll() {
+  std::vector<std::stop_source> stops;  // Their callbacks take the lock.
+  {
+    const MutexLock lock(mutex_);
+    for (const auto& [id, request] : requests_) stops.push_back(request->stop);
+  }
+  for (const std::stop_source& stop : stops) stop.request_stop();
+}
+
+}  // namespace
+
+Task<absl::Status> RunMany(Frontend& frontend, Call& call, RawStream& stream) {
+  SharedStream shared(frontend, call, stream);
+  co_return co_await shared.Serve();
+}
+
+}  // namespace gatherd
