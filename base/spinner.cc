@@ -14,6 +14,7 @@ namespace gatherd {
 namespace {
 
 constexpr int kLongestRest = 63;
+constexpr int kRestWhenBusy = 15;
 // On a shared core, a lone spin may end well because it was preempted.
 constexpr int kConvincingHits = 4;
 
@@ -49,7 +50,11 @@ bool Spinner::Until(absl::FunctionRef<bool()> ready) {
     return false;
   }
   const Clock::time_point start = Clock::now();
-  if (!CoreIsSpare(start)) return false;
+  if (!CoreIsSpare(start)) {
+    // Looking costs too, which shows where few waits come between two looks.
+    rest_ = kRestWhenBusy;
+    return false;
+  }
   const Clock::time_point end = start + spin_time_;
   for (bool waited = false; Clock::now() < end; waited = true) {
     if (!ready()) continue;

@@ -40,7 +40,9 @@ target_link_libraries(cpp_caller PRIVATE gatherd::client)
 if(GATHERD_PYTHON)
   nanobind_add_module(gatherd_in_process NB_SUPPRESS_WARNINGS bench/in_process.cc)
   target_link_libraries(gatherd_in_process PRIVATE gatherd::cpu)
-  set_target_properties(gatherd_in_process PROPERTIES
+  nanobind_add_module(bare_grpc NB_SUPPRESS_WARNINGS EXCLUDE_FROM_ALL bench/bare_grpc.cc)
+  target_link_libraries(bare_grpc PRIVATE gRPC::grpc++ absl::synchronization)
+  set_target_properties(bare_grpc gatherd_in_process PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python)
 endif()
 

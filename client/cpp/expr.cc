@@ -14,8 +14,9 @@ namespace {
 std::shared_ptr<Expr::Node> NewStep(const Expr& data, OpOptions options) {
   auto node = std::make_shared<Expr::Node>();
   v1::Step& step = node->what.emplace<v1::Step>();
-  step.set_device(std::move(options.device));
-  step.set_scope(std::move(options.scope));
+  // Setting a string allocates, even if it is empty.
+  if (!options.device.empty()) step.set_device(std::move(options.device));
+  if (!options.scope.empty()) step.set_scope(std::move(options.scope));
   step.set_convention(wire::WriteConvention(options.convention));
   step.set_conventions_must_agree(options.convention == Convention::kBoth);
   node->operands.push_back(data);

@@ -3,6 +3,13 @@
 #include "base/status.h"
 
 namespace gatherd {
+namespace {
+
+nb::object Unpack(Tensor& tensor) {
+  return nb::make_tuple(std::move(tensor.buffer), static_cast<int>(tensor.dtype()), ToTuple(tensor.shape()));
+}
+
+}  // namespace
 
 void RaiseIfError(const absl::Status& status) {
   // Interrupted() leaves the signal handler's exception behind.
@@ -14,13 +21,15 @@ void RaiseIfError(const absl::Status& status) {
                             RequestIdOf(status));
 }
 
+nb::object ToPython(OneOutput one) {
+  Outputs& outputs = one.outputs;
+  return outputs.results.empty() ? nb::cast(std::move(outputs.gpu_results.front()))
+                                 : Unpack(outputs.results.front());
+}
+
 nb::object ToPython(Outputs outputs) {
   nb::list results;
-  for (Tensor& tensor : outputs.results) {
-    results.append(nb::make_tuple(std::move(tensor.buffer),
-                                  static_cast<int>(tensor.dtype()),
-                                  ToTuple(tensor.shape())));
-  }
+  for (Tensor& tensor : outputs.results) results.append(Unpack(tensor));
   for (GpuTensor& result : outputs.gpu_results)
     results.append(std::move(result));
   return nb::make_tuple(results, std::move(outputs.stored));

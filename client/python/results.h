@@ -19,8 +19,19 @@ T RaiseIfError(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
+// The outputs of a call that returns one tensor and stores none.
+struct OneOutput {
+  Outputs outputs;
+};
+
+nb::object ToPython(OneOutput one);
 nb::object ToPython(Outputs outputs);
 nb::object ToPython(const std::vector<DeviceInfo>& devices);
+
+inline absl::StatusOr<OneOutput> AsOne(absl::StatusOr<Outputs> outputs) {
+  if (!outputs.ok()) return outputs.status();
+  return OneOutput{*std::move(outputs)};
+}
 
 // Raises, or gives None.
 nb::object ResultToPython(const absl::Status& status);

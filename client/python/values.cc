@@ -47,6 +47,15 @@ Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
   return Tensor{ToType(dtype, extents), Buffer::Borrow(bytes, owner)};
 }
 
+// Nothing unless the array is in C order.
+std::optional<Expr> FromArray(nb::handle array, int dtype) {
+  const auto view = std::make_shared<BorrowedBytes>(array, PyBUF_STRIDES);
+  if (PyBuffer_IsContiguous(view.get(), 'C') == 0) return std::nullopt;
+  const std::span bytes(static_cast<const std::byte*>(view->buf), view->len);
+  return Tensor{{static_cast<DType>(dtype), Dims(view->shape, view->shape + view->ndim)},
+                Buffer::Borrow(bytes, view)};
+}
+
 Expr FromStrided(nb::handle array, int dtype, bool big_endian) {
   const auto view = std::make_shared<BorrowedBytes>(array, PyBUF_STRIDES);
   const auto per_axis = [&](const Py_ssize_t* values) {
@@ -116,10 +125,12 @@ void BindExpr(nb::module_& module) {
   nb::class_<Expr>(module, "Expr")
       .def(nb::init<RemoteTensor>())
       .def_static("from_bytes", FromBytes)
+      .def_static("from_array", FromArray)
       .def_static("from_strided", FromStrided)
       .def("index",
            [](const Expr& self, const nb::list& items, OpOptions options) {
              Key key;
+             key.reserve(items.size());
              for (const nb::handle item : items) key.push_back(ToKeyItem(item));
              return self.Index(std::move(key), std::move(options));
            })

@@ -20,7 +20,8 @@ enum WireType : uint8_t {
   kFixed32 = 5
 };
 
-// The bytes of one message, as gRPC has cut them.
+// The bytes of one message, as gRPC has cut them. A short slice holds its bytes
+// itself, so views of them last only in a container that never moves it.
 using Slices = std::vector<grpc::Slice>;
 
 struct Field {

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "google/protobuf/message_lite.h"
@@ -30,7 +31,7 @@ inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
 inline constexpr int kMaxRequestsPerStream = 256;
 
 // A batch that has this much takes no further message.
-inline constexpr int64_t kFullBatchBytes = 128 << 10;
+inline constexpr int64_t kFullBatchBytes = 256 << 10;
 
 // Builds a message whose large bytes fields are not copied. It keeps their
 // buffers alive, or copies those that it cannot.
@@ -59,7 +60,7 @@ class MessageWriter {
   void AddHeader(int number, uint64_t size);
   void AddSlice(grpc::Slice slice);
 
-  Slices slices_;
+  std::vector<grpc::Slice> slices_;
   int64_t size_of_slices_ = 0;
   std::string tail_;  // Follows the slices.
 };
@@ -71,7 +72,7 @@ grpc::ByteBuffer Encode(const google::protobuf::MessageLite& header,
 // The chunk field of a received message.
 struct Chunk {
   Slices slices;  // Keeps `pieces` alive.
-  std::vector<std::span<const std::byte>> pieces;
+  absl::InlinedVector<std::span<const std::byte>, 2> pieces;
 };
 
 // Takes the bytes out of a received message.

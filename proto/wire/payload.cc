@@ -14,8 +14,8 @@ void Payload::Append(Buffer buffer) {
   buffers_.push_back(std::move(buffer));
 }
 
-std::vector<Buffer> Payload::Take(int64_t size) {
-  std::vector<Buffer> parts;
+Buffers Payload::Take(int64_t size) {
+  Buffers parts;
   while (size > 0 && remaining_ > 0)
     size -= parts.emplace_back(Next(size)).size();
   return parts;

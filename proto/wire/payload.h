@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "kernels/tensor/buffer.h"
 
 namespace gatherd::wire {
+
+using Buffers = absl::InlinedVector<Buffer, 2>;
 
 // Several tensors' buffers as the one run of bytes that chunks are cut from,
 // with a position in it. Senders take from it and receivers fill it.
@@ -21,10 +23,10 @@ class Payload {
   int64_t remaining() const { return remaining_; }
 
   // Before anything is taken or filled.
-  const std::vector<Buffer>& buffers() const { return buffers_; }
+  const Buffers& buffers() const { return buffers_; }
 
   // Refers to the next `size` bytes, or to all that remain if that is less.
-  std::vector<Buffer> Take(int64_t size);
+  Buffers Take(int64_t size);
 
   // Copies `bytes` in. Returns false, and copies nothing, if they do not fit.
   bool Fill(std::span<const std::byte> bytes);
@@ -33,7 +35,7 @@ class Payload {
   // Steps over at most `size` bytes of one buffer.
   Buffer Next(int64_t size);
 
-  std::vector<Buffer> buffers_;
+  Buffers buffers_;
   size_t current_ = 0;
   int64_t offset_ = 0;  // In the current buffer.
   int64_t size_ = 0;

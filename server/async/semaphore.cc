@@ -20,13 +20,17 @@ Task<absl::Status> Semaphore::Acquire(const std::stop_token& stop) {
 }
 
 void Semaphore::Release() {
-  const MutexLock lock(mutex_);
-  if (waiting_.empty()) {
-    ++free_;
-    return;
+  Waiter* next = nullptr;
+  {
+    const MutexLock lock(mutex_);
+    if (waiting_.empty()) {
+      ++free_;
+      return;
+    }
+    next = waiting_.front();
+    waiting_.pop_front();
   }
-  waiting_.front()->Wake(absl::OkStatus());
-  waiting_.pop_front();
+  next->WakeHere(absl::OkStatus());
 }
 
 }  // namespace gatherd

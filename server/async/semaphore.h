@@ -17,6 +17,8 @@ class Semaphore {
 
   // Unless it fails, a Release must follow.
   Task<absl::Status> Acquire(const std::stop_token& stop);
+
+  // The next coroutine goes on inside this call.
   void Release();
 
  private:

@@ -25,10 +25,9 @@ class Operation {
   bool running() const { return state_ != State::kDone; }
   int64_t starts() const { return starts_.load(std::memory_order_relaxed); }
 
-  // Any thread may ask that the queue's other work comes before this
-  // completion.
-  void YieldOnce() { yields_ = true; }
-  bool TakeYield() { return yields_ && yields_.exchange(false); }
+  // Whether the queue's other work is to come before its completions.
+  bool yields() const { return yields_; }
+  void set_yields() { yields_ = true; }
 
   // Called by the thread that takes the tag from the queue.
   virtual void Complete(bool ok) {

@@ -1,6 +1,7 @@
 #include "server/rpc/outbox.h"
 
 #include <stop_token>
+#include <thread>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -22,7 +23,10 @@ Outbox::Outbox(Call& call, RawStream& stream, ThreadPool& threads,
     : call_(call),
       stream_(stream),
       threads_(threads),
-      call_in_use_(std::move(call_in_use)) {}
+      call_in_use_(std::move(call_in_use)) {
+  // A write then lasts until the requests that have come meanwhile are answered.
+  call_.write.set_yields();
+}
 
 Task<bool> Outbox::Add(const v1::RunStreamResponse& header, Buffer chunk) {
   Blocked blocked{header, chunk, Waiter(threads_)};
@@ -62,7 +66,6 @@ Task<bool> Outbox::FlushAndYield() {
     const MutexLock lock(mutex_);
     if (!writing_) co_return open_;
     yielding_ = &waiter;
-    call_.write.YieldOnce();
   }
   co_return (co_await AwaitWrite(waiter)).ok();
 }
@@ -104,6 +107,9 @@ Detached Outbox::WriteAll() {
       if (batch_.size() > 0) message = batch_.Finish();
     }
     if (more) stream_.Write(message, call_.write.Start());
+    // Once a socket is full, a thread of gRPC's own takes over the polling of all
+    // sockets, and it may be waiting for this core.
+    if (more && message.Length() >= wire::kFullBatchBytes) std::this_thread::yield();
     message.Clear();
     for (Waiter* const waiter : woken)
       waiter->WakeHere(open ? absl::OkStatus() : absl::CancelledError());

@@ -56,7 +56,7 @@ void ServeQueue(Queue& queue, Frontend& frontend) {
              : poller.Look(&tag, &ok);
     if (!found && idle) return;
     if (auto* const operation = static_cast<Operation*>(tag); found) {
-      if (operation->TakeYield()) {
+      if (operation->yields()) {
         yielding.emplace_back(operation, ok);
       } else {
         operation->Complete(ok);

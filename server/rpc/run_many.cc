@@ -22,7 +22,7 @@ using Message = wire::Pooled<v1::RunStreamRequest>;
 
 // How long a stream starts requests before it answers them, and lets other
 // streams have the thread.
-constexpr std::chrono::microseconds kStreamTurn{200};
+constexpr std::chrono::microseconds kStreamTurn{400};
 
 // The large results that it sends at a time. Each holds a chunk or two.
 constexpr int kBulkResults = 3;

@@ -5,8 +5,10 @@ import csv
 import json
 import socket
 import subprocess
+import sys
 from dataclasses import dataclass
 
+import bare_grpc
 import numpy as np
 import valkey
 import valkey.asyncio
@@ -60,8 +62,7 @@ class Valkey:
     @contextlib.contextmanager
     def serve(cls):
         assert valkey.utils.LIBVALKEY_AVAILABLE
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            port = spare.getsockname()[1]
+        port = _free_port()
         command = ["valkey-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             try:
@@ -98,6 +99,33 @@ class Valkey:
         client, table = valkey.Valkey("127.0.0.1", self.port), make_table()
         for ids in np.arange(ROWS).reshape(-1, 4096):
             client.mset(dict(zip(_keys(ids), map(bytes, table[ids]), strict=True)))
+
+
+@dataclass
+class BareGrpc:
+    """The floor: it looks nothing up, and its rows are all zeros."""
+
+    address: str
+
+    @classmethod
+    @contextlib.contextmanager
+    def serve(cls):
+        address = f"127.0.0.1:{_free_port()}"
+        code = f"import bare_grpc; bare_grpc.serve({address!r}, {SIZE * COLUMNS * 4})"
+        with subprocess.Popen([sys.executable, "-c", code]) as process:
+            try:
+                yield cls(address)
+            finally:
+                process.kill()
+
+    def connect(self):
+        call = bare_grpc.Caller(self.address).call
+        return lambda ids: np.frombuffer(call(ids.tobytes()), np.float32).reshape(-1, COLUMNS)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
 
 
 def _keys(ids):

@@ -12,7 +12,7 @@ import sys
 import time
 
 import numpy as np
-from lookup_services import SIZE, WARM_UP, Gatherd, Valkey
+from lookup_services import SIZE, WARM_UP, BareGrpc, Gatherd, Valkey
 from peers import ROWS, expected_rows
 from timing import Targets, print_header, print_row
 
@@ -39,7 +39,8 @@ def be_caller(services, pipe):
         for ids in source:
             rows = lookup(ids)
             if (now := time.monotonic()) >= end:
-                check(ids, rows)
+                if not isinstance(services[name], BareGrpc):
+                    check(ids, rows)
                 break
             count += now >= start
         pipe.send(count)
@@ -115,6 +116,8 @@ def p99_beside_flood(service, flag, seconds):
 def measure(services, rate_of_processes, seconds):
     """Yields one round's figures, each after its row and its column."""
     for name, service in services.items():
+        if isinstance(service, BareGrpc):
+            continue
         if isinstance(service, Valkey):
             yield "64 in flight", name, service.load(seconds, "-c", "4", "-P", "16")
             yield "64 connections", name, service.load(seconds, "-c", "64")
@@ -179,6 +182,7 @@ def main():
         if args.beside:
             services["Other build"] = stack.enter_context(Gatherd.serve(args.beside))
         services["Valkey"] = stack.enter_context(Valkey.serve())
+        services["Bare gRPC"] = stack.enter_context(BareGrpc.serve())
         rate_of_processes = stack.enter_context(caller_processes(services))
         for _ in range(args.rounds):
             for row, name, figure in measure(services, rate_of_processes, args.seconds):

@@ -132,7 +132,11 @@ absl::Status Table::CheckRows(const Tensor& result,
                               std::span<const int64_t> ids) const {
   GATHERD_RETURN_IF_ERROR(CheckType(result, std::ssize(ids)));
   const std::span<const uint64_t> hashes = hashes_.values<uint64_t>();
-  for (int64_t i = 0; i < std::ssize(ids); ++i) {
+  // Otherwise each row would wait for its own cache miss.
+  constexpr size_t kAhead = 16;
+  for (const int64_t id : ids.first(std::min(ids.size(), kAhead))) __builtin_prefetch(&hashes[id]);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i + kAhead < ids.size()) __builtin_prefetch(&hashes[ids[i + kAhead]]);
     if (Hash(result.buffer.data() + i * row_bytes_, row_bytes_) !=
         hashes[ids[i]]) {
       return absl::DataLossError(absl::StrCat(

@@ -48,16 +48,20 @@ Connection::Connection(const Endpoint& endpoint,
       uses_replicas_(replicas != nullptr),
       replicas_(std::move(replicas)) {}
 
+bool Connection::TryEnter(int places) {
+  const MutexLock lock(reactor_->mutex());
+  if (!entrants_.empty() || places > free_places_) return false;
+  free_places_ -= places;
+  return true;
+}
+
 Task<absl::Status> Connection::Enter(int places, Patience& patience) {
   Entrant entrant{places};
   std::list<Entrant*>::iterator place_in_line;
   {
     const MutexLock lock(reactor_->mutex());
-    if (entrants_.empty() && places <= free_places_) {
-      free_places_ -= places;
-      co_return absl::OkStatus();
-    }
     place_in_line = entrants_.insert(entrants_.end(), &entrant);
+    LetEntrantsIn();
   }
   const absl::Status status =
       co_await reactor_->Await(entrant.waiter, patience);

@@ -43,6 +43,7 @@ class Connection {
   // Waits, in order of arrival, for that many places. Unless it fails, Leave
   // must follow.
   Task<absl::Status> Enter(int places, Patience& patience);
+  bool TryEnter(int places);
   void Leave(int places);
 
   // Results come from `pool`.

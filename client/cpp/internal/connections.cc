@@ -40,6 +40,7 @@ Connections::Place::Place(Connections& connections, int64_t input_bytes)
   ++slot.calls;
   slot.bulk_calls += bulk_ ? 1 : 0;
   slot.idle_seconds = 0;
+  entered_ = !bulk_ && connection_->TryEnter(places_);
 }
 
 Connections::Place::~Place() {
@@ -52,6 +53,7 @@ Connections::Place::~Place() {
 }
 
 Task<absl::Status> Connections::Place::Enter(Patience& patience) {
+  if (entered_) co_return absl::OkStatus();
   GATHERD_CO_RETURN_IF_ERROR(co_await connection_->Enter(places_, patience));
   entered_ = true;
   // Copying the inputs must not hold up a caller who was promised no wait.

@@ -27,9 +27,10 @@ class Connections {
     Place& operator=(const Place&) = delete;
     ~Place();
 
-    // Waits until the connection has room for the call.
+    // Waits until the connection has room for the call, which it may have already.
     Task<absl::Status> Enter(Patience& patience);
 
+    bool entered() const { return entered_; }
     Connection& connection() const { return *connection_; }
 
    private:

@@ -43,6 +43,9 @@ grpc::ChannelArguments CommonArguments(const std::string& authority) {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // Only Session knows which calls are safe to repeat.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // No filter has work to do, and each costs time for every message.
+  arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   arguments.SetMaxReceiveMessageSize(-1);  // A list of tensors has no bound.
   if (!authority.empty())
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, authority);

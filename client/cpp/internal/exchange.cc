@@ -39,7 +39,7 @@ void Exchange::AddNext(uint64_t id, wire::MessageWriter& batch) {
   const int64_t unsent = request_.input_bytes - bytes_sent_;
   asking_ =
       !started_ && unsent > std::min(unsent_.remaining(), wire::kChunkBytes);
-  const auto chunk = asking_ ? std::vector<Buffer>() : TakeChunk();
+  const auto chunk = asking_ ? wire::Buffers() : TakeChunk();
   for (const Buffer& part : chunk) bytes_sent_ += part.size();
   more_ = bytes_sent_ < request_.input_bytes;
   v1::RunStreamRequest later;
@@ -51,7 +51,7 @@ void Exchange::AddNext(uint64_t id, wire::MessageWriter& batch) {
   batch.AddToBatch(header, chunk);
 }
 
-std::vector<Buffer> Exchange::TakeChunk() {
+wire::Buffers Exchange::TakeChunk() {
   if (unsent_.remaining() > 0 || unconverted_.empty())
     return unsent_.Take(wire::kChunkBytes);
   const StridedTensor& tensor = *unconverted_.front();
@@ -92,7 +92,8 @@ absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
   NoteProgress();
   asking_ = false;
   answered_ = header.has_outcome();
-  if (answered_) answer_.outcome = header.outcome();
+  if (answered_ && header.outcome().ByteSizeLong() > 0)
+ answer_.kept_outcome = std::make_unique<v1::Outcome>(header.outcome());
   return absl::OkStatus();
 }
 
@@ -103,13 +104,13 @@ void Exchange::NoteProgress() {
 }
 
 absl::StatusOr<Answer> Exchange::TakeAnswer() {
-  GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome));
+  if (answer_.kept_outcome != nullptr) GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome()));
   if (request_.first->request().explain() ||
-      answer_.outcome.has_gpu_bytes_needed())
+      answer_.outcome().has_gpu_bytes_needed())
     return std::move(answer_);
   const auto& outputs = request_.first->request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
-  if (unreceived_.remaining() > 0 || answer_.outcome.stored_size() != stored ||
+  if (unreceived_.remaining() > 0 || answer_.outcome().stored_size() != stored ||
       std::ssize(answer_.results) != outputs.size() - stored) {
     return BadAnswer();
   }

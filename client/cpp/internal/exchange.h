@@ -1,6 +1,7 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_EXCHANGE_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_EXCHANGE_H_
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,9 +19,14 @@ namespace gatherd::internal {
 bool WasAnswered(const absl::Status& status);
 
 struct Answer {
+  const v1::Outcome& outcome() const {
+    return kept_outcome ? *kept_outcome : v1::Outcome::default_instance();
+  }
+
   // Without buffers, if they are in a result block or a GPU slot.
   std::vector<Tensor> results;
-  v1::Outcome outcome;
+  // Null if it is empty, as it mostly is. A message is slow to move.
+  std::unique_ptr<v1::Outcome> kept_outcome;
   // GpuRoute moves the results here, and says which way they went.
   std::vector<GpuTensor> gpu_results;
   std::string route;
@@ -48,7 +54,7 @@ class Exchange {
   absl::StatusOr<Answer> TakeAnswer();
 
  private:
-  std::vector<Buffer> TakeChunk();
+  wire::Buffers TakeChunk();
   void NoteProgress();
 
   const Request& request_;

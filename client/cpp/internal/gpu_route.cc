@@ -113,13 +113,13 @@ Task<std::expected<absl::StatusOr<Answer>, std::string>> Negotiate(
     for (const Slot& offer : offers) Describe(offer, *use.add_offers());
     std::optional<absl::StatusOr<Answer>> answer = co_await ways.with_arena();
     if (!answer) co_return std::unexpected("the shared memory has gone");
-    if (!answer->ok() || !(*answer)->outcome.has_gpu_bytes_needed())
+    if (!answer->ok() || !(*answer)->outcome().has_gpu_bytes_needed())
       co_return *std::move(answer);
 
     for (Slot& offer : std::exchange(offers, {}))
       pool.GiveBack(std::move(offer));
     absl::StatusOr<Slot> slot =
-        pool.Take((*answer)->outcome.gpu_bytes_needed());
+        pool.Take((*answer)->outcome().gpu_bytes_needed());
     if (!slot.ok()) co_return Because(slot.status());
     offers.push_back(*std::move(slot));
     // The server may have forgotten the block.
@@ -223,9 +223,9 @@ Task<GpuRoute::Attempt> GpuRoute::RunDirect(Request& request, GpuPool& pool,
       !(WasAnswered(attempt->status()) && LeftSlotsAlone(attempt->status())))
     co_return attempt;
   Slot chosen;
-  if (attempt && attempt->ok() && (*attempt)->outcome.has_gpu_offer() &&
-      (*attempt)->outcome.gpu_offer() < offers.size()) {
-    const auto offer = offers.begin() + (*attempt)->outcome.gpu_offer();
+  if (attempt && attempt->ok() && (*attempt)->outcome().has_gpu_offer() &&
+      (*attempt)->outcome().gpu_offer() < offers.size()) {
+    const auto offer = offers.begin() + (*attempt)->outcome().gpu_offer();
     chosen = std::move(*offer);
     offers.erase(offer);
   }

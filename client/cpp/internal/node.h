@@ -2,8 +2,8 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_NODE_H_
 
 #include <variant>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "client/cpp/expr.h"
 #include "gatherd/v1/gatherd.pb.h"
 
@@ -14,7 +14,7 @@ struct Expr::Node {
 
   // A step's value numbers count within `operands`, until a request is built.
   std::variant<Tensor, StridedTensor, GpuTensor, RemoteTensor, v1::Step> what;
-  std::vector<Expr> operands;  // The data comes first.
+  absl::InlinedVector<Expr, 2> operands;  // The data comes first.
 };
 
 }  // namespace gatherd

@@ -14,6 +14,8 @@ namespace {
 // A kick, a write and a read. What takes more is a bulk transfer.
 constexpr int kPollsThatMaySpin = 3;
 
+constexpr size_t kReadyEnough = 32;
+
 // How long the thread waits for further calls before it ends.
 constexpr std::chrono::milliseconds kLinger{500};
 
@@ -218,7 +220,14 @@ bool Reactor::TakeReady(std::vector<std::coroutine_handle<>>& ready,
     const Clock::time_point now = Clock::now();
     while (!suspended_.empty() && suspended_.begin()->first <= now)
       Wake(*suspended_.begin()->second);
-    if (!ready_.empty() || now >= look_up) break;
+    if (now >= look_up) break;
+    if (!ready_.empty()) {
+      // Answers that have come meanwhile join these, so that the calls which
+      // follow from them leave together.
+      const bool looks = ready_.size() < std::min(suspended_.size(), kReadyEnough) && !polling_;
+      if (looks && Poll(nullptr, now, /*may_spin=*/false)) continue;
+      break;
+    }
     if (!HasWorkForThread() && now >= idle_end) return has_thread_ = false;
     const Clock::time_point until =
         suspended_.empty() ? look_up

@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <utility>
 #include <variant>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/utf8.h"
@@ -17,24 +17,25 @@ namespace gatherd::internal {
 namespace {
 
 using Node = Expr::Node;
+using Nodes = absl::InlinedVector<const Node*, 8>;
 using Numbers = absl::flat_hash_map<const Node*, uint32_t>;
 
 // Lists each node once, and gives it its place in the list as its number: the
 // inputs, with those on a GPU and then the strided ones last, and then every
 // step after its operands.
-std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
+Nodes NumberNodes(std::span<const Expr> outputs,
                                      Numbers& numbers) {
-  std::vector<const Node*> nodes;
-  std::vector<const Node*> on_gpu;
-  std::vector<const Node*> strided;
-  std::vector<const Node*> steps;
-  const auto list_for = [&](const Node& node) -> std::vector<const Node*>& {
+  Nodes nodes;
+  Nodes on_gpu;
+  Nodes strided;
+  Nodes steps;
+  const auto list_for = [&](const Node& node) -> Nodes& {
     if (!node.operands.empty()) return steps;
     if (std::holds_alternative<GpuTensor>(node.what)) return on_gpu;
     return std::holds_alternative<StridedTensor>(node.what) ? strided : nodes;
   };
   // Each with the number of its operands visited so far.
-  std::vector<std::pair<const Node*, size_t>> path;
+  absl::InlinedVector<std::pair<const Node*, size_t>, 8> path;
   const auto enter = [&](const Expr& expr) {
     if (numbers.try_emplace(&expr.node()).second)
       path.emplace_back(&expr.node(), 0);
@@ -50,9 +51,8 @@ std::vector<const Node*> NumberNodes(std::span<const Expr> outputs,
       }
     }
   }
-  nodes.append_range(on_gpu);
-  nodes.append_range(strided);
-  nodes.append_range(steps);
+  for (const Nodes* list : {&on_gpu, &strided, &steps})
+    nodes.insert(nodes.end(), list->begin(), list->end());
   for (uint32_t number = 0; const Node* node : nodes) numbers[node] = number++;
   return nodes;
 }
@@ -116,11 +116,11 @@ void NoteDevice(const std::string& named, const Expr& data, Request& request) {
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
                                      std::span<const Store> stores,
                                      Session& session) {
-  std::vector<Expr> outputs(results.begin(), results.end());
+  absl::InlinedVector<Expr, 4> outputs(results.begin(), results.end());
   for (const Store& store : stores) outputs.push_back(store.value);
   Request request;
   v1::RunRequest& program = *request.first->mutable_request();
-  Numbers numbers;
+  Numbers numbers(/*bucket_count=*/7);
   for (const Node* node : NumberNodes(outputs, numbers)) {
     if (const auto* tensor = std::get_if<Tensor>(&node->what)) {
       GATHERD_RETURN_IF_ERROR(

@@ -49,13 +49,13 @@ Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
   const bool small_read =
       effect == Effect::kNone &&
       request.input_bytes <= Connections::kLargestSmallInput;
-  GATHERD_CO_RETURN_IF_ERROR(
-      co_await Prepare(place, effect, small_read, patience));
+  if (!small_read || !place.entered())
+    GATHERD_CO_RETURN_IF_ERROR(co_await Prepare(place, effect, small_read, patience));
   const auto attempt = [&] {
-    return transport_.Run(request,
-                          {place.connection(), links_->control, patience});
+    return transport_.Run(request, {place.connection(), links_->control, patience});
   };
-  if (effect != Effect::kNone) co_return co_await attempt();
+  absl::StatusOr<Answer> answer = co_await attempt();
+  if (effect != Effect::kNone || !MayPass(answer)) co_return std::move(answer);
   co_return co_await Retry(place.connection(), patience, attempt);
 }
 

@@ -26,9 +26,9 @@ bool SharesInputs(const Request& request) {
 
 // Returns false if the result block cannot be had.
 bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
-  if (answer.outcome.result_block() == 0) return true;
+  if (answer.outcome().result_block() == 0) return true;
   const std::optional<Buffer> block =
-      arena.ViewResults(answer.outcome.result_block());
+      arena.ViewResults(answer.outcome().result_block());
   for (int64_t offset = 0; Tensor& result : answer.results) {
     const int64_t size = result.type.byte_size();
     if (!block || size > block->size() - offset) return false;
@@ -52,6 +52,11 @@ Transport::Transport(bool shared_memory)
       shared_memory_(shared_memory) {}
 
 Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
+  if (shared_memory_ || request.to || !request.on_gpu.empty()) return RunAnyWay(request, way);
+  return way.connection.Run(request, results_, way.patience);
+}
+
+Task<absl::StatusOr<Answer>> Transport::RunAnyWay(Request& request, Way way) {
   std::shared_ptr<Arena> arena;
   if (shared_memory_) {
     GATHERD_CO_ASSIGN_OR_RETURN(arena, co_await CurrentArena(way));
@@ -119,7 +124,7 @@ Task<std::optional<absl::StatusOr<Answer>>> Transport::RunShared(
 
   shared_memory_ = false;
   Discard(arena);
-  if (answer->outcome.stored().empty()) co_return std::nullopt;
+  if (answer->outcome().stored().empty()) co_return std::nullopt;
   co_return absl::ResourceExhaustedError(
       "the outputs were stored, but this process could not map the results");
 }

@@ -39,6 +39,8 @@ class Transport {
   void Restart();
 
  private:
+  Task<absl::StatusOr<Answer>> RunAnyWay(Request& request, Way way);
+
   // Returns nothing if the request changed nothing, and should go in chunks.
   Task<std::optional<absl::StatusOr<Answer>>> RunShared(
       Request& request, const std::shared_ptr<Arena>& arena, Way way);

@@ -69,7 +69,7 @@ Task<absl::StatusOr<Outputs>> Run(Caller caller, ProgramView program) {
                   : session.Run(request, effect, caller.patience);
   GATHERD_CO_ASSIGN_OR_RETURN(Answer answer, co_await task);
   Outputs outputs{std::move(answer.results), {}, std::move(answer.gpu_results)};
-  for (const v1::ResidentTensor& stored : answer.outcome.stored()) {
+  for (const v1::ResidentTensor& stored : answer.outcome().stored()) {
     GATHERD_CO_ASSIGN_OR_RETURN(RemoteTensor handle,
                                 ReadHandle(stored, session.address()));
     if (handle.name.empty())
@@ -90,7 +90,7 @@ Task<absl::StatusOr<Explanation>> Explain(Caller caller, ProgramView program) {
       co_await caller.session->Run(request, Effect::kNone, caller.patience));
   Explanation explanation;
   explanation.gpu_route = answer.route;
-  for (const v1::Group& group : answer.outcome.explanation().groups()) {
+  for (const v1::Group& group : answer.outcome().explanation().groups()) {
     GATHERD_CO_ASSIGN_OR_RETURN(explanation.groups.emplace_back(),
                                 ReadGroup(group));
   }

@@ -202,6 +202,5 @@ class Client(ClientVerbs[Array]):
     ) -> Array:
         lazy = build()
         library = library_of_result(lazy, to, out)
-        (returned,), _ = self._dialled(timeout).run([lazy._expr], [], library.to_gpu)
-        result = library.wrap(returned)
+        result = library.wrap(self._dialled(timeout).fetch(lazy._expr, library.to_gpu))
         return result if out is None else _out.fill(out, result)

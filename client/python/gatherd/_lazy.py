@@ -40,6 +40,9 @@ class Lazy:
         self._library = library
 
     def index(self, key: object, *, device: str | None = None) -> "Lazy":
+        if type(key) is np.ndarray and device is None and not _scope.get():  # The usual lookup.
+            expr = self._expr.index([_index(key, self._library)], self._library.plain_options)
+            return Lazy(expr, self._library)
         parts = key if isinstance(key, tuple) else (key,)
         items = [_key_item(part, self._library) for part in parts]
         return Lazy(self._expr.index(items, self._options(device, parts)), self._library)
@@ -74,8 +77,11 @@ class Lazy:
         return Stored(store, self._library)
 
     def _options(self, device: str | None, key: tuple[object, ...] = ()) -> _core.OpOptions:
-        torch_key = type(self._library) is Unnamed and any(map(_is_from_torch, key))
-        return _options(device, self._library, torch_key, _scope.get())
+        library, scope = self._library, _scope.get()
+        torch_key = type(library) is Unnamed and any(map(_is_from_torch, key))
+        if device is None and not scope and not torch_key:
+            return library.plain_options
+        return _options(device, library, torch_key, scope)
 
     def __repr__(self) -> str:
         return "<gatherd.Lazy: not computed; pass it to Client.run>"
@@ -212,6 +218,8 @@ def _clamped_int(name: str, value: Any) -> int:
 
 
 def _strict_int(name: str, value: object) -> int:
+    if type(value) is int and _INT64_MIN <= value <= _INT64_MAX:
+        return value
     if isinstance(value, bool | np.bool_):
         raise InvalidTypeError(f"{name} is {value!r}, but must be an integer")
     return _clamped_int(name, value)

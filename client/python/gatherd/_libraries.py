@@ -39,6 +39,10 @@ class Library(Protocol):
     def convention(self, torch_key: bool) -> Convention:
         """The rules for an op, given whether its key or index came from PyTorch."""
 
+    @property
+    def plain_options(self) -> _core.OpOptions:
+        """Those of an op with no device, no scope and no key from PyTorch."""
+
     def __hash__(self) -> int: ...
 
     def dtype(self, number: int) -> Any: ...
@@ -52,6 +56,10 @@ class _Numpy:
     @property
     def to_gpu(self) -> _core.ToGpu | None:
         return None
+
+    @functools.cached_property
+    def plain_options(self) -> _core.OpOptions:
+        return _core.OpOptions("", self.convention(torch_key=False), "")
 
     def convention(self, torch_key: bool) -> Convention:
         return Convention.NUMPY
@@ -97,6 +105,7 @@ class _Dlpack(_Numpy):
 class _Torch:
     device: Any = "cpu"
     origin = Convention.TORCH
+    plain_options = _core.OpOptions("", Convention.TORCH, "")
 
     @property
     def to_gpu(self) -> _core.ToGpu | None:
@@ -249,9 +258,12 @@ def encode(value: Any) -> tuple[_core.Expr, Library]:
 
 
 def encode_ndarray(array: NDArray[Any]) -> _core.Expr:
-    number = _dtype_number(array.dtype)
-    if array.nbytes >= _LARGE_BYTES and not (array.flags.c_contiguous and array.dtype.isnative):
-        return _core.Expr.from_strided(array, number, not array.dtype.isnative)
+    dtype = array.dtype
+    number = _dtype_number(dtype)
+    if dtype.isnative and (expr := _core.Expr.from_array(array, number)):
+        return expr
+    if array.nbytes >= _LARGE_BYTES:
+        return _core.Expr.from_strided(array, number, not dtype.isnative)
     native = np.ascontiguousarray(array, _numpy_dtype(number))
     return _core.Expr.from_bytes(native, number, array.shape)
 

@@ -100,6 +100,11 @@ class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
     ) -> Array:
         return self._client._compute(build, operands, to, out, timeout)
 
+    def __getitem__(self, key: object) -> Array:
+        # As `index`, less its options, which a small lookup would feel.
+        library, core = self._library, self._client._core or self._client._dialled()
+        return library.wrap(core.fetch(self.lazy.index(key)._expr, library.to_gpu))
+
     # Without these two, Python and NumPy would fetch one row per call.
 
     def __iter__(self) -> Iterator[Array]:

@@ -153,9 +153,9 @@ class Client(ClientVerbs[_Pending]):
         timeout: float | None,
     ) -> Array:
         lazy = build() if all(map(converts_quickly, operands)) else await in_thread(build)
-        library = library_of_result(lazy, to, out)
-        core = await self._dialled(timeout)
-        (returned,), _ = await call(Mailbox.run, core, [lazy._expr], [], library.to_gpu)
+        library = lazy._library if to is None and out is None else library_of_result(lazy, to, out)
+        core = (timeout is None and self._blocking._core) or await self._dialled(timeout)
+        returned = await call(Mailbox.fetch, core, lazy._expr, library.to_gpu)
         result = (
             library.wrap(returned)
             if is_on_host(library)
