@@ -54,7 +54,7 @@ gatherd_library(access
 
 gatherd_library(rpc
   SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/gpu_slots.cc rpc/health.cc rpc/health_service.cc
-          rpc/lease_holders.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
+          rpc/lease_holders.cc rpc/lookup_group.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
           rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc rpc/run_many.cc rpc/run_stream.cc
           rpc/server.cc rpc/streamed_request.cc rpc/tensor_service.cc
           inference/models.cc inference/service.cc inference/translate.cc

@@ -102,8 +102,12 @@ void BindMailbox(nb::module_& module) {
     client.RunAsync(std::forward<decltype(arguments)>(arguments)...);
   };
   const auto fetch = [](const Client& client, Expr expr, auto to, auto done) {
-    client.RunAsync({std::move(expr)}, {},
-        [done = std::move(done)](absl::StatusOr<Outputs> outputs) { done(AsOne(std::move(outputs))); }, to);
+    client.RunAsync(
+        {std::move(expr)}, {},
+        [done = std::move(done)](absl::StatusOr<Outputs> outputs) {
+          done(AsOne(std::move(outputs)));
+        },
+        to);
   };
   const auto drop = [](const Client& client, auto tensor, auto done) {
     client.DropAsync(std::move(tensor), std::move(done));
@@ -116,7 +120,8 @@ void BindMailbox(nb::module_& module) {
            nb::arg().none())
       .def("explain", StartingProgram(std::mem_fn(&Client::ExplainAsync)),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("fetch", Starting<Expr, std::optional<ToGpu>>(fetch), nb::arg(), nb::arg(), nb::arg().none())
+      .def("fetch", Starting<Expr, std::optional<ToGpu>>(fetch), nb::arg(),
+           nb::arg(), nb::arg().none())
       .def("open", Starting<std::string>(std::mem_fn(&Client::OpenAsync)))
       .def("tensors", Starting<>(std::mem_fn(&Client::TensorsAsync)))
       .def("drop", Starting<std::string>(drop))

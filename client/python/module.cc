@@ -133,10 +133,13 @@ void BindClient(nb::module_& module) {
             return Blocking([&] { return self.Run(exprs, stores, to); });
           },
           nb::arg(), nb::arg(), nb::arg().none())
-      .def("fetch",
+      .def(
+          "fetch",
           [](const Client& self, const Expr& expr, std::optional<ToGpu> to) {
-            return Blocking([&] { return AsOne(self.Run({&expr, 1}, {}, to)); });
-          }, nb::arg(), nb::arg().none())
+            return Blocking(
+                [&] { return AsOne(self.Run({&expr, 1}, {}, to)); });
+          },
+          nb::arg(), nb::arg().none())
       .def(
           "explain",
           [](const Client& self, const std::vector<Expr>& exprs,

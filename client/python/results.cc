@@ -6,7 +6,9 @@ namespace gatherd {
 namespace {
 
 nb::object Unpack(Tensor& tensor) {
-  return nb::make_tuple(std::move(tensor.buffer), static_cast<int>(tensor.dtype()), ToTuple(tensor.shape()));
+  return nb::make_tuple(std::move(tensor.buffer),
+                        static_cast<int>(tensor.dtype()),
+                        ToTuple(tensor.shape()));
 }
 
 }  // namespace
@@ -23,8 +25,9 @@ void RaiseIfError(const absl::Status& status) {
 
 nb::object ToPython(OneOutput one) {
   Outputs& outputs = one.outputs;
-  return outputs.results.empty() ? nb::cast(std::move(outputs.gpu_results.front()))
-                                 : Unpack(outputs.results.front());
+  return outputs.results.empty()
+             ? nb::cast(std::move(outputs.gpu_results.front()))
+             : Unpack(outputs.results.front());
 }
 
 nb::object ToPython(Outputs outputs) {

@@ -52,8 +52,9 @@ std::optional<Expr> FromArray(nb::handle array, int dtype) {
   const auto view = std::make_shared<BorrowedBytes>(array, PyBUF_STRIDES);
   if (PyBuffer_IsContiguous(view.get(), 'C') == 0) return std::nullopt;
   const std::span bytes(static_cast<const std::byte*>(view->buf), view->len);
-  return Tensor{{static_cast<DType>(dtype), Dims(view->shape, view->shape + view->ndim)},
-                Buffer::Borrow(bytes, view)};
+  return Tensor{
+      {static_cast<DType>(dtype), Dims(view->shape, view->shape + view->ndim)},
+      Buffer::Borrow(bytes, view)};
 }
 
 Expr FromStrided(nb::handle array, int dtype, bool big_endian) {

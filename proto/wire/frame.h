@@ -94,6 +94,7 @@ class BatchReader {
   // Nothing at the end, or where the batch is malformed.
   std::optional<Slices> Next();
 
+  bool AtEnd() { return reader_.AtEnd(); }
   const absl::Status& status() const { return status_; }
 
  private:

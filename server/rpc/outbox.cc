@@ -24,7 +24,8 @@ Outbox::Outbox(Call& call, RawStream& stream, ThreadPool& threads,
       stream_(stream),
       threads_(threads),
       call_in_use_(std::move(call_in_use)) {
-  // A write then lasts until the requests that have come meanwhile are answered.
+  // A write then lasts until the requests that have come meanwhile are
+  // answered.
   call_.write.set_yields();
 }
 
@@ -107,9 +108,10 @@ Detached Outbox::WriteAll() {
       if (batch_.size() > 0) message = batch_.Finish();
     }
     if (more) stream_.Write(message, call_.write.Start());
-    // Once a socket is full, a thread of gRPC's own takes over the polling of all
-    // sockets, and it may be waiting for this core.
-    if (more && message.Length() >= wire::kFullBatchBytes) std::this_thread::yield();
+    // Once a socket is full, a thread of gRPC's own takes over the polling of
+    // all sockets, and it may be waiting for this core.
+    if (more && message.Length() >= wire::kFullBatchBytes)
+      std::this_thread::yield();
     message.Clear();
     for (Waiter* const waiter : woken)
       waiter->WakeHere(open ? absl::OkStatus() : absl::CancelledError());

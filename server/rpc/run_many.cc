@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/wire/pooled.h"
 #include "server/async/semaphore.h"
+#include "server/rpc/lookup_group.h"
 #include "server/rpc/outbox.h"
 #include "server/rpc/streamed_request.h"
 
@@ -23,6 +24,9 @@ using Message = wire::Pooled<v1::RunStreamRequest>;
 // How long a stream starts requests before it answers them, and lets other
 // streams have the thread.
 constexpr std::chrono::microseconds kStreamTurn{400};
+
+// How many short requests it sorts into groups before it serves them.
+constexpr int kMostGrouped = 32;
 
 // The large results that it sends at a time. Each holds a chunk or two.
 constexpr int kBulkResults = 3;
@@ -50,12 +54,25 @@ class SharedStream {
  private:
   class Request;
 
-  // An error means that the messages make no sense any more.
+  using Clock = std::chrono::steady_clock;
+
+  // These are the reader's. An error means that the messages make no sense any
+  // more.
   Task<absl::Status> ReadAll();
+  Task<absl::Status> ServeBatch(wire::Slices bytes);
+  bool AddToGroup(wire::Slices& message);  // Takes it, if it is of that kind.
+  Task<absl::Status> ServeGroups();
+  Task<absl::Status> ServeMessage(wire::Slices message);
   absl::Status Dispatch(wire::Slices bytes);
   absl::Status Continue(const v1::RunStreamRequest& message,
                         const wire::Chunk& chunk);
   Detached ServeOne(Message first, Parsed parsed, int64_t size);
+
+  void BeginTurn();
+  bool TurnIsOver() const {
+    return Clock::now() >= turn_end_ || outbox_.full();
+  }
+  Task<absl::Status> AwaitNextTurn();
 
   bool HasUploads();
   void EndUploads(const absl::Status& status);
@@ -72,8 +89,11 @@ class SharedStream {
 
   Outbox outbox_{call_, stream_, frontend_.engine.threads, in_use_};
   Semaphore bulk_turns_{kBulkResults, frontend_.engine.threads};
-  // Once it is an error, no request starts. Only the reader uses it.
-  absl::Status ending_;
+
+  // Only the reader uses these.
+  std::vector<LookupGroup> groups_;
+  Clock::time_point turn_end_;
+  absl::Status ending_;  // Once it is an error, no request starts.
 
   Mutex mutex_;
   absl::flat_hash_map<uint64_t, Request*> requests_ ABSL_GUARDED_BY(mutex_);
@@ -155,31 +175,80 @@ class SharedStream::Request final : public Conversation {
 };
 
 Task<absl::Status> SharedStream::ReadAll() {
-  using Clock = std::chrono::steady_clock;
   // A drain lets the uploads that have begun go on.
   for (grpc::ByteBuffer message; ending_.ok() || HasUploads();) {
     stream_.Read(&message, call_.read.Start());
     if (const bool received = co_await call_.read.Wait(); !received) break;
-    // As one more request, so that a drain waits for the answers held back.
-    const RequestScope batch_scope(frontend_, call_, "run");
-    wire::BatchReader batch(wire::TakeSlices(message));
-    Clock::time_point turn_end = Clock::now() + kStreamTurn;
-    outbox_.Cork();
-    while (std::optional<wire::Slices> next = batch.Next()) {
-      while (outbox_.full() || Clock::now() >= turn_end) {
-        if (const bool open = co_await outbox_.FlushAndYield(); !open)
-          co_return absl::CancelledError("the client has gone");
-        turn_end = Clock::now() + kStreamTurn;
-        outbox_.Cork();
-      }
-      co_await frontend_.engine.threads.Enter(CanParseQuickly(*next),
-                                              call_.client);
-      GATHERD_CO_RETURN_IF_ERROR(Dispatch(*std::move(next)));
-    }
-    GATHERD_CO_RETURN_IF_ERROR(batch.status());
-    if (Clock::now() >= turn_end) co_await outbox_.FlushAndYield();
-    outbox_.Flush();
+    GATHERD_CO_RETURN_IF_ERROR(co_await ServeBatch(wire::TakeSlices(message)));
   }
+  co_return absl::OkStatus();
+}
+
+Task<absl::Status> SharedStream::ServeBatch(wire::Slices bytes) {
+  // As one more request, so that a drain waits for the answers held back.
+  const RequestScope batch_scope(frontend_, call_, "run");
+  wire::BatchReader batch(std::move(bytes));
+  BeginTurn();
+  int grouped = 0;
+  while (std::optional<wire::Slices> next = batch.Next()) {
+    const bool alone = grouped == 0 && batch.AtEnd();
+    const bool joins = !alone && AddToGroup(*next);
+    if (joins && ++grouped < kMostGrouped) continue;
+    if (std::exchange(grouped, 0) > 0)
+      GATHERD_CO_RETURN_IF_ERROR(co_await ServeGroups());
+    if (!joins)
+      GATHERD_CO_RETURN_IF_ERROR(co_await ServeMessage(*std::move(next)));
+  }
+  if (grouped > 0) GATHERD_CO_RETURN_IF_ERROR(co_await ServeGroups());
+  if (TurnIsOver()) co_await outbox_.FlushAndYield();
+  outbox_.Flush();
+  co_return batch.status();
+}
+
+bool SharedStream::AddToGroup(wire::Slices& message) {
+  std::optional<ShortRequest> request = ShortRequest::Split(message);
+  if (!request) return false;
+  const auto group = std::ranges::find_if(
+      groups_, [&](const LookupGroup& each) { return each.Suits(*request); });
+  if (group == groups_.end()) {
+    groups_.emplace_back(*std::move(request), std::move(message));
+  } else {
+    group->Add(*request, std::move(message));
+  }
+  return true;
+}
+
+Task<absl::Status> SharedStream::ServeGroups() {
+  std::vector<LookupGroup> groups = std::exchange(groups_, {});
+  for (LookupGroup& group : groups) {
+    if (TurnIsOver()) GATHERD_CO_RETURN_IF_ERROR(co_await AwaitNextTurn());
+    if (const bool served = co_await group.Serve(frontend_, call_, outbox_);
+        served)
+      continue;
+    for (wire::Slices& message : group.messages())
+      GATHERD_CO_RETURN_IF_ERROR(co_await ServeMessage(std::move(message)));
+  }
+  co_return absl::OkStatus();
+}
+
+Task<absl::Status> SharedStream::ServeMessage(wire::Slices message) {
+  if (TurnIsOver()) GATHERD_CO_RETURN_IF_ERROR(co_await AwaitNextTurn());
+  co_await frontend_.engine.threads.Enter(CanParseQuickly(message),
+                                          call_.client);
+  co_return Dispatch(std::move(message));
+}
+
+void SharedStream::BeginTurn() {
+  turn_end_ = Clock::now() + kStreamTurn;
+  outbox_.Cork();
+}
+
+Task<absl::Status> SharedStream::AwaitNextTurn() {
+  do {
+    if (const bool open = co_await outbox_.FlushAndYield(); !open)
+      co_return absl::CancelledError("the client has gone");
+  } while (outbox_.full());
+  BeginTurn();
   co_return absl::OkStatus();
 }
 

@@ -38,7 +38,8 @@ void Serve(const std::string& address, size_t answer_bytes) {
   std::vector<std::unique_ptr<Served>> calls;
   const auto accept = [&] {
     Served& next = *calls.emplace_back(std::make_unique<Served>());
-    service.RequestCall(&next.context, &next.stream, queue.get(), queue.get(), &next);
+    service.RequestCall(&next.context, &next.stream, queue.get(), queue.get(),
+                        &next);
   };
   accept();
   void* tag = nullptr;
@@ -57,7 +58,8 @@ void Serve(const std::string& address, size_t answer_bytes) {
 class Caller {
  public:
   explicit Caller(const std::string& address)
-      : stub_(grpc::CreateChannel(address, grpc::InsecureChannelCredentials())) {
+      : stub_(
+            grpc::CreateChannel(address, grpc::InsecureChannelCredentials())) {
     context_.set_wait_for_ready(true);
     stream_ = stub_.PrepareCall(&context_, "/Bare/Call", &queue_);
     stream_->StartCall(this);
@@ -80,7 +82,8 @@ class Caller {
   void Await() {
     void* tag = nullptr;
     bool ok = false;
-    if (!queue_.Next(&tag, &ok) || !ok) throw nb::value_error("the stream ended");
+    if (!queue_.Next(&tag, &ok) || !ok)
+      throw nb::value_error("the stream ended");
   }
 
   grpc::GenericStub stub_;
@@ -94,5 +97,7 @@ class Caller {
 NB_MODULE(bare_grpc, module) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   module.def("serve", Serve);
-  nb::class_<Caller>(module, "Caller").def(nb::init<std::string>()).def("call", &Caller::Call);
+  nb::class_<Caller>(module, "Caller")
+      .def(nb::init<std::string>())
+      .def("call", &Caller::Call);
 }

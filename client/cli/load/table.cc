@@ -134,7 +134,8 @@ absl::Status Table::CheckRows(const Tensor& result,
   const std::span<const uint64_t> hashes = hashes_.values<uint64_t>();
   // Otherwise each row would wait for its own cache miss.
   constexpr size_t kAhead = 16;
-  for (const int64_t id : ids.first(std::min(ids.size(), kAhead))) __builtin_prefetch(&hashes[id]);
+  for (const int64_t id : ids.first(std::min(ids.size(), kAhead)))
+    __builtin_prefetch(&hashes[id]);
   for (size_t i = 0; i < ids.size(); ++i) {
     if (i + kAhead < ids.size()) __builtin_prefetch(&hashes[ids[i + kAhead]]);
     if (Hash(result.buffer.data() + i * row_bytes_, row_bytes_) !=

@@ -27,7 +27,8 @@ class Connections {
     Place& operator=(const Place&) = delete;
     ~Place();
 
-    // Waits until the connection has room for the call, which it may have already.
+    // Waits until the connection has room for the call, which it may have
+    // already.
     Task<absl::Status> Enter(Patience& patience);
 
     bool entered() const { return entered_; }

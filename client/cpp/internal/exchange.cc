@@ -93,7 +93,7 @@ absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
   asking_ = false;
   answered_ = header.has_outcome();
   if (answered_ && header.outcome().ByteSizeLong() > 0)
- answer_.kept_outcome = std::make_unique<v1::Outcome>(header.outcome());
+    answer_.kept_outcome = std::make_unique<v1::Outcome>(header.outcome());
   return absl::OkStatus();
 }
 
@@ -104,13 +104,15 @@ void Exchange::NoteProgress() {
 }
 
 absl::StatusOr<Answer> Exchange::TakeAnswer() {
-  if (answer_.kept_outcome != nullptr) GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome()));
+  if (answer_.kept_outcome != nullptr)
+    GATHERD_RETURN_IF_ERROR(wire::ReadStatus(answer_.outcome()));
   if (request_.first->request().explain() ||
       answer_.outcome().has_gpu_bytes_needed())
     return std::move(answer_);
   const auto& outputs = request_.first->request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
-  if (unreceived_.remaining() > 0 || answer_.outcome().stored_size() != stored ||
+  if (unreceived_.remaining() > 0 ||
+      answer_.outcome().stored_size() != stored ||
       std::ssize(answer_.results) != outputs.size() - stored) {
     return BadAnswer();
   }

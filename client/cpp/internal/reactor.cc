@@ -224,7 +224,9 @@ bool Reactor::TakeReady(std::vector<std::coroutine_handle<>>& ready,
     if (!ready_.empty()) {
       // Answers that have come meanwhile join these, so that the calls which
       // follow from them leave together.
-      const bool looks = ready_.size() < std::min(suspended_.size(), kReadyEnough) && !polling_;
+      const bool looks =
+          ready_.size() < std::min(suspended_.size(), kReadyEnough) &&
+          !polling_;
       if (looks && Poll(nullptr, now, /*may_spin=*/false)) continue;
       break;
     }

@@ -23,8 +23,7 @@ using Numbers = absl::flat_hash_map<const Node*, uint32_t>;
 // Lists each node once, and gives it its place in the list as its number: the
 // inputs, with those on a GPU and then the strided ones last, and then every
 // step after its operands.
-Nodes NumberNodes(std::span<const Expr> outputs,
-                                     Numbers& numbers) {
+Nodes NumberNodes(std::span<const Expr> outputs, Numbers& numbers) {
   Nodes nodes;
   Nodes on_gpu;
   Nodes strided;

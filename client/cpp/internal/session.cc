@@ -50,9 +50,11 @@ Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
       effect == Effect::kNone &&
       request.input_bytes <= Connections::kLargestSmallInput;
   if (!small_read || !place.entered())
-    GATHERD_CO_RETURN_IF_ERROR(co_await Prepare(place, effect, small_read, patience));
+    GATHERD_CO_RETURN_IF_ERROR(
+        co_await Prepare(place, effect, small_read, patience));
   const auto attempt = [&] {
-    return transport_.Run(request, {place.connection(), links_->control, patience});
+    return transport_.Run(request,
+                          {place.connection(), links_->control, patience});
   };
   absl::StatusOr<Answer> answer = co_await attempt();
   if (effect != Effect::kNone || !MayPass(answer)) co_return std::move(answer);

@@ -52,7 +52,8 @@ Transport::Transport(bool shared_memory)
       shared_memory_(shared_memory) {}
 
 Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
-  if (shared_memory_ || request.to || !request.on_gpu.empty()) return RunAnyWay(request, way);
+  if (shared_memory_ || request.to || !request.on_gpu.empty())
+    return RunAnyWay(request, way);
   return way.connection.Run(request, results_, way.patience);
 }
 
