@@ -19,6 +19,8 @@ constexpr int kRestWhenBusy = 15;
 constexpr int kConvincingHits = 4;
 
 constexpr std::chrono::milliseconds kTimeBetweenLooks{4};
+// The kernel goes on counting a thread for a while after it has gone to sleep.
+constexpr int kConvincingLooks = 3;
 
 // Those of the whole machine, running or waiting to. 0 if that is unknown.
 int RunnableThreads() {
@@ -39,9 +41,11 @@ bool Spinner::CoreIsSpare(Clock::time_point now) {
   static const auto cores = sysconf(_SC_NPROCESSORS_ONLN);
   if (now >= next_look_) {
     next_look_ = now + kTimeBetweenLooks;
-    core_is_spare_ = RunnableThreads() <= cores;
+    busy_looks_ = RunnableThreads() <= cores
+                      ? 0
+                      : std::min(busy_looks_ + 1, kConvincingLooks);
   }
-  return core_is_spare_;
+  return busy_looks_ < kConvincingLooks;
 }
 
 bool Spinner::Until(absl::FunctionRef<bool()> ready) {

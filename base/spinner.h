@@ -11,7 +11,7 @@ namespace gatherd {
 
 // Waking a sleeping core takes longer than a small request does, so a thread
 // spins briefly before it sleeps, for as long as that tends to pay. It does not
-// when events are far apart, or when any thread is waiting for a core.
+// when events are far apart, or while threads are waiting for a core.
 class Spinner {
  public:
   explicit Spinner(std::chrono::microseconds spin_time)
@@ -26,7 +26,7 @@ class Spinner {
   bool CoreIsSpare(Clock::time_point now);
 
   Clock::time_point next_look_;
-  bool core_is_spare_ = true;
+  int busy_looks_ = 0;  // In a row.
   std::chrono::microseconds spin_time_;
   int rest_ = 0;  // How many more waits go straight to sleep.
   int next_rest_ = 0;

@@ -7,13 +7,15 @@
 
 #include <array>
 #include <atomic>
+#include <csignal>
+#include <fstream>
 #include <future>
-#include <latch>
 #include <numeric>
 #include <stop_token>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "tests/support/status_matchers.h"
 
@@ -189,30 +191,63 @@ TEST_F(ClientTest, RunsManyAsynchronousCalls) {
   }
 }
 
-TEST_F(ClientTest, AWaitingCallCanBeCancelledOrTimeOut) {
-  constexpr int kThreads = 8;
-  const auto release = std::make_shared<std::latch>(1);
-  const auto busy = std::make_shared<std::latch>(kThreads);
-  for (int n = 0; n < kThreads; ++n) {
-    client_.RunAsync({matrix_}, {}, [=](const auto& /*outputs*/) {
-      busy->count_down();
-      release->wait();
+TEST_F(ClientTest, CallsEndAtOnceWhetherUnderWayOrWaiting) {
+  pid_t server = 0;
+  std::ifstream(absl::StrCat("/proc/self/task/", gettid(), "/children")) >>
+      server;
+  ASSERT_GT(server, 0);
+  kill(server, SIGSTOP);
+  waitpid(server, nullptr, WUNTRACED);
+  const std::stop_source stop;
+  const Client stoppable = client_.With({.stop = stop.get_token()});
+  std::vector<std::future<absl::StatusOr<Outputs>>> cancelled;
+  std::vector<std::future<absl::StatusOr<Outputs>>> kept;
+  for (int n = 0; n < 300; ++n) {
+    cancelled.push_back(stoppable.RunAsync({matrix_}));
+    kept.push_back(client_.RunAsync({Expr(matrix_).Index({1, n % 3})}));
+  }
+  cancelled.push_back(stoppable.RunAsync({}, {{matrix_, {.name = "m"}}}));
+  const Client hasty = client_.With({.timeout = std::chrono::milliseconds(20)});
+  EXPECT_THAT(hasty.RunAsync({matrix_}).get(),
+              StatusIs(absl::StatusCode::kDeadlineExceeded, "timeout"));
+  stop.request_stop();
+  for (auto& future : cancelled)
+    EXPECT_THAT(future.get(),
+                StatusIs(absl::StatusCode::kCancelled, "cancelled"));
+  kill(server, SIGCONT);
+  for (int n = 0; auto& future : kept)
+    EXPECT_THAT(ValuesOf(future.get().value().results.at(0)),
+                ElementsAre(3 + n++ % 3));
+  EXPECT_THAT(client_.Tensors().value(), IsEmpty());
+}
+
+TEST_F(ClientTest, ACallbackRunsOffTheCallersThreadAndMayBlockOnACall) {
+  for (const Tensor& input : {matrix_, Tensor::View(six_, {2, 4})}) {
+    std::promise<std::thread::id> thread;
+    client_.RunAsync({input}, {}, [&](const absl::StatusOr<Outputs>& outputs) {
+      EXPECT_EQ(outputs.ok(), input.type == matrix_.type);
+      EXPECT_EQ(ValuesOf(client_.Run(matrix_)), six_);
+      thread.set_value_at_thread_exit(std::this_thread::get_id());
+    });
+    EXPECT_NE(thread.get_future().get(), std::this_thread::get_id());
+  }
+}
+
+TEST_F(ClientTest, BlockingAndAsynchronousCallsShareAConnection) {
+  std::array<std::jthread, 6> threads;
+  for (int number = 0; std::jthread& thread : threads) {
+    thread = std::jthread([this, number = number++] {
+      const Expr expr = Expr(matrix_).Index({number / 3, number % 3});
+      for (int n = 0; n < 300; ++n) {
+        EXPECT_THAT(
+            ValuesOf(
+                (n + number) % 2 == 0
+                    ? client_.Run(expr)
+                    : client_.RunAsync({expr}).get().value().results.at(0)),
+            ElementsAre(number));
+      }
     });
   }
-  busy->wait();
-  const std::chrono::milliseconds timeout(50);
-  auto late = client_.With({.timeout = timeout}).RunAsync({matrix_});
-  const std::stop_source stop;
-  auto cancelled = client_.With({.stop = stop.get_token()})
-                       .RunAsync({}, {{matrix_, {.name = "m"}}});
-  stop.request_stop();
-  EXPECT_THAT(cancelled.get(),
-              StatusIs(absl::StatusCode::kCancelled, "cancelled"));
-  std::this_thread::sleep_for(timeout);
-  release->count_down();
-  EXPECT_THAT(late.get(),
-              StatusIs(absl::StatusCode::kDeadlineExceeded, "timeout"));
-  EXPECT_THAT(client_.Tensors().value(), IsEmpty());
 }
 
 TEST_F(ClientTest, AStopEndsATransferAndItsProgress) {

@@ -1,9 +1,11 @@
 """The client for asyncio."""
 
 import asyncio
+import gc
 import inspect
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -57,14 +59,13 @@ def test_each_verb():
     asyncio.run(main())
 
 
-def test_hundreds_of_awaits_share_a_few_threads_and_sockets():
+def test_hundreds_of_awaits_take_no_further_thread_or_socket():
     async def main(server):
         gd = await gatherd.aio.connect(server.address)
         table = await gd.put(np.arange(500))
         threads, sockets = threading.active_count(), server.descriptors()
         assert await asyncio.gather(*(table[n] for n in range(500))) == list(range(500))
-        assert threading.active_count() - threads < 8
-        assert server.descriptors() - sockets < 8
+        assert (threading.active_count(), server.descriptors()) == (threads, sockets)
         await gd.close()
 
     with Server() as server:
@@ -76,7 +77,7 @@ def test_calls_end_on_cancellation_or_timeout_whether_under_way_or_waiting():
         async with gatherd.aio.connect(server.address) as gd:
             out = np.zeros_like(X)
             with server.stalled():
-                tasks = [asyncio.create_task(gd.tril(X, out=out)) for _ in range(20)]
+                tasks = [asyncio.create_task(gd.tril(X, out=out)) for _ in range(300)]
                 await asyncio.sleep(0)
                 with pytest.raises(gatherd.DeadlineExceededError):
                     await gd.devices(timeout=0.1)
@@ -91,3 +92,34 @@ def test_calls_end_on_cancellation_or_timeout_whether_under_way_or_waiting():
 
     with Server() as server:
         asyncio.run(main(server))
+
+
+def test_long_conversions_happen_off_the_loops_thread(server):
+    class Noting:
+        def __array__(self, *_, **__):
+            threads.append(threading.get_ident())
+            return np.array([[1, 0]])
+
+    async def main():
+        async with gatherd.aio.connect(server.address) as gd:
+            assert_same(await (await gd.put(X))[Noting()], X[np.array([[1, 0]])])
+            assert_same(await gd.run(Noting()), await (await gd.put(Noting()))[:])
+
+    threads = []
+    asyncio.run(main())
+    assert len(threads) == 3
+    assert threading.get_ident() not in threads
+
+
+def test_one_client_serves_loop_after_loop_and_keeps_none(server):
+    gd, loops = gatherd.aio.connect(server.address), weakref.WeakSet()
+
+    async def main():
+        loops.add(asyncio.get_running_loop())
+        assert_same(await gd.tril(X), np.tril(X))
+
+    for _ in range(3):
+        asyncio.run(main())
+    gc.collect()
+    assert not loops
+    asyncio.run(gd.close())

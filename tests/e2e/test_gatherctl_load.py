@@ -27,35 +27,33 @@ class Proxy(grpc.GenericRpcHandler):
     """Relays every call. It notes each program, and lets `tamper` change its answer."""
 
     def __init__(self, channel):
-        self.channel, self.programs = channel, []
+        self.channel, self.programs, self.streams = channel, [], 0
         self.tamper = lambda response: None
 
     def service(self, details):
         def relay(requests, _):
             call = self.channel.stream_stream(details.method)
-            if not details.method.endswith("/RunStream"):
+            if not details.method.endswith("/RunMany"):
                 yield from call(requests)
                 return
-            programs = []
+            programs = {}
             for data in call(self.note(requests, programs)):
-                response = pb.RunStreamResponse.FromString(data)
-                if programs[-1].steps:
-                    self.tamper(response)
-                yield response.SerializeToString()
+                batch = pb.RunManyResponse.FromString(data)
+                for response in batch.messages:
+                    if programs[response.id].steps:
+                        self.tamper(response)
+                yield batch.SerializeToString()
 
         return grpc.stream_stream_rpc_method_handler(relay)
 
     def note(self, requests, programs):
-        chunks = []
+        self.streams += 1
         for data in requests:
-            message = pb.RunStreamRequest.FromString(data)
-            if message.HasField("request"):
-                programs.append(message.request)
-            chunks.append(message.chunk)
-            if not message.more:
-                if programs[-1].steps:
-                    self.programs.append((programs[-1], b"".join(chunks)))
-                chunks = []
+            for message in pb.RunManyRequest.FromString(data).messages:
+                if message.HasField("request"):
+                    programs[message.id] = message.request
+                    if message.request.steps:
+                        self.programs.append((message.request, message.chunk))
             yield data
 
     def ids(self):
@@ -184,6 +182,14 @@ def test_latency_counts_from_when_a_request_was_due(proxy):
     # One answer was slow, but the 49 requests behind it waited too.
     assert results["stages"][0]["latency_ms"]["p90"] > 400
     assert "but the limit is 400 ms" in results["failures"][0]
+
+
+@pytest.mark.parametrize("connections", [1, 5])
+def test_requests_share_as_many_streams_as_asked(proxy, connections):
+    flags = ("--no-shared-memory", "--shape", "100,8", "--concurrency", 50)
+    results = load(proxy.ctl, *flags, "--connections", connections)
+    assert results["connections"] == connections
+    assert proxy.streams == 1 + connections  # One prepares the table.
 
 
 def test_the_mix_is_as_asked(proxy):

@@ -75,6 +75,42 @@ TEST(FrameTest, DecodesFieldsInAnyOrderAcrossAnyCuts) {
   }
 }
 
+TEST(FrameTest, ABatchIsProtobufAndComesApartAcrossAnyCuts) {
+  const std::string payload(3000, 'p');
+  const Buffer chunk = Buffer::Borrow(std::as_bytes(std::span(payload)));
+  MessageWriter writer;
+  v1::RunStreamRequest header;
+  for (int64_t size = 0; size <= 3000; size += 1500) {
+    header.set_id(size);
+    writer.AddToBatch(header, std::vector{chunk.Part(0, size)});
+  }
+  const int64_t size = writer.size();
+  grpc::ByteBuffer message = writer.Finish();
+  std::string bytes;
+  for (const grpc::Slice& slice : TakeSlices(message))
+    bytes.append(slice.begin(), slice.end());
+  EXPECT_EQ(std::ssize(bytes), size);
+  v1::RunManyRequest parsed;
+  ASSERT_TRUE(parsed.ParseFromString(bytes));
+  ASSERT_EQ(parsed.messages_size(), 3);
+
+  for (const size_t step : {1, 7, 10000}) {
+    BatchReader batch(CutEvery(step, bytes));
+    for (const v1::RunStreamRequest& expected : parsed.messages()) {
+      EXPECT_EQ(Join(Decode(batch.Next().value_or(Slices()), header).value()),
+                expected.chunk());
+      EXPECT_EQ(header.id(), expected.chunk().size());
+    }
+    EXPECT_FALSE(batch.Next());
+    EXPECT_THAT(batch.status(), IsOk());
+  }
+  BatchReader truncated(CutEvery(7, bytes.substr(0, 100)));
+  while (truncated.Next()) {
+  }
+  EXPECT_THAT(truncated.status(),
+              StatusIs(absl::StatusCode::kInvalidArgument, "batch"));
+}
+
 TEST(FrameTest, AcceptsATruncatedMessageExactlyWhenProtobufDoes) {
   const std::string whole = SampleMessage();
   for (size_t size = 0; size <= whole.size(); ++size) {

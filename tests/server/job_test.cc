@@ -113,7 +113,9 @@ TEST_F(JobTest, RunningOutOfMemoryStoresNothingAndFreesAll) {
 TEST_F(JobTest, ALeaseThatEndsBeforeTheCommitStoresNothing) {
   program_.lease = engine_.store.OpenLease();
   program_.outputs = {Stored(0, "a"), Stored(0, ""), {0}};
-  caller_.before_part = [&] { engine_.store.CloseLease(program_.lease); };
+  caller_.before_part = [&] {
+    engine_.store.EndLease(program_.lease, "a test");
+  };
   EXPECT_EQ(ReasonOf(RunProgram()), Reason::kLeaseEnded);
   EXPECT_THAT(engine_.store.List(), IsEmpty());
 }

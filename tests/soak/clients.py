@@ -3,6 +3,7 @@
 usage: clients.py ADDRESS CLIENTS SEED. Prints a count of outcomes as JSON when its input ends.
 """
 
+import asyncio
 import collections
 import json
 import os
@@ -59,11 +60,33 @@ def hurried(gd, rng, device):
     assert_same(gd.index(TABLE, ids, device=device, timeout=rng.uniform(0, 0.02)), TABLE[ids])
 
 
+def crowded(gd, rng, device):
+    """Many calls on shared streams, of which some are cancelled."""
+
+    async def call(table, ids):
+        source = await client.put(table, device=device) if len(ids) == 1 else table
+        assert_same(await source[ids], TABLE[ids])
+
+    async def main():
+        table = await client.tensor(device)
+        sizes = rng.choice([1, 16, 3000], 40, p=[0.03, 0.92, 0.05])
+        calls = [asyncio.create_task(call(table, rng.integers(4096, size=n))) for n in sizes]
+        await asyncio.sleep(rng.uniform(0, 0.01))
+        for each in rng.choice(calls, 5):
+            each.cancel()
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    client = gatherd.aio.Client(gd)
+    asyncio.run(main())
+
+
 def be_a_client(address, seed, stop, outcomes):
     rng = np.random.default_rng(seed)
     with gatherd.connect(address, shared_memory=seed[-1] % 2 == 0) as gd:
         while not stop.is_set():
-            kind = rng.choice([valid, invalid, hurried], p=[0.87, 0.1, 0.03])
+            kind = rng.choice([valid, invalid, hurried, crowded], p=[0.82, 0.1, 0.03, 0.05])
             device = str(rng.choice(DEVICES, p=[0.7, 0.1, 0.1, 0.1]))
             try:
                 kind(gd, rng, device)

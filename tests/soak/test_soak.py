@@ -84,6 +84,7 @@ def test_soak():
         eventually(lambda: server.descriptors() <= descriptors)
     print(dict(outcomes))
     assert outcomes["valid"] > outcomes["invalid"] > 0
+    assert outcomes["crowded"] > 0
 
     if SECONDS >= 300:  # A shorter run is all warm-up.
         fifth = len(samples) // 5

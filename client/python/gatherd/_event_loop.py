@@ -5,7 +5,7 @@ import contextvars
 import weakref
 from collections.abc import Callable
 from types import EllipsisType, NoneType
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ._libraries import is_torch_tensor
 from ._remote import Handle
 
 _T = TypeVar("_T")
+_Start: TypeAlias = Callable[..., _core.PendingCall]
 
 # Converting this much takes about as long as handing it to a thread.
 _SMALL_BYTES = 256 << 10
@@ -23,16 +24,41 @@ _SHORT_LIST = 1024
 _NEED_NO_CONVERSION = (int, slice, Lazy, Stored, Handle, np.generic, NoneType, EllipsisType)
 
 
+class _Call:
+    __slots__ = ("arguments", "ended", "pending", "start")
+
+    def __init__(
+        self, start: _Start, arguments: tuple[object, ...], ended: asyncio.Future[None]
+    ) -> None:
+        self.start = start
+        self.arguments = arguments
+        self.ended = ended
+        self.pending: _core.PendingCall | None = None
+
+
 class _Calls:
-    """Those that one event loop has under way. It must not refer to the loop when it has none."""
+    """Those of one event loop. It must not refer to the loop when it has none."""
 
     def __init__(self) -> None:
         self.mailbox = _core.Mailbox()
-        self.waiting: dict[int, asyncio.Future[None]] = {}
+        self.unstarted: list[_Call] = []
+        self.under_way: dict[int, _Call] = {}
+
+    def start_all(self) -> None:
+        calls, self.unstarted = self.unstarted, []
+        for each in calls:
+            if each.ended.cancelled():
+                continue
+            try:
+                each.pending = each.start(self.mailbox, *each.arguments)
+            except Exception as error:
+                each.ended.set_exception(error)
+            else:
+                self.under_way[each.pending.number] = each
 
     def wake(self) -> None:
         for number in self.mailbox.take():
-            ended = self.waiting.pop(number)
+            ended = self.under_way.pop(number).ended
             if not ended.done():
                 ended.set_result(None)
 
@@ -42,25 +68,27 @@ _calls_of_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Calls] = (
 )
 
 
-async def call(start: Callable[..., _core.PendingCall], *arguments: object) -> Any:
+async def call(start: _Start, *arguments: object) -> Any:
     """Gives the result of a method of _core.Mailbox."""
     loop = asyncio.get_running_loop()
     if (calls := _calls_of_loop.get(loop)) is None:
         calls = _calls_of_loop[loop] = _Calls()
         loop.add_reader(calls.mailbox.fileno(), calls.wake)
-    pending = start(calls.mailbox, *arguments)
-    number = pending.number
-    calls.waiting[number] = ended = loop.create_future()
+    # The calls of one turn of the loop start together, and so leave in one write.
+    if not calls.unstarted:
+        loop.call_soon(calls.start_all)
+    calls.unstarted.append(own := _Call(start, arguments, loop.create_future()))
     try:
-        await ended
+        await own.ended
     except asyncio.CancelledError:
         # It ends at once, and only then has let go of the caller's arrays.
-        if number in calls.waiting:
-            pending.cancel()
-            calls.waiting[number] = ended = loop.create_future()
-            await ended
+        if own.pending is not None and own.pending.number in calls.under_way:
+            own.pending.cancel()
+            own.ended = loop.create_future()
+            await own.ended
         raise
-    return pending.result()
+    assert own.pending is not None
+    return own.pending.result()
 
 
 async def in_thread(function: Callable[..., _T], *arguments: object) -> _T:
