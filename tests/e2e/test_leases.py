@@ -55,6 +55,7 @@ def test_an_idle_client_resumes_its_lease_after_each_reset(shared_memory):
     ):
         first = gd.put([1])
         proxy.reset()
+        assert first[0] == 1
         second = gd.put([2])
         proxy.reset()
         time.sleep(3.5)
@@ -76,7 +77,7 @@ def test_a_lease_that_runs_out_is_logged_and_named_as_the_cause():
         with pytest.raises(KeyError, match=r"connection broke.*--lease-grace"):
             lost[0]
         (line,) = server.logged("a lease ended")
-        assert (line["level"], line["tensors"], line["bytes"]) == ("warn", 1, 8)
+        assert (line["level"], line["tensors"], line["bytes"]) == ("warning", 1, 8)
         assert gd.put([2])[0] == 2
 
 

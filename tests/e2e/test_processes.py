@@ -73,6 +73,7 @@ def test_a_pickled_handle_does_not_keep_its_tensor_but_a_deep_copy_does(gd):
     del handle
     assert pickled[0] == deep[0] == 1
     del deep
+    gd.tensors()  # Waits until it is freed.
     with pytest.raises(KeyError, match="gone"):
         pickled[0]
 

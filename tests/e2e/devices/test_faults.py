@@ -93,6 +93,10 @@ def exercise(gd, device):
     expected = np.tril(x[ids])[2], np.triu(np.tril(x[ids]))[1], np.triu(np.tril(x[ids]))[2]
     for result, wanted in zip(gd.run(lower[2], upper[1], upper[2]), expected, strict=True):
         assert_same(result, wanted)
+    # Frees reach the server before a put, and its worker with that put's command.
+    del handle, lower, upper
+    gd.put(x, name="last", device=device)
+    gd.drop("last")
 
 
 def sweep(server, gd, device, fault, scenario):
