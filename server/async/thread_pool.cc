@@ -28,6 +28,8 @@ ThreadPool::Awaiter ThreadPool::Enter(bool quick, ClientId client) {
   return {this, quick || is_pool_thread, client};
 }
 
+bool ThreadPool::OnOwnThread() { return is_pool_thread; }
+
 void ThreadPool::Schedule(std::coroutine_handle<> coroutine, ClientId client) {
   ++unfinished_;
   {

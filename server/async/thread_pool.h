@@ -43,6 +43,8 @@ class ThreadPool {
 
   void Schedule(std::coroutine_handle<> coroutine, ClientId client = 0);
 
+  static bool OnOwnThread();
+
   // Whether work is waiting or running.
   bool busy() const { return unfinished_ > 0; }
 

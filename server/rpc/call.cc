@@ -58,25 +58,28 @@ void Calls::ReapStalled(Clock::duration timeout) {
   const Clock::time_point now = Clock::now();
   for (Entry& entry : entries_) {
     Call& call = *entry.call;
-    const bool waits_for_client =
-        call.write.running() || (call.uploads > 0 && call.read.running());
-    const int64_t progress = call.read.starts() + call.write.starts();
-    if (std::exchange(entry.progress, progress) != progress ||
-        !waits_for_client) {
-      entry.last_progress = now;
-    } else if (now - entry.last_progress >= timeout) {
-      Log(LogLevel::kWarn,
-          "cancelling a call that stalled past --stall-timeout",
-          {{"peer", call.context.peer()}});
-      call.stalled = true;
-      // TryCancel would not tell the client why.
-      const absl::Status reason = StallError();
-      grpc_call_cancel_with_status(
-          call.context.c_call(), static_cast<grpc_status_code>(reason.code()),
-          std::string(reason.message()).c_str(), nullptr);
-      entry.last_progress = now;
-    }
+    const int64_t steps = call.upload_steps;
+    const Clock::duration stalled_for =
+        std::max(entry.uploads.Look(call.uploads > 0, steps, now),
+                 entry.answers.Look(call.write.running(),
+                                    steps + call.write.starts(), now));
+    if (stalled_for < timeout) continue;
+    Log(LogLevel::kWarn, "cancelling a call that stalled past --stall-timeout",
+        {{"peer", call.context.peer()}});
+    call.stalled = true;
+    // TryCancel would not tell the client why.
+    const absl::Status reason = StallError();
+    grpc_call_cancel_with_status(
+        call.context.c_call(), static_cast<grpc_status_code>(reason.code()),
+        std::string(reason.message()).c_str(), nullptr);
+    entry.uploads.since = entry.answers.since = now;
   }
+}
+
+Calls::Clock::duration Calls::Watch::Look(bool waiting, int64_t now_at,
+                                          Clock::time_point now) {
+  if (std::exchange(count, now_at) != now_at || !waiting) since = now;
+  return now - since;
 }
 
 Call::Call(Calls& calls, Queue& queue)

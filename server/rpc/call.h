@@ -51,10 +51,20 @@ class Calls {
  private:
   friend struct Call;
 
+  // Notices when a count stands still.
+  struct Watch {
+    // Returns for how long it has, while the call was `waiting` for it.
+    Clock::duration Look(bool waiting, int64_t now_at, Clock::time_point now);
+
+    int64_t count = 0;
+    Clock::time_point since = {};
+  };
+
+  // Other requests on a stream say nothing of its uploads or its answers.
   struct Entry {
     Call* call = nullptr;
-    int64_t progress = 0;
-    Clock::time_point last_progress = {};
+    Watch uploads = {};
+    Watch answers = {};
   };
 
   bool Busy() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -116,6 +126,7 @@ struct Call {
   const std::stop_token stop = end.source.get_token();
   std::atomic<int> requests = 0;  // That are in hand.
   std::atomic<int> uploads = 0;   // Those that need more from the client.
+  std::atomic<int64_t> upload_steps = 0;  // Grows while they make progress.
   std::atomic<bool> stalled = false;
   std::optional<Tokens::Digest> token;
   ClientId client = 0;

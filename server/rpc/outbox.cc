@@ -94,8 +94,9 @@ Detached Outbox::WriteAll() {
     grpc::ByteBuffer message;
     {
       const MutexLock lock(mutex_);
-      while (!blocked_.empty() &&
-             (!open || batch_.size() < wire::kFullBatchBytes)) {
+      // At least one, or newcomers could keep the batch full for ever.
+      while (!blocked_.empty() && (woken.empty() || !open ||
+                                   batch_.size() < wire::kFullBatchBytes)) {
         Blocked& next = *blocked_.front();
         blocked_.pop_front();
         if (open) batch_.AddToBatch(next.header, {&next.chunk, 1});

@@ -31,6 +31,18 @@ constexpr int kMostGrouped = 32;
 // The large results that it sends at a time. Each holds a chunk or two.
 constexpr int kBulkResults = 3;
 
+// That of a message which may be too large to parse; 0 if it has none.
+uint64_t IdOf(const wire::Slices& message) {
+  uint64_t id = 0;
+  wire::FieldReader reader(message);
+  while (const std::optional<wire::Field> field = reader.Next()) {
+    if (field->number() == v1::RunStreamRequest::kIdFieldNumber)
+      id = field->value;
+    if (!reader.Read(field->size, [](auto /*skipped*/) {})) break;
+  }
+  return id;
+}
+
 // A RunMany call. One coroutine reads it, and starts another for each request.
 class SharedStream {
  public:
@@ -63,7 +75,7 @@ class SharedStream {
   bool AddToGroup(wire::Slices& message);  // Takes it, if it is of that kind.
   Task<absl::Status> ServeGroups();
   Task<absl::Status> ServeMessage(wire::Slices message);
-  absl::Status Dispatch(wire::Slices bytes);
+  absl::Status Dispatch(Message message, Parsed parsed, int64_t size);
   absl::Status Continue(const v1::RunStreamRequest& message,
                         const wire::Chunk& chunk);
   Detached ServeOne(Message first, Parsed parsed, int64_t size);
@@ -74,6 +86,11 @@ class SharedStream {
   }
   Task<absl::Status> AwaitNextTurn();
 
+  Task<bool> Refuse(const RequestScope& scope, uint64_t id,
+                    absl::Status status);
+
+  bool IsUnderWay(uint64_t id);
+  bool IsIdle();
   bool HasUploads();
   void EndUploads(const absl::Status& status);
   void CancelAll();
@@ -132,7 +149,7 @@ class SharedStream::Request final : public Conversation {
       if (!stream_.no_more_input_.ok()) co_return stream_.no_more_input_;
       upload = &own;
     }
-    ++stream_.call_.uploads;
+    if (stream_.call_.uploads++ == 0) ++stream_.call_.upload_steps;
     v1::RunStreamResponse go_ahead;
     co_await Write(go_ahead, Buffer());
     const auto withdraw = [this] {
@@ -175,8 +192,7 @@ class SharedStream::Request final : public Conversation {
 };
 
 Task<absl::Status> SharedStream::ReadAll() {
-  // A drain lets the uploads that have begun go on.
-  for (grpc::ByteBuffer message; ending_.ok() || HasUploads();) {
+  for (grpc::ByteBuffer message; ending_.ok();) {
     stream_.Read(&message, call_.read.Start());
     if (const bool received = co_await call_.read.Wait(); !received) break;
     GATHERD_CO_RETURN_IF_ERROR(co_await ServeBatch(wire::TakeSlices(message)));
@@ -235,7 +251,28 @@ Task<absl::Status> SharedStream::ServeMessage(wire::Slices message) {
   if (TurnIsOver()) GATHERD_CO_RETURN_IF_ERROR(co_await AwaitNextTurn());
   co_await frontend_.engine.threads.Enter(CanParseQuickly(message),
                                           call_.client);
-  co_return Dispatch(std::move(message));
+  const int64_t size = wire::SizeOf(message);
+  const uint64_t id = IdOf(message);
+  Message header;
+  absl::StatusOr<Parsed> parsed = Parse(std::move(message), *header, frontend_);
+  // There, a long request would keep this thread, and the stream would go
+  // unread.
+  while (ThreadPool::OnOwnThread()) co_await call_.Sleep({});
+  if (parsed.ok())
+    co_return Dispatch(std::move(header), *std::move(parsed), size);
+  if (!absl::IsResourceExhausted(parsed.status()) || id == 0 || IsUnderWay(id))
+    co_return parsed.status();
+  const RequestScope scope(frontend_, call_, "run");
+  co_await Refuse(scope, id, parsed.status());
+  co_return absl::OkStatus();
+}
+
+Task<bool> SharedStream::Refuse(const RequestScope& scope, uint64_t id,
+                                absl::Status status) {
+  LastMessage last;
+  Conclude(scope, status, last);
+  last.header.set_id(id);
+  co_return co_await outbox_.Add(last.header, Buffer());
 }
 
 void SharedStream::BeginTurn() {
@@ -252,11 +289,8 @@ Task<absl::Status> SharedStream::AwaitNextTurn() {
   co_return absl::OkStatus();
 }
 
-absl::Status SharedStream::Dispatch(wire::Slices bytes) {
-  const int64_t size = wire::SizeOf(bytes);
-  Message message;
-  GATHERD_ASSIGN_OR_RETURN(Parsed parsed,
-                           Parse(std::move(bytes), *message, frontend_));
+absl::Status SharedStream::Dispatch(Message message, Parsed parsed,
+                                    int64_t size) {
   if (message->id() == 0)
     return absl::InvalidArgumentError("a message of RunMany must set `id`");
   if (!message->has_request()) return Continue(*message, parsed.chunk);
@@ -290,6 +324,7 @@ absl::Status SharedStream::Continue(const v1::RunStreamRequest& message,
     if (message.cancel()) {
       cancelled = request.stop;
     } else if (request.upload != nullptr) {
+      ++call_.upload_steps;
       status = AddChunk(chunk, request.upload->payload);
       if (!status.ok() || !message.more())
         ended = std::exchange(request.upload, nullptr);
@@ -308,9 +343,13 @@ Detached SharedStream::ServeOne(Message first, Parsed parsed, int64_t size) {
   // The first of the locals, so that it goes after all that uses the stream.
   const std::shared_ptr<void> in_use = in_use_;
   RequestScope scope(frontend_, call_, "run");
-  // A revoked token, or a drain, ends the stream.
+  // A revoked token, or a drain, ends the stream unless others still need it.
   if (const absl::Status status = scope.Authorize(); !status.ok()) {
-    ending_ = scope.Finish(status);
+    if (IsIdle()) {
+      ending_ = scope.Finish(status);
+    } else {
+      co_await Refuse(scope, first->id(), status);
+    }
     co_return;
   }
   Request request(*this, *first, size);
@@ -323,6 +362,16 @@ Detached SharedStream::ServeOne(Message first, Parsed parsed, int64_t size) {
   request.Leave();
   Conclude(scope, served, last);
   co_await request.Write(last.header, std::move(last.chunk));
+}
+
+bool SharedStream::IsUnderWay(uint64_t id) {
+  const MutexLock lock(mutex_);
+  return requests_.contains(id);
+}
+
+bool SharedStream::IsIdle() {
+  const MutexLock lock(mutex_);
+  return requests_.empty();
 }
 
 bool SharedStream::HasUploads() {

@@ -48,6 +48,7 @@ class SerialStream final : public Conversation {
     ++call_.uploads;
     const absl::Cleanup done = [this] { --call_.uploads; };
     while (more_) {
+      ++call_.upload_steps;
       if (const bool received = co_await Read(); !received)
         co_return co_await WhyCutShort(call_);
       v1::RunStreamRequest header;

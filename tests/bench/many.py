@@ -79,8 +79,9 @@ async def rate_of_tasks(service, seconds):
             rows = await lookup(ids)
             if (now := time.monotonic()) >= start + seconds:
                 check(ids, rows)
-                return count
+                break
             count += now >= start
+        return count
 
     async with service.connect_asyncio() as lookup:
         source, start = batches(), time.monotonic() + WARM_UP
@@ -97,12 +98,13 @@ def polite_p99(lookup, seconds):
         times.append(time.monotonic() - start)
         check(ids, rows)
         if start >= end:
-            return 1e3 * np.percentile(times, 99)
+            break
+    return 1e3 * np.percentile(times, 99)
 
 
-def p99_beside_flood(service, flag, seconds):
+def p99_beside_flood(service, flooded, flag, seconds):
     lookup = service.connect()
-    command = service.load_command(3600, flag, "--concurrency=1024")
+    command = flooded.load_command(3600, flag, "--concurrency=1024")
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as flood:
         try:
             time.sleep(2)  # It first reads the table, to check its results.
@@ -113,7 +115,7 @@ def p99_beside_flood(service, flag, seconds):
             flood.kill()
 
 
-def measure(services, rate_of_processes, seconds):
+def measure(services, neighbour, rate_of_processes, seconds):
     """Yields one round's figures, each after its row and its column."""
     for name, service in services.items():
         if isinstance(service, BareGrpc):
@@ -128,12 +130,11 @@ def measure(services, rate_of_processes, seconds):
             (rate,) = service.load(seconds, "--concurrency=64", "--connections=64")
             yield "64 connections", name, rate
             yield "p99 alone, ms", name, polite_p99(service.connect(), seconds)
-            for flood, flag in FLOODS.items():
-                yield (
-                    f"p99 beside a flood of {flood}, ms",
-                    name,
-                    p99_beside_flood(service, flag, seconds),
-                )
+            for (flood, flag), flooded in itertools.product(FLOODS.items(), (service, neighbour)):
+                # The neighbour's flood takes the same cores, and so gives the floor.
+                whose = "a" if flooded is service else "another server's"
+                p99 = p99_beside_flood(service, flooded, flag, seconds)
+                yield f"p99 beside {whose} flood of {flood}, ms", name, p99
         yield "asyncio, 64 tasks", name, asyncio.run(rate_of_tasks(service, seconds))
     for count, name in itertools.product(PROCESSES, services):
         yield f"{count} Python processes", name, rate_of_processes(name, count, seconds)
@@ -183,9 +184,10 @@ def main():
             services["Other build"] = stack.enter_context(Gatherd.serve(args.beside))
         services["Valkey"] = stack.enter_context(Valkey.serve())
         services["Bare gRPC"] = stack.enter_context(BareGrpc.serve())
+        neighbour = stack.enter_context(Gatherd.serve())
         rate_of_processes = stack.enter_context(caller_processes(services))
         for _ in range(args.rounds):
-            for row, name, figure in measure(services, rate_of_processes, args.seconds):
+            for row, name, figure in measure(services, neighbour, rate_of_processes, args.seconds):
                 samples[row][name].append(figure)
 
     figures = {

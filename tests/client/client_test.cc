@@ -10,6 +10,7 @@
 #include <csignal>
 #include <fstream>
 #include <future>
+#include <latch>
 #include <numeric>
 #include <stop_token>
 #include <thread>
@@ -231,6 +232,21 @@ TEST_F(ClientTest, ACallbackRunsOffTheCallersThreadAndMayBlockOnACall) {
     });
     EXPECT_NE(thread.get_future().get(), std::this_thread::get_id());
   }
+}
+
+TEST_F(ClientTest, CallbacksThatBlockDoNotWaitBehindTheCallsThatTheyHoldUp) {
+  constexpr int kCalls = 1000;
+  const auto ended = std::make_shared<std::latch>(kCalls + 1);
+  // From a callback, so that all are queued before the first is answered.
+  client_.RunAsync({matrix_}, {}, [this, ended](const auto& /*outputs*/) {
+    for (int n = 0; n < kCalls; ++n) {
+      client_.RunAsync({matrix_}, {}, [this, ended](const auto& /*outputs*/) {
+        EXPECT_EQ(ValuesOf(client_.Run(matrix_)), six_);
+        ended->count_down();
+      });
+    }
+  });
+  ended->arrive_and_wait();
 }
 
 TEST_F(ClientTest, BlockingAndAsynchronousCallsShareAConnection) {

@@ -6,6 +6,7 @@ import inspect
 import pickle
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -123,3 +124,19 @@ def test_one_client_serves_loop_after_loop_and_keeps_none(server):
     gc.collect()
     assert not loops
     asyncio.run(gd.close())
+
+
+def test_a_busy_executor_delays_neither_a_timeout_nor_a_cancellation(server):
+    async def main():
+        loop, release = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, release.wait)
+        gd = gatherd.aio.connect(server.address)
+        task = asyncio.create_task(gd.devices())
+        with pytest.raises(gatherd.DeadlineExceededError):
+            await gd.devices(timeout=0.05)
+        task.cancel()
+        await asyncio.wait([task])
+        release.set()
+
+    asyncio.run(main())

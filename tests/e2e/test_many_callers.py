@@ -1,9 +1,9 @@
 """One client with many callers, and many clients with one server."""
 
 import asyncio
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ TABLE = arange(1024, 512)
 
 
 def descriptors():
-    return len(os.listdir("/proc/self/fd"))
+    return len(list(Path("/proc/self/fd").iterdir()))
 
 
 def test_a_burst_of_threads_takes_few_connections_and_gives_them_back():

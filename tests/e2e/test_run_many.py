@@ -1,6 +1,7 @@
 """RunMany, through stock stubs."""
 
 import contextlib
+import itertools
 import queue
 
 import grpc
@@ -152,9 +153,10 @@ def test_a_stream_that_ends_is_first_answered(stub):
 )
 def test_messages_that_make_no_sense_end_the_stream(stub, gd, messages, words):
     before = memory_used(gd)
-    with Stream(stub) as stream, pytest.raises(grpc.RpcError, match=words):
+    with Stream(stub) as stream:
         stream.send(*messages)
-        list(stream.messages)
+        with pytest.raises(grpc.RpcError, match=words):
+            list(stream.messages)
     eventually(lambda: memory_used(gd) == before)
 
 
@@ -167,10 +169,40 @@ def test_a_drain_lets_an_upload_end_but_no_request_begin():
         stream.send(upload(1, TABLE))
         next(stream.messages)
         server.process.terminate()
-        with pytest.raises(grpc.RpcError, match="shutting down"):
-            while True:
-                pb_grpc.TensorServiceStub(channel).ListTensors(pb.ListTensorsRequest())
-        stream.send(upload(2, TABLE), {"id": 1, "chunk": TABLE.tobytes()})
+        ping = pb_grpc.TensorServiceStub(channel).Run
+        eventually(lambda: ping.future(pb.RunRequest()).code() == grpc.StatusCode.UNAVAILABLE)
+        stream.send(upload(2, TABLE))
+        assert stream.answers(1)[2].reason == pb.REASON_SHUTTING_DOWN
+        stream.send({"id": 1, "chunk": TABLE.tobytes()})
         assert_same(stream.answers(1)[1], TABLE)
-        with pytest.raises(grpc.RpcError, match="shutting down"):
-            next(stream.messages)
+
+
+def test_a_request_too_large_to_parse_fails_alone():
+    with (
+        Server("--max-message-size=4MiB") as server,
+        grpc.insecure_channel(server.address) as channel,
+        Stream(pb_grpc.TensorServiceStub(channel)) as stream,
+    ):
+        stream.send(upload(1, TABLE))
+        next(stream.messages)
+        huge = pb.RunRequest.FromString(b"\x0a\x00" * 1_100_000)
+        stream.send({"id": 2, "request": huge}, {"id": 1, "chunk": TABLE.tobytes()})
+        answers = stream.answers(2)
+        assert "16 times --max-message-size" in answers[2].message
+        assert_same(answers[1], TABLE)
+
+
+def test_other_requests_do_not_hide_an_upload_that_has_stalled():
+    def keep_asking():
+        for number in itertools.count(2):
+            stream.send({"id": number, "request": {}})
+            stream.answers(1)
+
+    with (
+        Server("--stall-timeout=0.5") as server,
+        grpc.insecure_channel(server.address) as channel,
+        Stream(pb_grpc.TensorServiceStub(channel)) as stream,
+    ):
+        stream.send(upload(1, TABLE))
+        with pytest.raises(grpc.RpcError, match="--stall-timeout"):
+            keep_asking()

@@ -60,6 +60,11 @@ Task<absl::Status> Connection::Enter(int places, Patience& patience) {
   std::list<Entrant*>::iterator place_in_line;
   {
     const MutexLock lock(reactor_->mutex());
+    // A callback that blocks holds up the very calls that it would wait for.
+    if (patience.blocks() && Reactor::OnOwnThread()) {
+      free_places_ -= places;
+      co_return absl::OkStatus();
+    }
     place_in_line = entrants_.insert(entrants_.end(), &entrant);
     LetEntrantsIn();
   }
@@ -86,6 +91,8 @@ void Connection::Leave(int places) {
 Task<absl::StatusOr<Answer>> Connection::Run(const Request& request,
                                              const MemoryPool& pool,
                                              Patience& patience) {
+  if (MayResolveOnCallersThread(patience))
+    GATHERD_CO_RETURN_IF_ERROR(co_await SleepUntil(Clock::now(), patience));
   GATHERD_CO_RETURN_IF_ERROR(patience.Check());
   Exchange exchange(request, pool, patience);
   SharedStream::Entry entry{exchange};
@@ -121,7 +128,7 @@ Task<absl::StatusOr<Answer>> Connection::Run(const Request& request,
     if (status.ok() && stream != nullptr) NoteEnd(*stream, status);
     Call::Retire(std::move(own));
   }
-  GATHERD_CO_RETURN_IF_ERROR(status);
+  if (!status.ok()) co_return endpoint_.Diagnose(std::move(status));
   co_return exchange.TakeAnswer();
 }
 
@@ -217,6 +224,8 @@ std::shared_ptr<grpc::Channel> Connection::BalancedChannel() {
 Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Connection::Start(
     absl::string_view method, const google::protobuf::MessageLite& request,
     google::protobuf::MessageLite& response, bool held, Patience& patience) {
+  if (MayResolveOnCallersThread(patience))
+    GATHERD_CO_RETURN_IF_ERROR(co_await SleepUntil(Clock::now(), patience));
   GATHERD_CO_RETURN_IF_ERROR(patience.Check());
   std::unique_ptr<SingleCall> call;
   {
@@ -236,7 +245,7 @@ Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Connection::Start(
     if (status.ok() && !started.answered()) status = started.status();
     NoteEnd(started, status);
   }
-  GATHERD_CO_RETURN_IF_ERROR(status);
+  if (!status.ok()) co_return endpoint_.Diagnose(std::move(status));
   co_return std::move(owner);
 }
 

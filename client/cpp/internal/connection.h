@@ -78,7 +78,7 @@ class Connection {
  private:
   struct Entrant {
     int places;
-    Reactor::Waiter waiter = {};
+    Reactor::Waiter waiter{/*dormant=*/true};
   };
 
   // Each needs the reactor's lock, which guards the members.
@@ -87,6 +87,11 @@ class Connection {
   void TidyUp(std::unique_ptr<SharedStream>& stream);
   void LetEntrantsIn();
 
+  // Resolving the replicas' names must not hold up a caller who was promised no
+  // wait.
+  bool MayResolveOnCallersThread(const Patience& patience) const {
+    return uses_replicas_ && !patience.blocks() && !Reactor::OnOwnThread();
+  }
   std::shared_ptr<grpc::Channel> BalancedChannel();  // Null without replicas.
 
   // Gives the call once it is answered.

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/mutex.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "base/unique_fd.h"
@@ -21,6 +23,9 @@
 
 namespace gatherd::internal {
 namespace {
+
+// A status's payload: gRPC's account of a failure to connect over TLS.
+constexpr const char* kUndiagnosed = "gatherd/undiagnosed";
 
 // gRPC refuses headers past 8 KiB in all.
 constexpr size_t kMaxTokenBytes = 4096;
@@ -70,6 +75,13 @@ bool HungUpAtOnce(absl::string_view account) {
 
 }  // namespace
 
+// The last one, which serves all the calls that failed together.
+struct Endpoint::Diagnosis {
+  Mutex mutex;
+  std::optional<std::string> fault ABSL_GUARDED_BY(mutex);
+  std::chrono::steady_clock::time_point valid_until ABSL_GUARDED_BY(mutex);
+};
+
 absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
                                           const ClientOptions& options) {
   StartGrpc(/*forkable=*/false);
@@ -87,6 +99,7 @@ absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
   }
   GATHERD_ASSIGN_OR_RETURN(const auto files, ReadTlsFiles(*options.tls));
   endpoint.tls_files_ = std::make_shared<grpc::SslCredentialsOptions>(files);
+  endpoint.diagnosis_ = std::make_shared<Diagnosis>();
   endpoint.server_name_ = options.tls->server_name;
   endpoint.credentials_ = SparedByChildren(grpc::SslCredentials(files));
   return endpoint;
@@ -130,17 +143,6 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
 
 absl::Status Endpoint::NoAnswer(absl::string_view account,
                                 bool could_not_connect) const {
-  const std::optional<std::string> tls_fault =
-      could_not_connect && tls_files_
-          ? FindTlsFault(*tls_files_, AuthorityOf(address_),
-                         CommonArguments(server_name_))
-          : std::nullopt;
-  if (tls_fault) {
-    return WithReason(Reason::kTlsHandshake,
-                      absl::UnavailableError(absl::StrCat(
-                          "the TLS handshake with ", address_, " failed; ",
-                          *tls_fault, ": ", account)));
-  }
   std::string context =
       absl::StrCat("no answer from ", address_, tls_files_ ? " over TLS" : "");
   if (could_not_connect && HungUpAtOnce(account)) {
@@ -149,8 +151,31 @@ absl::Status Endpoint::NoAnswer(absl::string_view account,
                    : ", which may serve TLS while this client uses none, or ";
     context += "be out of descriptors";
   }
-  return WithReason(Reason::kNoAnswer, absl::UnavailableError(absl::StrCat(
-                                           context, ": ", account)));
+  absl::Status status =
+      WithReason(Reason::kNoAnswer,
+                 absl::UnavailableError(absl::StrCat(context, ": ", account)));
+  if (could_not_connect && tls_files_)
+    status.SetPayload(kUndiagnosed, absl::Cord(account));
+  return status;
+}
+
+absl::Status Endpoint::Diagnose(absl::Status status) const {
+  const auto account = status.GetPayload(kUndiagnosed);
+  if (!account) return status;
+  status.ErasePayload(kUndiagnosed);
+  const MutexLock lock(diagnosis_->mutex);
+  if (std::chrono::steady_clock::now() >= diagnosis_->valid_until) {
+    diagnosis_->fault = FindTlsFault(*tls_files_, AuthorityOf(address_),
+                                     CommonArguments(server_name_));
+    diagnosis_->valid_until =
+        std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  }
+  const std::optional<std::string>& fault = diagnosis_->fault;
+  if (!fault) return status;
+  return WithReason(Reason::kTlsHandshake,
+                    absl::UnavailableError(absl::StrCat(
+                        "the TLS handshake with ", address_, " failed; ",
+                        *fault, ": ", std::string(*account))));
 }
 
 }  // namespace gatherd::internal

@@ -35,17 +35,24 @@ class Endpoint {
   absl::Status NoAnswer(absl::string_view account,
                         bool could_not_connect) const;
 
+  // Turns such an error into a better one if TLS is to blame. Finding out takes
+  // connections of its own, so hold no lock.
+  absl::Status Diagnose(absl::Status status) const;
+
   const std::string& address() const { return address_; }
 
   // The value of that header; empty if there is no token.
   const std::string& authorization() const { return authorization_; }
 
  private:
+  struct Diagnosis;
+
   Endpoint() = default;
 
   std::string address_;
   std::string authorization_;
   std::shared_ptr<const grpc::SslCredentialsOptions> tls_files_;  // Or no TLS.
+  std::shared_ptr<Diagnosis> diagnosis_;                          // Likewise.
   std::string server_name_;
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
 };

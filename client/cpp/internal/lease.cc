@@ -40,7 +40,7 @@ Task<absl::StatusOr<std::string>> Lease::Id(std::string ended,
       co_await control_.Enter(Connection::kPlaces, patience));
   const absl::Cleanup leave = [this] { control_.Leave(Connection::kPlaces); };
   if (const MutexLock lock(mutex_); id_ != ended && !id_.empty()) co_return id_;
-  const auto open = [&] { return Hold(/*resumed=*/"", patience); };
+  const auto open = [&] { return Hold(ended, /*resume=*/false, patience); };
   co_return co_await Retry(control_, patience, open);
 }
 
@@ -108,11 +108,11 @@ void Lease::End() {
   }
 }
 
-Task<absl::StatusOr<std::string>> Lease::Hold(std::string resumed,
+Task<absl::StatusOr<std::string>> Lease::Hold(std::string known, bool resume,
                                               Patience& patience) {
   v1::OpenLeaseRequest request;
   request.set_resumable(true);
-  request.set_resume(resumed);
+  if (resume) request.set_resume(known);
   request.mutable_process()->set_space(ProcessSpace());
   request.mutable_process()->set_pid(getpid());
   v1::OpenLeaseResponse response;
@@ -121,7 +121,7 @@ Task<absl::StatusOr<std::string>> Lease::Hold(std::string resumed,
       co_await control_.Hold("OpenLease", request, response, patience));
   const MutexLock lock(mutex_);
   if (ended_) co_return ClosedError("the client is closed");
-  if (!resumed.empty() && resumed != id_) co_return id_;
+  if (!id_.empty() && id_ != known) co_return id_;
   id_ = response.lease();
   call_.swap(call);
   if (keeper_ == nullptr)
@@ -137,7 +137,7 @@ void Lease::KeepUp(const std::stop_token& stop) {
   mutex_.Unlock();
   OwnPatience patience(std::chrono::seconds(10), stop);
   if (call != nullptr && call->HasEnded() &&
-      ReasonOf(RunInline(Hold(id, *patience)).status()) ==
+      ReasonOf(RunInline(Hold(id, /*resume=*/true, *patience)).status()) ==
           Reason::kLeaseEnded) {
     const MutexLock lock(mutex_);
     if (id_ == id) {

@@ -41,8 +41,9 @@ class Lease {
   void End();
 
  private:
-  // Opens a lease, unless there is one to be `resumed`. Returns its id.
-  Task<absl::StatusOr<std::string>> Hold(std::string resumed,
+  // Opens a lease, or resumes the `known` one. Returns the id that is then
+  // current, which is another's if another call was quicker.
+  Task<absl::StatusOr<std::string>> Hold(std::string known, bool resume,
                                          Patience& patience);
   void KeepUp(const std::stop_token& stop);
 

@@ -19,7 +19,11 @@ constexpr size_t kReadyEnough = 32;
 // How long the thread waits for further calls before it ends.
 constexpr std::chrono::milliseconds kLinger{500};
 
+thread_local bool is_reactors_thread = false;
+
 }  // namespace
+
+bool Reactor::OnOwnThread() { return is_reactors_thread; }
 
 Reactor::~Reactor() {
   queue_.Shutdown();
@@ -47,7 +51,10 @@ Task<absl::Status> Reactor::Await(Waiter& waiter, Patience& patience,
     on_stop.reset();
   };
   while (true) {
-    const Clock::time_point wake = std::min(until, patience.NextCheck());
+    const Clock::time_point wake =
+        std::min(until, waiter.dormant_ && !patience.blocks()
+                            ? patience.deadline().value_or(until)
+                            : patience.NextCheck());
     if (patience.blocks()) {
       if (Block(waiter, wake)) break;
     } else {
@@ -198,6 +205,7 @@ void Reactor::RouseThread() {
 }
 
 void Reactor::RunThread() {
+  is_reactors_thread = true;
   Clock::time_point idle_end = Clock::now() + kLinger;
   for (std::vector<std::coroutine_handle<>> ready; TakeReady(ready, idle_end);
        ready.clear()) {

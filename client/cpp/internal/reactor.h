@@ -51,11 +51,17 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
   // One call's wait for one thing. The lock guards it.
   class Waiter {
    public:
+    // One of very many had better be `dormant`: suspended, it then wakes for
+    // its deadline or a stop, but not to poll the user's callbacks.
+    explicit Waiter(bool dormant) : dormant_(dormant) {}
+    Waiter() = default;
+
     bool finished() const { return finished_; }
 
    private:
     friend class Reactor;
 
+    bool dormant_ = false;
     bool finished_ = false;
     bool interrupted_ = false;
     Condition wake_;                     // If it blocks.
@@ -87,6 +93,9 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
   // Whether it is that of a process which has forked this one. If so, nothing
   // may use or destroy it.
   bool inherited() const { return fork_depth_ != ForkDepth(); }
+
+  // Whether this thread is some reactor's own.
+  static bool OnOwnThread();
 
   // Waits until `waiter` is finished or `until` has come, unless patience runs
   // out first.

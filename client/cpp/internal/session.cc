@@ -164,10 +164,11 @@ void Session::LeaveParent() {
 }
 
 void Session::Close() {
-  closed_ = true;
+  const bool was_closed = closed_.exchange(true);
   std::unique_ptr<PrivateServer> server;  // Stops last, and holds up no fork.
   const NoFork no_fork;
   LeaveParent();
+  if (was_closed) return;
   mutex_.Lock();
   server = std::move(server_);
   mutex_.Unlock();

@@ -142,8 +142,8 @@ Task<absl::StatusOr<std::shared_ptr<Arena>>> Transport::CurrentArena(Way way) {
                               co_await Arena::Open(way.control, way.patience));
   if (opened == nullptr) shared_memory_ = false;
   const MutexLock lock(mutex_);
-  arena_ = opened;
-  co_return opened;
+  if (arena_ == nullptr) arena_ = opened;
+  co_return arena_;
 }
 
 void Transport::Discard(const std::shared_ptr<Arena>& arena) {

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 import weakref
 from collections.abc import Callable
 from types import EllipsisType, NoneType
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from . import _core, _gpu
+from ._errors import DeadlineExceededError
 from ._lazy import Lazy, Stored
 from ._libraries import is_torch_tensor
 from ._remote import Handle
@@ -37,7 +39,7 @@ class _Call:
 
 
 class _Calls:
-    """Those of one event loop. It must not refer to the loop when it has none."""
+    """Those of one event loop."""
 
     def __init__(self) -> None:
         self.mailbox = _core.Mailbox()
@@ -63,7 +65,8 @@ class _Calls:
                 ended.set_result(None)
 
 
-_calls_of_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Calls] = (
+# A loop's reader keeps its own alive, until the loop closes.
+_calls_of_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.ref[_Calls]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -71,8 +74,10 @@ _calls_of_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Calls] = (
 async def call(start: _Start, *arguments: object) -> Any:
     """Gives the result of a method of _core.Mailbox."""
     loop = asyncio.get_running_loop()
-    if (calls := _calls_of_loop.get(loop)) is None:
-        calls = _calls_of_loop[loop] = _Calls()
+    known = _calls_of_loop.get(loop)
+    if known is None or (calls := known()) is None:
+        calls = _Calls()
+        _calls_of_loop[loop] = weakref.ref(calls)
         loop.add_reader(calls.mailbox.fileno(), calls.wake)
     # The calls of one turn of the loop start together, and so leave in one write.
     if not calls.unstarted:
@@ -91,23 +96,36 @@ async def call(start: _Start, *arguments: object) -> Any:
     return own.pending.result()
 
 
-async def in_thread(function: Callable[..., _T], *arguments: object) -> _T:
-    """If the task is cancelled, it ends only once `function` has, which is told to hurry."""
-    cancellation, take_callers_stream = _core.Cancellation(), _gpu.current_stream()
+async def in_thread(
+    function: Callable[..., _T], *arguments: object, patience: float | None = None
+) -> _T:
+    """`patience` bounds the wait for a thread.
 
-    def run() -> _T:
+    Once `function` has begun, a cancelled task tells it to hurry, and ends only after it.
+    """
+    cancellation, take_callers_stream = _core.Cancellation(), _gpu.current_stream()
+    claim = threading.Lock()  # Whoever takes it decides whether `function` runs.
+
+    def run() -> Any:
+        if not claim.acquire(blocking=False):
+            return None
         take_callers_stream()
         return function(*arguments)
 
     context = contextvars.copy_context()
     job = asyncio.get_running_loop().run_in_executor(None, context.run, cancellation.run, run)
     try:
+        await asyncio.wait([job], timeout=patience)
+        if claim.acquire(blocking=False):
+            raise DeadlineExceededError("the call took longer than its timeout")
         await asyncio.wait([job])
     except asyncio.CancelledError:
-        cancellation.cancel()
-        await asyncio.gather(job, return_exceptions=True)
+        if not claim.acquire(blocking=False):
+            cancellation.cancel()
+            await asyncio.gather(job, return_exceptions=True)
         raise
-    return job.result()
+    result: _T = job.result()
+    return result
 
 
 def is_small(value: Any) -> bool:

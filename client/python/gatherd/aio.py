@@ -1,6 +1,7 @@
 """The client for asyncio. It has the verbs of gatherd.Client."""
 
 import functools
+import time
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NoReturn, Self, TypeAlias
@@ -12,7 +13,7 @@ from ._event_loop import call, converts_quickly, in_thread, is_small
 from ._lazy import Lazy, as_lazy, checked_text
 from ._libraries import Array, Unnamed, is_on_host, library_for_handle
 from ._outputs import Outputs, library_of_result
-from ._settings import Settings, Tls, joined
+from ._settings import Settings, Tls, checked_seconds, joined
 from ._verbs import ClientVerbs, TensorVerbs
 
 __all__ = ["Client", "RemoteTensor", "connect"]
@@ -124,7 +125,8 @@ class Client(ClientVerbs[_Pending]):
         await in_thread(self._blocking.close)
 
     async def __aenter__(self) -> Self:
-        await self._dialled(None)
+        # Connecting has its own limits, and `wait` may be longer than the timeout.
+        await in_thread(self._blocking._dialled)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -140,9 +142,17 @@ class Client(ClientVerbs[_Pending]):
         return f"aio.{self._blocking!r}"
 
     async def _dialled(self, timeout: float | None) -> _core.Client:
-        if self._blocking._core is None:
-            return await in_thread(self._blocking._dialled, timeout)
-        return self._blocking._dialled(timeout)
+        blocking = self._blocking
+        if blocking._core is not None:
+            return blocking._dialled(timeout)
+        patience = blocking._settings.timeout if timeout is None else timeout
+        if patience is None:
+            return await in_thread(blocking._dialled)
+        patience = checked_seconds(patience)
+        end = time.monotonic() + patience
+        return await in_thread(
+            lambda: blocking._dialled(max(end - time.monotonic(), 0)), patience=patience
+        )
 
     async def _compute(
         self,
