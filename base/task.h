@@ -17,15 +17,32 @@ namespace gatherd {
 // The compiler looks these members up by name.
 // NOLINTBEGIN(readability-identifier-naming,readability-convert-member-functions-to-static)
 
-// A coroutine that starts at once and frees itself when it ends.
-struct Detached {
+// A coroutine that starts as soon as it has been called, and frees itself when
+// it ends. It must not start inside that call: GCC's code for the call touches
+// the frame once more on its way out, by when another thread may have the
+// coroutine.
+class Detached {
+ public:
   struct promise_type {
-    Detached get_return_object() { return {}; }
-    std::suspend_never initial_suspend() { return {}; }
+    Detached get_return_object() {
+      return Detached(std::coroutine_handle<promise_type>::from_promise(*this));
+    }
+    std::suspend_always initial_suspend() { return {}; }
     std::suspend_never final_suspend() noexcept { return {}; }
     void return_void() {}
     void unhandled_exception() { std::terminate(); }
   };
+
+  Detached(Detached&& other) noexcept
+      : handle_(std::exchange(other.handle_, nullptr)) {}
+  ~Detached() {
+    if (handle_) handle_.resume();
+  }
+
+ private:
+  explicit Detached(std::coroutine_handle<> handle) : handle_(handle) {}
+
+  std::coroutine_handle<> handle_;
 };
 
 // A coroutine that starts when it is awaited, and yields a T. Its caller goes

@@ -126,6 +126,11 @@ void Arena::KeepSpare(Block block) {
     spare_ = std::move(block);
 }
 
+void Arena::Quarantine(Block block) {
+  const MutexLock lock(mutex_);
+  quarantined_.push_back(std::move(block));
+}
+
 std::optional<Buffer> Arena::View(uint64_t block, Use use) {
   const MutexLock lock(mutex_);
   // The server sends a block's memfd before it names the block in an answer.

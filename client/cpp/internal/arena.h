@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
@@ -47,6 +48,10 @@ class Arena {
   // Borrow.
   void KeepSpare(Block block);
 
+  // Keeps the block of a request that got no answer from being lent again,
+  // since the server may yet read it.
+  void Quarantine(Block block);
+
   // Views a block that an answer has just named. The buffer may outlive the
   // arena and the server. Returns nothing if the block's memfd could not be
   // received or mapped.
@@ -74,6 +79,7 @@ class Arena {
       ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::string> uuids_ ABSL_GUARDED_BY(mutex_);
   Block spare_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Block> quarantined_ ABSL_GUARDED_BY(mutex_);
   int64_t largest_small_ask_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

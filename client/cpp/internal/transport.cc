@@ -111,6 +111,7 @@ Task<std::optional<absl::StatusOr<Answer>>> Transport::RunShared(
   }
   if (!WasAnswered(answer.status())) {
     // With no answer, we cannot know which blocks the server thinks are ours.
+    if (block.ok()) arena->Quarantine(*std::move(block));
     Discard(arena);
     co_return std::move(answer);
   }
