@@ -224,13 +224,14 @@ TEST_F(ClientTest, CallsEndAtOnceWhetherUnderWayOrWaiting) {
 
 TEST_F(ClientTest, ACallbackRunsOffTheCallersThreadAndMayBlockOnACall) {
   for (const Tensor& input : {matrix_, Tensor::View(six_, {2, 4})}) {
-    std::promise<std::thread::id> thread;
-    client_.RunAsync({input}, {}, [&](const absl::StatusOr<Outputs>& outputs) {
-      EXPECT_EQ(outputs.ok(), input.type == matrix_.type);
-      EXPECT_EQ(ValuesOf(client_.Run(matrix_)), six_);
-      thread.set_value_at_thread_exit(std::this_thread::get_id());
-    });
-    EXPECT_NE(thread.get_future().get(), std::this_thread::get_id());
+    const auto thread = std::make_shared<std::promise<std::thread::id>>();
+    client_.RunAsync({input}, {},
+                     [&, thread](const absl::StatusOr<Outputs>& outputs) {
+                       EXPECT_EQ(outputs.ok(), input.type == matrix_.type);
+                       EXPECT_EQ(ValuesOf(client_.Run(matrix_)), six_);
+                       thread->set_value(std::this_thread::get_id());
+                     });
+    EXPECT_NE(thread->get_future().get(), std::this_thread::get_id());
   }
 }
 

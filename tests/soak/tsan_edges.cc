@@ -1,4 +1,4 @@
-// Linked into the server that ThreadSanitizer checks. gRPC and oneTBB are not
+// Linked into the programs that ThreadSanitizer checks. gRPC and oneTBB are not
 // instrumented, so the order that they guarantee is invisible without this.
 
 #include <dlfcn.h>
