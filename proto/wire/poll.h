@@ -20,10 +20,12 @@ class Poller {
   bool Next(void** tag, bool* ok, bool may_spin,
             std::chrono::system_clock::time_point deadline);
 
-  // The same, but it does not wait.
-  bool Look(void** tag, bool* ok);
+  // The same, but it takes only what has already reached the sockets.
+  bool NextAtHand(void** tag, bool* ok);
 
  private:
+  bool Look(void** tag, bool* ok);
+
   grpc::CompletionQueue& queue_;
   Spinner spinner_;
 };

@@ -1,7 +1,6 @@
 #include "server/rpc/outbox.h"
 
 #include <stop_token>
-#include <thread>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -109,10 +108,6 @@ Detached Outbox::WriteAll() {
       if (batch_.size() > 0) message = batch_.Finish();
     }
     if (more) stream_.Write(message, call_.write.Start());
-    // Once a socket is full, a thread of gRPC's own takes over the polling of
-    // all sockets, and it may be waiting for this core.
-    if (more && message.Length() >= wire::kFullBatchBytes)
-      std::this_thread::yield();
     message.Clear();
     for (Waiter* const waiter : woken)
       waiter->WakeHere(open ? absl::OkStatus() : absl::CancelledError());

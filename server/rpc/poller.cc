@@ -53,7 +53,7 @@ void ServeQueue(Queue& queue, Frontend& frontend) {
         idle ? poller.Next(&tag, &ok,
                            /*may_spin=*/!frontend.engine.threads.busy(),
                            WallClock::time_point::max())
-             : poller.Look(&tag, &ok);
+             : poller.NextAtHand(&tag, &ok);
     if (!found && idle) return;
     if (auto* const operation = static_cast<Operation*>(tag); found) {
       if (operation->yields()) {
