@@ -38,10 +38,10 @@ int RunnableThreads() {
 }  // namespace
 
 bool Spinner::CoreIsSpare(Clock::time_point now) {
-  static const auto cores = sysconf(_SC_NPROCESSORS_ONLN);
+  static const auto kCores = sysconf(_SC_NPROCESSORS_ONLN);
   if (now >= next_look_) {
     next_look_ = now + kTimeBetweenLooks;
-    busy_looks_ = RunnableThreads() <= cores
+    busy_looks_ = RunnableThreads() <= kCores
                       ? 0
                       : std::min(busy_looks_ + 1, kConvincingLooks);
   }

@@ -54,6 +54,7 @@ Detached RunDetached(std::shared_ptr<Session> session, const CallLimits& limits,
   std::optional<Patience> patience(std::in_place, session->options(), limits,
                                    session->closed(),
                                    internal::Waiting::kSuspends);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): they empty only below.
   Result result = co_await (*verb)(Caller{session, *patience});
   // The caller may hold a lock that `done` takes, or `done` may call again.
   if (Reactor* const reactor =

@@ -109,8 +109,8 @@ void BindMailbox(nb::module_& module) {
         },
         to);
   };
-  const auto drop = [](const Client& client, auto tensor, auto done) {
-    client.DropAsync(std::move(tensor), std::move(done));
+  const auto drop = [](const Client& client, const auto& tensor, auto done) {
+    client.DropAsync(tensor, std::move(done));
   };
   nb::class_<Mailbox>(module, "Mailbox")
       .def(nb::init<>())

@@ -103,11 +103,10 @@ void MessageWriter::AddToBatch(const google::protobuf::MessageLite& header,
 
 grpc::ByteBuffer MessageWriter::Finish() {
   if (!tail_.empty() || slices_.empty()) slices_.emplace_back(tail_);
-  grpc::ByteBuffer message(slices_.data(), slices_.size());
-  slices_.clear();
   size_of_slices_ = 0;
   tail_.clear();
-  return message;
+  const std::vector<grpc::Slice> slices = std::exchange(slices_, {});
+  return {slices.data(), slices.size()};
 }
 
 void MessageWriter::AddHeader(int number, uint64_t size) {

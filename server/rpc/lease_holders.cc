@@ -81,10 +81,8 @@ void LeaseHolders::End(const std::string& lease, const std::string& cause,
   int64_t bytes = 0;
   for (const ResidentPtr& resident : dropped)
     bytes += resident->type.byte_size();
-  Log(cause == kGraceEnded ? LogLevel::kWarn
-      : dropped.empty()    ? LogLevel::kDebug
-                           : LogLevel::kInfo,
-      "a lease ended",
+  const LogLevel level = dropped.empty() ? LogLevel::kDebug : LogLevel::kInfo;
+  Log(cause == kGraceEnded ? LogLevel::kWarn : level, "a lease ended",
       {{"cause", cause},
        {"tensors", std::ssize(dropped)},
        {"bytes", bytes},

@@ -56,12 +56,12 @@ class Call : public Reactor::Orphan {
   void ExpectMessage();
   void WriteSoon();  // Has OnWritable called, off this thread.
 
+ private:
   virtual void OnWritable() = 0;
-  virtual absl::Status OnMessage(
-      wire::Slices message) = 0;  // An error ends it.
+  // An error ends the call.
+  virtual absl::Status OnMessage(wire::Slices message) = 0;
   virtual void OnEnd() = 0;
 
- private:
   struct Operation final : Reactor::Tag {
     Operation(Call& call, void (Call::*on_done)(bool ok))
         : call(call), on_done(on_done) {}

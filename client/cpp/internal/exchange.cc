@@ -42,7 +42,7 @@ void Exchange::AddNext(uint64_t id, wire::MessageWriter& batch) {
   const auto chunk = asking_ ? wire::Buffers() : TakeChunk();
   for (const Buffer& part : chunk) bytes_sent_ += part.size();
   more_ = bytes_sent_ < request_.input_bytes;
-  v1::RunStreamRequest later;
+  v1::RunStreamRequest later;  // NOLINT(misc-const-correctness): via `header`.
   v1::RunStreamRequest& header =
       std::exchange(started_, true) ? later : *request_.first;
   header.set_id(id);

@@ -139,7 +139,7 @@ Task<absl::StatusOr<std::shared_ptr<Arena>>> Transport::CurrentArena(Way way) {
   const absl::Cleanup leave = [&] { way.control.Leave(Connection::kPlaces); };
   if (const MutexLock lock(mutex_); arena_ != nullptr || !shared_memory_)
     co_return arena_;
-  GATHERD_CO_ASSIGN_OR_RETURN(std::shared_ptr<Arena> opened,
+  GATHERD_CO_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> opened,
                               co_await Arena::Open(way.control, way.patience));
   if (opened == nullptr) shared_memory_ = false;
   const MutexLock lock(mutex_);

@@ -67,7 +67,7 @@ Task<absl::StatusOr<Outputs>> Run(Caller caller, ProgramView program) {
   Task<absl::StatusOr<Answer>> task =
       needs_lease ? session.RunUnderLease(request, caller.patience)
                   : session.Run(request, effect, caller.patience);
-  GATHERD_CO_ASSIGN_OR_RETURN(Answer answer, co_await task);
+  GATHERD_CO_ASSIGN_OR_RETURN(Answer answer, co_await std::move(task));
   Outputs outputs{std::move(answer.results), {}, std::move(answer.gpu_results)};
   for (const v1::ResidentTensor& stored : answer.outcome().stored()) {
     GATHERD_CO_ASSIGN_OR_RETURN(RemoteTensor handle,
