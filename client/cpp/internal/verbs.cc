@@ -64,10 +64,11 @@ Task<absl::StatusOr<Outputs>> Run(Caller caller, ProgramView program) {
       [](const Store& store) { return store.options.name.empty(); });
   const Effect effect =
       program.stores.empty() ? Effect::kNone : Effect::kChanges;
+  // NOLINTNEXTLINE(misc-const-correctness): awaiting it changes it.
   Task<absl::StatusOr<Answer>> task =
       needs_lease ? session.RunUnderLease(request, caller.patience)
                   : session.Run(request, effect, caller.patience);
-  GATHERD_CO_ASSIGN_OR_RETURN(Answer answer, co_await std::move(task));
+  GATHERD_CO_ASSIGN_OR_RETURN(Answer answer, co_await task);
   Outputs outputs{std::move(answer.results), {}, std::move(answer.gpu_results)};
   for (const v1::ResidentTensor& stored : answer.outcome().stored()) {
     GATHERD_CO_ASSIGN_OR_RETURN(RemoteTensor handle,
