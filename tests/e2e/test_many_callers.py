@@ -93,3 +93,19 @@ def test_a_client_that_floods_a_device_holds_up_neither_others_nor_the_cpu():
 
     with StandInServer() as server:
         asyncio.run(main())
+
+
+def test_calls_that_queue_for_a_hung_device_leave_their_client_the_others():
+    async def main():
+        async with gatherd.aio.connect(server.address) as gd:
+            tables = {name: await gd.put(TABLE, device=name) for name in ("cpu", "cuda:0", "npu:0")}
+            hung = tables.pop("cuda:0")
+            with server.stalled_worker("cuda:0"):
+                waiting = [asyncio.create_task(hung[n]) for n in range(600)]
+                await asyncio.sleep(0)
+                for table in tables.values():
+                    assert_same(await table.index(1, timeout=30), TABLE[1])
+            assert_same(np.stack(await asyncio.gather(*waiting)), TABLE[:600])
+
+    with StandInServer() as server:
+        asyncio.run(main())

@@ -16,15 +16,16 @@ constexpr int kMostPlaces = Connection::kPlaces / 4;
 
 }  // namespace
 
-Connections::Place::Place(Connections& connections, int64_t input_bytes)
+Connections::Place::Place(Connections& connections, int64_t input_bytes,
+                          const std::string& accelerator)
     : connections_(connections),
       bulk_(input_bytes > kLargestSmallInput),
       places_(std::clamp<int64_t>(input_bytes / kLargestSmallInput, 1,
                                   kMostPlaces)) {
   const MutexLock lock(connections.mutex_);
   if (!connections.closed_)
-    number_ =
-        bulk_ ? connections.ChooseForBulk() : connections.ChooseForSmall();
+    number_ = bulk_ ? connections.ChooseForBulk()
+                    : connections.ChooseForSmall(accelerator);
   Slot& slot = connections.slots_[number_];
   if (slot.connection == nullptr) {
     slot.connection = std::make_shared<Connection>(connections.endpoint_,
@@ -37,7 +38,7 @@ Connections::Place::Place(Connections& connections, int64_t input_bytes)
     }
   }
   connection_ = slot.connection;
-  ++slot.calls;
+  if (slot.calls++ == 0 || !accelerator.empty()) slot.accelerator = accelerator;
   slot.bulk_calls += bulk_ ? 1 : 0;
   slot.idle_seconds = 0;
   entered_ = !bulk_ && connection_->TryEnter(places_);
@@ -81,8 +82,12 @@ void Connections::Close() {
 }
 
 // If all are congested, the last takes the calls while the others recover.
-int Connections::ChooseForSmall() const {
-  const auto* const found = std::ranges::find_if(slots_, [](const Slot& slot) {
+int Connections::ChooseForSmall(const std::string& accelerator) const {
+  const auto* const found = std::ranges::find_if(slots_, [&](const Slot& slot) {
+    // The calls that fill it may be waiting for a device that hangs.
+    if (slot.calls >= Connection::kPlaces && !slot.accelerator.empty() &&
+        slot.accelerator != accelerator)
+      return false;
     return slot.calls == 0 ||
            (slot.bulk_calls == 0 && !slot.connection->congested());
   });

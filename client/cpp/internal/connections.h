@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "base/mutex.h"
 #include "client/cpp/internal/chore.h"
@@ -22,7 +23,9 @@ class Connections {
   // One call's use of a connection.
   class Place {
    public:
-    Place(Connections& connections, int64_t input_bytes);
+    // `accelerator` is empty unless the call computes on one.
+    Place(Connections& connections, int64_t input_bytes,
+          const std::string& accelerator = "");
     Place(const Place&) = delete;
     Place& operator=(const Place&) = delete;
     ~Place();
@@ -54,9 +57,11 @@ class Connections {
     int calls = 0;
     int bulk_calls = 0;
     int idle_seconds = 0;
+    std::string accelerator;  // The last that one of its calls named.
   };
 
-  int ChooseForSmall() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  int ChooseForSmall(const std::string& accelerator) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   int ChooseForBulk() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CloseIdle();
 

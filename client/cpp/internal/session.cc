@@ -45,7 +45,8 @@ Session::~Session() {
 Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
                                           Patience& patience) {
   GATHERD_CO_RETURN_IF_ERROR(Admit(effect, patience));
-  Connections::Place place(links_->connections, WeightOf(request));
+  Connections::Place place(links_->connections, WeightOf(request),
+                           request.accelerator);
   const bool small_read =
       effect == Effect::kNone &&
       request.input_bytes <= Connections::kLargestSmallInput;
