@@ -13,6 +13,10 @@ namespace {
 // ones.
 constexpr int64_t kSmallestClaim = 256 << 10;
 
+// The requests that went ahead may fill the room with tensors that their
+// clients free a moment later. That must not fail all who were waiting.
+constexpr std::chrono::seconds kGraceWithoutRoom{2};
+
 }  // namespace
 
 Admission::Claim::~Claim() {
@@ -32,9 +36,13 @@ bool Admission::Claim::TryAdmit(int64_t bytes) {
   const std::list<Entry*>& waiting = admission_.waiting_;
   // Without the caches, which take a while to count. Wait does that.
   const int64_t free = admission_.FreeBytes();
-  return bytes <= free &&
-         admission_.Admit(*this, bytes, free,
-                          waiting.empty() ? 0 : waiting.front()->bytes);
+  const Verdict verdict =
+      Decide({free, admission_.regular_, admission_.express_,
+              waiting.empty() ? 0 : waiting.front()->bytes},
+             bytes);
+  if (bytes > free || verdict == Verdict::kWait) return false;
+  admission_.Admit(*this, bytes, verdict);
+  return true;
 }
 
 Task<absl::Status> Admission::Claim::Wait(int64_t bytes, int64_t held,
@@ -79,6 +87,9 @@ void Admission::Reconsider() {
 
 absl::Status Admission::Enqueue(Entry& entry) {
   const MutexLock lock(mutex_);
+  // Newcomers do not prolong the grace, and without a queue there is none.
+  entry.grace_end =
+      waiting_.empty() ? Clock::time_point::min() : waiting_.front()->grace_end;
   waiting_.push_back(&entry);
   has_waiters_ = true;
   WakeWaiters();
@@ -105,26 +116,34 @@ int64_t Admission::FreeBytes() const {
   return pool_.limit_bytes() - pool_.bytes_in_use() - promised_;
 }
 
-bool Admission::Admit(Claim& claim, int64_t bytes, int64_t free,
-                      int64_t ahead) {
-  claim.verdict_ = Decide({free, regular_, express_, ahead}, bytes);
-  if (claim.verdict_ == Verdict::kWait) return false;
+void Admission::Admit(Claim& claim, int64_t bytes, Verdict verdict) {
+  claim.verdict_ = verdict;
   claim.bytes_ = claim.promised_ = bytes;
-  HeldIn(claim.verdict_) += bytes;
+  HeldIn(verdict) += bytes;
   promised_ += bytes;
-  return true;
 }
 
 void Admission::WakeWaiters() {
   int64_t free = waiting_.empty() ? 0 : FreeBytes() + reclaimable_bytes_();
+  int64_t ahead = 0;
+  const Clock::time_point now = Clock::now();
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     Entry& entry = **next;
-    const int64_t ahead =
-        next == waiting_.begin() ? 0 : waiting_.front()->bytes;
-    if (!Admit(entry.claim, entry.bytes, free, ahead)) {
+    const Verdict verdict =
+        Decide({free, regular_, express_, ahead}, entry.bytes);
+    if (verdict != Verdict::kNoRoom) {
+      entry.grace_end = Clock::time_point::max();
+    } else if (entry.grace_end == Clock::time_point::max()) {
+      entry.grace_end = now + kGraceWithoutRoom;
+      deadlines_changed_.NotifyOne();
+    }
+    if (verdict == Verdict::kWait && ahead == 0) ahead = entry.bytes;
+    if (verdict == Verdict::kWait ||
+        (verdict == Verdict::kNoRoom && now < entry.grace_end)) {
       ++next;
       continue;
     }
+    Admit(entry.claim, entry.bytes, verdict);
     free -= entry.bytes;
     next = waiting_.erase(next);
     entry.waiter.Wake(absl::OkStatus());
@@ -133,14 +152,18 @@ void Admission::WakeWaiters() {
 }
 
 void Admission::KeepDeadlines() {
+  const auto due = [](const Entry* entry) {
+    return std::min(entry->deadline, entry->grace_end);
+  };
   const MutexLock lock(mutex_);
   while (!stopping_) {
-    const auto first = std::ranges::min_element(waiting_, {}, &Entry::deadline);
+    const auto first = std::ranges::min_element(waiting_, {}, due);
     if (first == waiting_.end()) {
       deadlines_changed_.Wait(mutex_);
-    } else if (const Clock::time_point due = (*first)->deadline;
-               Clock::now() < due) {
-      deadlines_changed_.WaitUntil(mutex_, due);
+    } else if (Clock::now() < due(*first)) {
+      deadlines_changed_.WaitUntil(mutex_, due(*first));
+    } else if (due(*first) < (*first)->deadline) {
+      WakeWaiters();
     } else {
       Waiter& waiter = (*first)->waiter;
       waiting_.erase(first);

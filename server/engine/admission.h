@@ -66,12 +66,14 @@ class Admission {
     int64_t held;
     Clock::time_point deadline;
     Waiter waiter;
+    // While there is no room for it at all: when it is let in, to fail.
+    Clock::time_point grace_end = Clock::time_point::max();
   };
 
   absl::Status Enqueue(Entry& entry);
   bool Withdraw(const Entry& entry);
   int64_t FreeBytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool Admit(Claim& claim, int64_t bytes, int64_t free, int64_t ahead)
+  void Admit(Claim& claim, int64_t bytes, Verdict verdict)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeWaiters() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   int64_t& HeldIn(Verdict lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

@@ -7,7 +7,7 @@ namespace gatherd {
 Verdict Decide(const MemoryState& state, int64_t bytes) {
   const auto [free, regular, express, ahead] = state;
   const int64_t room = free + regular + express;
-  if (bytes > room) return Verdict::kRegular;
+  if (bytes > room) return Verdict::kNoRoom;
   if (regular + ahead + bytes <= room - room / 8 && bytes <= free)
     return Verdict::kRegular;
   // One that is alone needs no margin for others.

@@ -15,13 +15,12 @@ struct MemoryState {
   int64_t ahead = 0;    // Wanted by the oldest waiter, if that is another.
 };
 
-enum class Verdict : uint8_t { kRegular, kExpress, kWait };
+enum class Verdict : uint8_t { kRegular, kExpress, kWait, kNoRoom };
 
 // Decides on a request whose inputs take `bytes`. The room is whatever resident
 // tensors leave. Regular requests take turns to fill 7/8 of it, so that those
 // which have started can finish. Half of the rest is an express lane, in which
-// modest requests pass a large one that is slow or that waits. One that can
-// never fit is admitted, so that it fails at once.
+// modest requests pass a large one that is slow or that waits.
 Verdict Decide(const MemoryState& state, int64_t bytes);
 
 }  // namespace gatherd

@@ -25,7 +25,7 @@ TEST(AdmissionPolicyTest, DecidesEachCase) {
       {"plenty of room", {.free = 700, .regular = 100}, 600, Verdict::kRegular},
       {"into the margin", {.free = 700, .regular = 100}, 601, Verdict::kWait},
       {"alone, into the margin", {.free = 800}, 800, Verdict::kRegular},
-      {"never fits", {.free = 700, .regular = 100}, 801, Verdict::kRegular},
+      {"never fits", {.free = 700, .regular = 100}, 801, Verdict::kNoRoom},
       {"little room, but enough",
        {.free = 70, .regular = 10},
        10,
@@ -160,6 +160,25 @@ TEST_F(AdmissionTest, FreeingAResidentTensorWakesAWaiter) {
   resident = Buffer();
   admission_.Reconsider();
   EXPECT_THAT(result.get(), IsOk());
+}
+
+TEST_F(AdmissionTest, WaitersOutlastATensorThatFillsTheRoomForAMoment) {
+  for (const bool freed : {true, false}) {
+    auto storing = NewClaim();
+    const auto waiting = NewClaim();
+    const auto newcomer = NewClaim();
+    ASSERT_TRUE(storing->TryAdmit(40 * kMiB));
+    std::future<absl::Status> first = Wait(*waiting, 25 * kMiB);
+    absl::StatusOr<Buffer> stored = pool_.Allocate(40 * kMiB);
+    storing.reset();
+    std::future<absl::Status> second = Wait(*newcomer, 25 * kMiB);
+    EXPECT_TRUE(IsWaiting(first) && IsWaiting(second));
+    if (freed) stored = Buffer();
+    admission_.Reconsider();
+    // If it stays, they are let in to fail, long before their deadline.
+    EXPECT_THAT(first.get(), IsOk());
+    EXPECT_THAT(second.get(), IsOk());
+  }
 }
 
 TEST_F(AdmissionTest, LaterRequestsCannotStarveTheOneThatWaits) {
