@@ -62,6 +62,14 @@ int SpawnWith(std::vector<std::string>& command, const std::vector<int>& files,
   return error;
 }
 
+std::string NameOfSpace(const char* path) {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat space{};
+  if (boot.empty() || stat(path, &space) != 0) return "";
+  return absl::StrCat(boot, space.st_ino);
+}
+
 absl::Status CannotStart(const std::string& program, int error) {
   return absl::UnavailableError(
       absl::StrCat("cannot start ", Quote(program), ": ",
@@ -79,13 +87,9 @@ bool HasEnded(pid_t pid) {
   return watch.valid() ? AwaitReadable(watch.get(), {}) : errno == ESRCH;
 }
 
-std::string ProcessSpace() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  struct stat space{};
-  if (boot.empty() || stat("/proc/self/ns/pid", &space) != 0) return "";
-  return absl::StrCat(boot, space.st_ino);
-}
+std::string ProcessSpace() { return NameOfSpace("/proc/self/ns/pid"); }
+
+std::string SocketSpace() { return NameOfSpace("/proc/self/ns/net"); }
 
 bool AwaitReadable(int fd, std::chrono::milliseconds timeout) {
   return AwaitReadable(fd, /*interrupt=*/-1, timeout);  // poll ignores a -1.

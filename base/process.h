@@ -24,6 +24,9 @@ bool HasEnded(pid_t pid);
 // Equal for processes to which a pid means the same. Empty if that is unknown.
 std::string ProcessSpace();
 
+// Likewise for the name of an abstract socket.
+std::string SocketSpace();
+
 // Returns whether `fd` turned readable, or reached its end, in time.
 bool AwaitReadable(int fd, std::chrono::milliseconds timeout);
 

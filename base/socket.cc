@@ -85,6 +85,13 @@ UniqueFd Accept(int listener) {
   return UniqueFd(accept4(listener, nullptr, nullptr, kNeverWait));
 }
 
+ucred PeerOf(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
 bool SendMessage(int socket, absl::string_view bytes, int attached) {
   const auto size = static_cast<uint32_t>(bytes.size());
   std::string framed(reinterpret_cast<const char*>(&size), sizeof(size));

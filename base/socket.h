@@ -3,6 +3,8 @@
 #ifndef GATHERD_BASE_SOCKET_H_
 #define GATHERD_BASE_SOCKET_H_
 
+#include <sys/socket.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -29,6 +31,9 @@ absl::Status CheckUnixPath(absl::string_view path);
 absl::StatusOr<UniqueFd> ListenUnix(absl::string_view path);
 UniqueFd ConnectUnix(absl::string_view path);  // Not valid if nothing listens.
 UniqueFd Accept(int listener);  // Not valid if nobody is waiting.
+
+// As it was when it connected or began to listen. All zeros if that is unknown.
+ucred PeerOf(int socket);
 
 // Returns false if the peer has gone.
 bool SendMessage(int socket, absl::string_view bytes, int attached = -1);

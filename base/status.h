@@ -21,6 +21,7 @@ absl::Status WithNote(const absl::Status& status, absl::string_view note);
 
 // Why a request failed, where its code has several meanings. The numbers are
 // those of gatherd.v1.Reason, which describes the server's.
+// NOLINTNEXTLINE(readability-enum-initial-value): the gap is for new ones.
 enum class Reason : uint8_t {
   kNone,
   kInvalidKey,
@@ -36,10 +37,11 @@ enum class Reason : uint8_t {
   kNoSuchDevice,
   kReadOnlyToken,
   kGpuBlockRefused,
-  // These arise in the client.
-  kClosed,        // It can make no more calls.
+  // These arise in the client, or in its relay.
+  kClosed = 128,  // It can make no more calls.
   kNoAnswer,      // There is no connection, or it broke off during the call.
   kTlsHandshake,  // The server speaks TLS, but one side rejects the other.
+  kNoLocalChannel,  // The server has not heard the call, which may take gRPC.
 };
 
 absl::Status WithReason(Reason reason, absl::Status status);

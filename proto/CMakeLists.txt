@@ -20,3 +20,7 @@ gatherd_library(wire
   SOURCES wire/convert.cc wire/field_reader.cc wire/frame.cc wire/payload.cc wire/poll.cc
           wire/shared_memory.cc
   PUBLIC gatherd::proto gatherd::tensor gRPC::grpc++)
+
+gatherd_library(local
+  SOURCES local/loop.cc local/pipe.cc local/stream.cc
+  PUBLIC gatherd::wire absl::flat_hash_map)

@@ -47,19 +47,20 @@ gatherd_library(shared_memory
   PRIVATE gatherd::wire)
 
 gatherd_library(access
-  SOURCES access/credentials.cc access/endpoint.cc access/listener.cc access/peer.cc access/tls.cc
-          access/tokens.cc
+  SOURCES access/credentials.cc access/endpoint.cc access/listener.cc access/local_address.cc
+          access/peer.cc access/tls.cc access/tokens.cc
   PUBLIC gatherd::base
   PRIVATE gatherd::certificates gRPC::grpc++ OpenSSL::Crypto)
 
 gatherd_library(rpc
-  SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/gpu_slots.cc rpc/health.cc rpc/health_service.cc
-          rpc/lease_holders.cc rpc/lookup_group.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
+  SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/gpu_slots.cc rpc/grpc_call.cc
+          rpc/health.cc rpc/health_service.cc rpc/lease_holders.cc rpc/local_server.cc
+          rpc/lookup_group.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
           rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc rpc/run_many.cc rpc/run_stream.cc
           rpc/server.cc rpc/streamed_request.cc rpc/tensor_service.cc
           inference/models.cc inference/service.cc inference/translate.cc
   PUBLIC gatherd::access gatherd::engine gatherd::shared_memory
-  PRIVATE gatherd::health_proto gatherd::inference_proto gatherd::log gatherd::wire
+  PRIVATE gatherd::health_proto gatherd::inference_proto gatherd::local gatherd::log
           absl::cleanup gRPC::grpc++_reflection prometheus-cpp::pull)
 target_compile_definitions(gatherd_rpc PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 

@@ -3,12 +3,14 @@
 #include <iostream>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "client/cli/commands.h"
 #include "client/cli/flags.h"
 #include "client/cli/printer.h"
+#include "client/relay/serve.h"
 
 namespace gatherd::cli {
 namespace {
@@ -38,9 +40,6 @@ int ExitCodeFor(absl::StatusCode code) {
 
 int Run(const Flags& flags) {
   std::setlocale(LC_CTYPE, "C.UTF-8");  // For Printable.
-  // Debian builds Abseil with this debugging aid on, which slows gRPC's locks.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-
   const std::unique_ptr<Printer> printer =
       flags.json ? NewJsonPrinter() : NewTextPrinter();
   absl::Status status = RunCommand(flags, *printer);
@@ -54,6 +53,12 @@ int Run(const Flags& flags) {
 }  // namespace gatherd::cli
 
 int main(int argc, char** argv) {
+  // Debian builds Abseil with this debugging aid on, which slows gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  if (argc == 2 && std::string_view(argv[1]) == "--relay") {
+    std::cerr << "gatherctl: " << gatherd::ServeAsRelay().message() << '\n';
+    return gatherd::cli::kUsageExitCode;
+  }
   gatherd::cli::Flags flags;
   if (const std::optional<int> exit_code =
           gatherd::cli::ParseFlags(argc, argv, flags))

@@ -57,10 +57,9 @@ Detached RunDetached(std::shared_ptr<Session> session, const CallLimits& limits,
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): they empty only below.
   Result result = co_await (*verb)(Caller{session, *patience});
   // The caller may hold a lock that `done` takes, or `done` may call again.
-  if (Reactor* const reactor =
-          is_starting ? session->ReactorForCallbacks() : nullptr) {
+  if (is_starting) {
     Reactor::Waiter soon;
-    co_await Reactor::Suspension{{}, *reactor, soon, internal::Clock::now()};
+    co_await Reactor::Suspension{{}, session->ReactorForCallbacks(), soon, internal::Clock::now()};
   }
   const internal::NoFork::Pause pause;
   // Once it is told, the caller may expect to hold the last copies.
@@ -105,17 +104,18 @@ Servers ServersNamedBy(const std::string& address) {
   return internal::NamesReplicas(address) ? Servers::kReplicas : Servers::kOne;
 }
 
+absl::StatusOr<v1::DescribeServerResponse> Describe(
+    const std::shared_ptr<Session>& session) {
+  return Ask<v1::DescribeServerResponse>(
+      session, "DescribeServer", v1::DescribeServerRequest(), Effect::kNone);
+}
+
 // A plain name may stand for replicas too, as a headless service's does.
-absl::StatusOr<bool> HidesReplicas(const std::shared_ptr<Session>& session) {
-  if (session->uses_replicas() || internal::IsUnixSocket(session->address()))
-    return false;
-  GATHERD_ASSIGN_OR_RETURN(const auto server,
-                           Ask<v1::DescribeServerResponse>(
-                               session, "DescribeServer",
-                               v1::DescribeServerRequest(), Effect::kNone));
+bool HidesReplicas(const std::string& address,
+                   const v1::DescribeServerResponse& server) {
+  if (internal::IsUnixSocket(address)) return false;
   const internal::NoFork no_fork;  // The resolver has locks.
-  return server.replica() ||
-         internal::ResolvesToSeveralMachines(session->address());
+  return server.replica() || internal::ResolvesToSeveralMachines(address);
 }
 
 }  // namespace
@@ -128,18 +128,20 @@ bool IsClosed(const absl::Status& status) {
   return ReasonOf(status) == Reason::kClosed;
 }
 
-void Client::EnableFork() { internal::StartGrpc(/*forkable=*/true); }
-
 absl::StatusOr<Client> Client::Connect(const std::string& address,
                                        ClientOptions options) {
   GATHERD_ASSIGN_OR_RETURN(const Endpoint endpoint,
                            Endpoint::Create(address, options));
   auto session =
       std::make_shared<Session>(endpoint, ServersNamedBy(address), options);
-  GATHERD_ASSIGN_OR_RETURN(const bool replicas, HidesReplicas(session));
-  if (replicas)
+  if (session->uses_replicas()) return Greet(std::move(session));
+  GATHERD_ASSIGN_OR_RETURN(const auto server, Describe(session));
+  if (HidesReplicas(address, server)) {
     session = std::make_shared<Session>(endpoint, Servers::kReplicas,
                                         std::move(options));
+  } else {
+    session->UseLocalChannel(server.local_channel());
+  }
   return Greet(std::move(session));
 }
 
@@ -149,9 +151,11 @@ absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
                            internal::PrivateServer::Start(program));
   GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
                            Endpoint::Create(server->address(), {}));
-  return Greet(std::make_shared<Session>(std::move(endpoint), Servers::kOne,
-                                         std::move(options),
-                                         std::move(server)));
+  auto session = std::make_shared<Session>(
+      std::move(endpoint), Servers::kOne, std::move(options), std::move(server));
+  GATHERD_ASSIGN_OR_RETURN(const auto described, Describe(session));
+  session->UseLocalChannel(described.local_channel());
+  return Greet(std::move(session));
 }
 
 absl::StatusOr<bool> Client::IsServing(const std::string& address,

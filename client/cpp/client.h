@@ -76,10 +76,8 @@ bool IsClosed(const absl::Status& status);
 // and to write to.
 class Client {
  public:
-  // Lets a forked child go on using clients and handles. This sets how gRPC
-  // polls for the whole process, so it must come before any use of gRPC, and
-  // while no other thread reads the environment.
-  static void EnableFork();
+  // Does nothing: a forked child can always go on using clients and handles.
+  static void EnableFork() {}
 
   // `address` is "host:port" or "unix:path", or names replicas to spread calls
   // over: "host:port,host:port" or "dns:///name:port". Fails if no server

@@ -27,8 +27,7 @@ struct ClientOptions {
   // The longest that one call may take, retries included.
   std::optional<std::chrono::duration<double>> timeout = std::nullopt;
 
-  // Whether to pass tensors through shared memory if the server is on this
-  // host.
+  // Whether calls go through shared memory if the server is on this host.
   bool shared_memory = true;
 
   // Polled about ten times a second while a call lasts, on the calling thread
@@ -49,6 +48,9 @@ struct ClientOptions {
   // How long Connect and IsServing wait for a server that does not listen yet,
   // where that is longer than they would try anyway.
   std::optional<std::chrono::duration<double>> wait = std::nullopt;
+
+  // What a forked child starts, to speak gRPC for it: a path, or a name on PATH.
+  std::string relay_program = "gatherctl";
 };
 
 // For Client::With.

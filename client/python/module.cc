@@ -61,14 +61,13 @@ bool Interrupted() {
 void InitOptions(ClientOptions* self, std::optional<double> timeout,
                  bool shared_memory, const nb::bytes& token,
                  std::optional<TlsOptions> tls, bool progress,
-                 std::optional<double> wait) {
-  // Here, the GIL keeps other threads away from the environment.
-  Client::EnableFork();
+                 std::optional<double> wait, std::string relay_program) {
   new (self) ClientOptions{.shared_memory = shared_memory,
                            .interrupted = Interrupted,
                            .token = {token.c_str(), token.size()},
                            .tls = std::move(tls),
-                           .progress = progress ? TerminalProgress() : nullptr};
+                           .progress = progress ? TerminalProgress() : nullptr,
+ .relay_program = std::move(relay_program)};
   if (timeout) self->timeout.emplace(*timeout);
   if (wait) self->wait.emplace(*wait);
 }
@@ -108,7 +107,7 @@ void BindClient(nb::module_& module) {
 
   nb::class_<ClientOptions>(module, "ClientOptions")
       .def("__init__", InitOptions, nb::arg().none(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg(), nb::arg().none());
+           nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
 
   nb::class_<Client>(module, "Client")
       .def_static(

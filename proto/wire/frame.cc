@@ -1,6 +1,7 @@
 #include "proto/wire/frame.h"
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -66,6 +67,9 @@ bool SortField(FieldReader& reader, Chunk& chunk, std::string& rest) {
 
 }  // namespace
 
+MessageWriter::MessageWriter(Slices fields)
+    : slices_(std::move(fields)), size_of_slices_(SizeOf(slices_)) {}
+
 void MessageWriter::AddBytes(int number, std::span<const Buffer> parts) {
   AddHeader(number, TotalSize(parts));
   for (const Buffer& part : parts) {
@@ -102,11 +106,26 @@ void MessageWriter::AddToBatch(const google::protobuf::MessageLite& header,
 }
 
 grpc::ByteBuffer MessageWriter::Finish() {
+  const Slices slices = TakeSlices();
+  return {slices.data(), slices.size()};
+}
+
+Slices MessageWriter::TakeSlices() {
   if (!tail_.empty() || slices_.empty()) slices_.emplace_back(tail_);
   size_of_slices_ = 0;
   tail_.clear();
-  const std::vector<grpc::Slice> slices = std::exchange(slices_, {});
-  return {slices.data(), slices.size()};
+  return std::exchange(slices_, {});
+}
+
+void MessageWriter::MoveTo(std::byte* memory) {
+  for (const grpc::Slice& slice : slices_) {
+    std::memcpy(memory, slice.begin(), slice.size());
+    memory += slice.size();
+  }
+  std::memcpy(memory, tail_.data(), tail_.size());
+  size_of_slices_ = 0;
+  slices_.clear();
+  tail_.clear();
 }
 
 void MessageWriter::AddHeader(int number, uint64_t size) {

@@ -38,6 +38,7 @@ inline constexpr int64_t kFullBatchBytes = 256 << 10;
 class MessageWriter {
  public:
   explicit MessageWriter(std::string fields = "") : tail_(std::move(fields)) {}
+  explicit MessageWriter(Slices fields);
 
   // `fields` is a serialised message of the same type.
   void AddFields(const std::string& fields) { tail_ += fields; }
@@ -53,8 +54,10 @@ class MessageWriter {
 
   int64_t size() const { return size_of_slices_ + std::ssize(tail_); }
 
-  // Leaves it empty.
+  // Each of these leaves it empty.
   grpc::ByteBuffer Finish();
+  Slices TakeSlices();
+  void MoveTo(std::byte* memory);
 
  private:
   void AddHeader(int number, uint64_t size);

@@ -55,11 +55,11 @@ void ServeDescription(Frontend& frontend, Queue& queue, Method method,
                       const char* op,
                       absl::StatusOr<Response> (*answer)(const Engine&,
                                                          const Request&)) {
-  ServeUnary<Request>(
+  ServeUnary(
       frontend, queue, method, op,
-      [answer](RequestScope& scope, const Request& request) -> Task<Answer> {
+      Parsing<Request>([answer](RequestScope& scope, const Request& request) -> Task<Answer> {
         co_return Encode(answer(scope.frontend.engine, request));
-      });
+      }));
 }
 
 Task<Answer> ListModels(RequestScope& scope,
@@ -175,11 +175,9 @@ class InferenceService final : public Service {
                      "model_metadata", ModelMetadata);
     ServeDescription(frontend, queue, bound(&Raw::RequestModelConfig),
                      "model_config", ModelConfig);
-    ServeUnary<inference::RepositoryIndexRequest>(
-        frontend, queue, bound(&Raw::RequestRepositoryIndex), "models",
-        ListModels);
-    ServeUnary<ModelInferRequest>(
-        frontend, queue, bound(&Raw::RequestModelInfer), "infer", InferUnary);
+    ServeUnary(frontend, queue, bound(&Raw::RequestRepositoryIndex), "models",
+        Parsing<inference::RepositoryIndexRequest>(ListModels));
+    ServeUnary(frontend, queue, bound(&Raw::RequestModelInfer), "infer", Parsing<ModelInferRequest>(InferUnary));
     ServeCalls<RawStream>(frontend, queue, bound(&Raw::RequestModelStreamInfer),
                           InferStream);
   }

@@ -67,10 +67,10 @@ Acceptor::Acceptor(grpc::ServerBuilder& builder, const Tls* tls,
       tcp_(AddEntrance(builder, tls)),
       other_users_(AddEntrance(builder, tls, AllowOnlyOpenCalls)) {}
 
-absl::Status Acceptor::Start(std::vector<std::unique_ptr<Listener>> listeners) {
+absl::Status Acceptor::Start(std::vector<std::unique_ptr<Listener>> listeners, LocalServer& local) {
   GATHERD_ASSIGN_OR_RETURN(stop_event_, EventFd::Create());
   listeners_ = std::move(listeners);
-  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+  thread_ = std::jthread([this, &local](const std::stop_token& stop) { Run(stop, local); });
   return absl::OkStatus();
 }
 
@@ -79,9 +79,9 @@ void Acceptor::Stop() {
   listeners_.clear();
 }
 
-void Acceptor::Run(const std::stop_token& stop) {
+void Acceptor::Run(const std::stop_token& stop, LocalServer& local) {
   const std::stop_callback wake(stop, [this] { stop_event_.Set(); });
-  std::vector<pollfd> watched;
+  std::vector<pollfd> watched = {{local.listener(), POLLIN, 0}};
   for (const auto& listener : listeners_) {
     for (const UniqueFd& socket : listener->sockets())
       watched.push_back({socket.get(), POLLIN, 0});
@@ -89,30 +89,40 @@ void Acceptor::Run(const std::stop_token& stop) {
   watched.push_back({stop_event_.fd(), POLLIN, 0});
   while (!stop.stop_requested()) {
     poll(watched.data(), watched.size(), -1);
-    for (auto next = watched.begin(); const auto& listener : listeners_) {
+    if (watched.front().revents != 0) {
+      if (UniqueFd connection = AcceptOne(local.listener()); connection.valid())
+        local.Take(std::move(connection));
+    }
+    for (auto next = watched.begin() + 1; const auto& listener : listeners_) {
       for (const UniqueFd& socket : listener->sockets()) {
-        if ((next++)->revents != 0) AcceptOne(*listener, socket.get());
+        if ((next++)->revents != 0) AcceptForGrpc(*listener, socket.get());
       }
     }
   }
 }
 
-void Acceptor::AcceptOne(const Listener& listener, int socket) {
+UniqueFd Acceptor::AcceptOne(int socket) {
   UniqueFd connection = Accept(socket);
   if (!connection.valid()) {
-    if (errno == EAGAIN || errno == ECONNABORTED) return;
+    if (errno == EAGAIN || errno == ECONNABORTED) return {};
     Warn("cannot accept connections for now",
          std::string(absl::ErrnoToStatus(errno, "accept").message()));
     // The connection stays queued, and no event says when there is room for it.
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    return;
+    return {};
   }
   if (IsReservedDescriptor(connection.get())) {
     Warn("refusing connections",
          absl::StrCat("the server is out of descriptors; its limit is ",
                       DescriptorLimit(), " (ulimit -Hn)"));
-    return;
+    return {};
   }
+  return connection;
+}
+
+void Acceptor::AcceptForGrpc(const Listener& listener, int socket) {
+  UniqueFd connection = AcceptOne(socket);
+  if (!connection.valid()) return;
   if (!listener.is_unix()) KeepAlive(connection.get(), idle_time_);
   Entrance* entrance = listener.is_unix() ? unix_.get() : tcp_.get();
   if (owner_only_ && !listener.is_unix() && !IsOwner(connection.get()))

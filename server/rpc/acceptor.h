@@ -12,6 +12,7 @@
 #include "grpcpp/server_builder.h"
 #include "server/access/listener.h"
 #include "server/access/tls.h"
+#include "server/rpc/local_server.h"
 
 namespace gatherd {
 
@@ -26,8 +27,9 @@ class Acceptor {
   Acceptor(grpc::ServerBuilder& builder, const Tls* tls, bool owner_only,
            std::chrono::milliseconds idle_time);
 
-  // Once that server has started.
-  absl::Status Start(std::vector<std::unique_ptr<Listener>> listeners);
+  // Once that server has started. It accepts for `local` too.
+  absl::Status Start(std::vector<std::unique_ptr<Listener>> listeners,
+                     LocalServer& local);
 
   // Closes the listeners. This must come before the server's shutdown.
   void Stop();
@@ -36,8 +38,9 @@ class Acceptor {
   // A way into gRPC, which has one set of credentials.
   using Entrance = grpc::experimental::ExternalConnectionAcceptor;
 
-  void Run(const std::stop_token& stop);
-  void AcceptOne(const Listener& listener, int socket);
+  void Run(const std::stop_token& stop, LocalServer& local);
+  UniqueFd AcceptOne(int socket);  // Not valid if there is none to serve.
+  void AcceptForGrpc(const Listener& listener, int socket);
   bool IsOwner(int connection);
 
   // At most once a second, since a crowd of clients would each cause a line.

@@ -4,9 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "absl/hash/hash.h"
 #include "base/status.h"
-#include "grpc/grpc.h"
 #include "server/log/log.h"
 
 namespace gatherd {
@@ -65,13 +63,9 @@ void Calls::ReapStalled(Clock::duration timeout) {
                                     steps + call.write.starts(), now));
     if (stalled_for < timeout) continue;
     Log(LogLevel::kWarn, "cancelling a call that stalled past --stall-timeout",
-        {{"peer", call.context.peer()}});
+        {{"peer", call.Peer()}});
     call.stalled = true;
-    // TryCancel would not tell the client why.
-    const absl::Status reason = StallError();
-    grpc_call_cancel_with_status(
-        call.context.c_call(), static_cast<grpc_status_code>(reason.code()),
-        std::string(reason.message()).c_str(), nullptr);
+    call.Cancel(StallError());
     entry.uploads.since = entry.answers.since = now;
   }
 }
@@ -82,9 +76,7 @@ Calls::Clock::duration Calls::Watch::Look(bool waiting, int64_t now_at,
   return now - since;
 }
 
-Call::Call(Calls& calls, Queue& queue)
-    : lifetime{calls}, calls_(calls), queue_(queue) {
-  context.AsyncNotifyWhenDone(end.Start());
+Call::Call(Calls& calls) : lifetime{calls}, calls_(calls) {
   const MutexLock lock(calls.mutex_);
   entry_ = calls.entries_.insert(calls.entries_.end(), {.call = this});
   ++calls.alive_;
@@ -102,14 +94,8 @@ Call::Lifetime::~Lifetime() {
   calls.changed_.NotifyAll();
 }
 
-void Call::MarkAccepted(const Tokens& tokens) {
-  const std::string peer = context.peer();
-  on_unix_socket = peer.starts_with("unix");
-  // The peers of a Unix socket have no names.
-  client = on_unix_socket ? absl::HashOf(this) : absl::HashOf(peer);
-  const auto& headers = context.client_metadata();
-  if (const auto found = headers.find("authorization"); found != headers.end())
-    token = Tokens::Parse({found->second.data(), found->second.size()});
+void Call::Present(absl::string_view authorization, const Tokens& tokens) {
+  token = Tokens::Parse(authorization);
   CountIn(tokens.Check(token).ok() ? calls_.trusted_ : calls_.anonymous_);
 }
 
@@ -121,12 +107,6 @@ void Call::CountIn(std::atomic<int64_t>& count) {
 
 absl::Status Call::CheckPlace(int64_t max_streams) const {
   return CheckLimit("open calls", place_, max_streams, "--max-streams");
-}
-
-Operation::Awaiter Call::Sleep(std::chrono::milliseconds time) {
-  alarm_.emplace().Set(&queue_, std::chrono::system_clock::now() + time,
-                       sleep_.Start());
-  return sleep_.Wait();
 }
 
 }  // namespace gatherd

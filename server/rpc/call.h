@@ -7,20 +7,15 @@
 #include <list>
 #include <optional>
 #include <stop_token>
+#include <string>
 
 #include "base/mutex.h"
-#include "grpcpp/alarm.h"
-#include "grpcpp/completion_queue.h"
-#include "grpcpp/server_context.h"
-#include "grpcpp/support/byte_buffer.h"
+#include "base/operation.h"
 #include "server/access/tokens.h"
 #include "server/async/periodic.h"
 #include "server/async/requester.h"
-#include "server/rpc/operation.h"
 
 namespace gatherd {
-
-using Queue = grpc::ServerCompletionQueue;
 
 struct Call;
 
@@ -81,8 +76,8 @@ class Calls {
   Periodic reaper_;
 };
 
-// One gRPC call. Once accepted, it must await `end` before it is destroyed;
-// gRPC never delivers that tag for a call that was not accepted.
+// One call, over gRPC or the local channel. Once accepted, it must await `end`
+// before it is destroyed.
 struct Call {
   // Completes when the call ends for any reason, and stops the work done for
   // it.
@@ -95,14 +90,19 @@ struct Call {
     std::stop_source source;
   };
 
-  Call(Calls& calls, Queue& queue);
+  explicit Call(Calls& calls);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
-  ~Call();
+  virtual ~Call();
 
-  // Fills in `token` and `client`, and counts the call. Those without a valid
-  // token are counted apart, so that they cannot crowd the others out.
-  void MarkAccepted(const Tokens& tokens);
+  // For the log.
+  virtual std::string Peer() const = 0;
+
+  // Ends it from any thread, and tells the client why.
+  virtual void Cancel(const absl::Status& reason) = 0;
+
+  // Resumes on the thread that polls for it, after at most `time`.
+  virtual Operation::Awaiter Sleep(std::chrono::milliseconds time) = 0;
 
   // For a call that anybody may make, and keep open.
   void CountAsAnonymous() { CountIn(calls_.anonymous_); }
@@ -110,16 +110,11 @@ struct Call {
   // Fails if more than `max_streams` were open once this call was accepted.
   absl::Status CheckPlace(int64_t max_streams) const;
 
-  // Resumes on the queue's thread.
-  Operation::Awaiter Sleep(std::chrono::milliseconds time);
-
   // First, so that it goes after all that refers to the server.
   const struct Lifetime {
     ~Lifetime();
     Calls& calls;
   } lifetime;
-  grpc::ServerContext context;
-  grpc::ByteBuffer request;  // If the method takes just one message.
   Operation read;
   Operation write;
   End end;
@@ -131,17 +126,20 @@ struct Call {
   std::optional<Tokens::Digest> token;
   ClientId client = 0;
   bool on_unix_socket = false;
+  bool is_local = false;
+
+ protected:
+  // Fills in `token`, and counts the call. Those without a valid token are
+  // counted apart, so that they cannot crowd the others out.
+  void Present(absl::string_view authorization, const Tokens& tokens);
 
  private:
   void CountIn(std::atomic<int64_t>& count);
 
   Calls& calls_;
-  Queue& queue_;
   std::list<Calls::Entry>::iterator entry_;
   std::atomic<int64_t>* counted_in_ = nullptr;
   int64_t place_ = 0;
-  std::optional<grpc::Alarm> alarm_;
-  Operation sleep_;
 };
 
 }  // namespace gatherd

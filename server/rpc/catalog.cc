@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "base/random_id.h"
 #include "base/status.h"
 #include "proto/wire/convert.h"
-#include "server/rpc/parse.h"
 
 namespace gatherd {
 
@@ -63,6 +63,10 @@ absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
   v1::DescribeServerResponse response;
   response.set_version(GATHERD_VERSION);
   response.set_replica(frontend.options.replica);
+  v1::LocalChannel& channel = *response.mutable_local_channel();
+  channel.set_space(frontend.local_address.space());
+  channel.set_socket(frontend.local_address.socket());
+  channel.set_key(frontend.local_address.key());
   return response;
 }
 
@@ -77,11 +81,7 @@ absl::StatusOr<v1::ReleaseResponse> Release(Frontend& frontend,
   return v1::ReleaseResponse();
 }
 
-absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend,
-                                                Call& call) {
-  v1::OpenLeaseRequest request;
-  GATHERD_RETURN_IF_ERROR(
-      Parse(wire::TakeSlices(call.request), request, frontend).status());
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend, const Call& call, const v1::OpenLeaseRequest& request) {
   v1::OpenLeaseResponse response;
   GATHERD_ASSIGN_OR_RETURN(*response.mutable_lease(),
                            frontend.leases.Hold(request, call));
@@ -93,11 +93,15 @@ void CloseLease(Frontend& frontend, const Call& call,
   frontend.leases.LetGo(opened.lease(), call);
 }
 
-absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend,
-                                                Call& /*call*/) {
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend, const Call& call, const v1::OpenArenaRequest& /*request*/) {
+  v1::OpenArenaResponse response;
+  if (!call.is_local) {
+    // The caller will take us for a server on another host.
+    response.set_socket(RandomId());
+    return response;
+  }
   GATHERD_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> arena,
                            frontend.arenas.Open());
-  v1::OpenArenaResponse response;
   response.set_arena(arena->id());
   response.set_socket(arena->socket_name());
   return response;

@@ -14,7 +14,7 @@ using RawHealth = WithMethods<Health::Service, Health::WithRawMethod_Check,
 
 // Probes carry no token, so neither method asks for one.
 
-absl::StatusOr<HealthRequest> ReadRequest(Call& call) {
+absl::StatusOr<HealthRequest> ReadRequest(GrpcCall& call) {
   constexpr int64_t kMaxBytes = 4096;
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("bytes in the message", call.request.Length(), kMaxBytes));
@@ -24,7 +24,7 @@ absl::StatusOr<HealthRequest> ReadRequest(Call& call) {
   return request;
 }
 
-Task<absl::Status> Check(Frontend& frontend, Call& call,
+Task<absl::Status> Check(Frontend& frontend, GrpcCall& call,
                          UnaryResponder& responder) {
   const absl::StatusOr<HealthRequest> request = ReadRequest(call);
   if (!request.ok()) co_return request.status();
@@ -34,7 +34,7 @@ Task<absl::Status> Check(Frontend& frontend, Call& call,
   co_return answer.status();
 }
 
-Task<absl::Status> Watch(Frontend& frontend, Call& call, Writer& writer) {
+Task<absl::Status> Watch(Frontend& frontend, GrpcCall& call, Writer& writer) {
   const absl::StatusOr<HealthRequest> request = ReadRequest(call);
   if (!request.ok()) co_return request.status();
   call.CountAsAnonymous();

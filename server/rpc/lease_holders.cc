@@ -25,13 +25,14 @@ LeaseHolders::LeaseHolders(Engine& engine, std::chrono::milliseconds grace)
     : engine_(engine),
       grace_(grace),
       process_space_(ProcessSpace()),
-      sweeper_(kSweepInterval, [this] { EndAbandoned(); }) {}
+      sweeper_(kSweepInterval, [this] { EndAbandoned(); }),
+      orphan_sweeper_(std::chrono::seconds(1), [this] { EndOrphaned(); }) {}
 
 absl::StatusOr<std::string> LeaseHolders::Hold(
     const v1::OpenLeaseRequest& request, const Call& call) {
   const bool resumes = !request.resume().empty();
   const bool nearby =
-      !process_space_.empty() && request.process().space() == process_space_;
+      !call.is_local && !process_space_.empty() && request.process().space() == process_space_;
   const MutexLock lock(mutex_);
   if (resumes)
     GATHERD_RETURN_IF_ERROR(engine_.store.CheckLease(request.resume()));
@@ -40,7 +41,7 @@ absl::StatusOr<std::string> LeaseHolders::Hold(
   holding = {.calls = holding.calls + 1,
              .resumable = resumes || request.resumable(),
              .pid = nearby ? request.process().pid() : 0,
-             .peer = call.context.peer()};
+             .peer = call.Peer()};
   deadlines_.erase(lease);
   return lease;
 }
@@ -96,7 +97,7 @@ void LeaseHolders::EndAbandoned() {
   {
     const MutexLock lock(mutex_);
     for (const auto& [lease, deadline] : deadlines_) {
-      if (const pid_t pid = holdings_.at(lease).pid; pid > 0 && HasEnded(pid)) {
+      if (holdings_.at(lease).IsOrphaned()) {
         ending.emplace_back(lease, kClientEnded);
       } else if (Clock::now() >= deadline) {
         ending.emplace_back(lease, kGraceEnded);
@@ -104,6 +105,18 @@ void LeaseHolders::EndAbandoned() {
     }
   }
   for (const auto& [lease, cause] : ending) End(lease, cause);
+}
+
+void LeaseHolders::EndOrphaned() {
+  std::vector<std::string> ending;
+  {
+    const MutexLock lock(mutex_);
+    for (const auto& [lease, holding] : holdings_) {
+      if (holding.IsOrphaned()) ending.push_back(lease);
+    }
+  }
+  for (const std::string& lease : ending)
+    End(lease, kClientEnded, /*closed=*/true);
 }
 
 }  // namespace gatherd

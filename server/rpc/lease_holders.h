@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
+#include "base/process.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "server/async/periodic.h"
 #include "server/engine/engine.h"
@@ -34,6 +35,8 @@ class LeaseHolders {
   using Clock = std::chrono::steady_clock;
 
   struct Holding {
+    bool IsOrphaned() const { return pid > 0 && HasEnded(pid); }
+
     // After a break that only the client has seen, there are two.
     int calls = 0;
     bool resumable = false;
@@ -45,6 +48,8 @@ class LeaseHolders {
   void End(const std::string& lease, const std::string& cause,
            bool closed = false);
   void EndAbandoned();
+  // A dead client's forked child may keep its gRPC socket, and so its call.
+  void EndOrphaned();
 
   Engine& engine_;
   const std::chrono::milliseconds grace_;
@@ -55,6 +60,7 @@ class LeaseHolders {
   absl::flat_hash_map<std::string, Clock::time_point> deadlines_
       ABSL_GUARDED_BY(mutex_);
   Periodic sweeper_;
+  Periodic orphan_sweeper_;
 };
 
 }  // namespace gatherd

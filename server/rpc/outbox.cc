@@ -17,7 +17,7 @@ Task<absl::Status> AwaitWrite(Waiter& waiter) {
 
 }  // namespace
 
-Outbox::Outbox(Call& call, RawStream& stream, ThreadPool& threads,
+Outbox::Outbox(Call& call, MessageStream& stream, ThreadPool& threads,
                std::weak_ptr<void> call_in_use)
     : call_(call),
       stream_(stream),
@@ -90,7 +90,6 @@ Detached Outbox::WriteAll() {
   bool open = true;
   for (bool first = true, more = true; more; first = false) {
     absl::InlinedVector<Waiter*, 4> woken;
-    grpc::ByteBuffer message;
     {
       const MutexLock lock(mutex_);
       // At least one, or newcomers could keep the batch full for ever.
@@ -105,10 +104,10 @@ Detached Outbox::WriteAll() {
         woken.push_back(std::exchange(yielding_, nullptr));
       open_ = open;
       writing_ = more = open && batch_.size() > 0;
-      if (batch_.size() > 0) message = batch_.Finish();
+      if (more) std::swap(batch_, leaving_);
+      if (!open) batch_ = wire::MessageWriter();
     }
-    if (more) stream_.Write(message, call_.write.Start());
-    message.Clear();
+    if (more) stream_.Write(leaving_);
     for (Waiter* const waiter : woken)
       waiter->WakeHere(open ? absl::OkStatus() : absl::CancelledError());
     if (more) open = co_await call_.write.Wait();

@@ -8,7 +8,8 @@
 #include "gatherd/v1/gatherd.pb.h"
 #include "proto/wire/frame.h"
 #include "server/async/waiter.h"
-#include "server/rpc/service.h"
+#include "server/rpc/call.h"
+#include "server/rpc/message_stream.h"
 
 namespace gatherd {
 
@@ -17,7 +18,7 @@ namespace gatherd {
 class Outbox {
  public:
   // It keeps a copy of `call_in_use` while it writes.
-  Outbox(Call& call, RawStream& stream, ThreadPool& threads,
+  Outbox(Call& call, MessageStream& stream, ThreadPool& threads,
          std::weak_ptr<void> call_in_use);
 
   // Waits while the next batch is full. Yields false if the client has gone.
@@ -44,9 +45,10 @@ class Outbox {
   Detached WriteAll();
 
   Call& call_;
-  RawStream& stream_;
+  MessageStream& stream_;
   ThreadPool& threads_;
   const std::weak_ptr<void> call_in_use_;
+  wire::MessageWriter leaving_;  // Only whoever is `writing_` uses it.
 
   mutable Mutex mutex_;
   wire::MessageWriter batch_ ABSL_GUARDED_BY(mutex_);

@@ -18,8 +18,8 @@ namespace {
 // An operation that yields lets this many others go first, at most.
 constexpr int kLongestYield = 32;
 
-// From Linux 6.12 on, a thread that asks for short time slices preempts others
-// when it wakes, so a small call does not wait for a tick behind a large one.
+}  // namespace
+
 void AskForShortSlices() {
   // The kernel's sched_attr, which glibc 2.36 does not declare.
   struct {
@@ -33,8 +33,6 @@ void AskForShortSlices() {
   } attributes;
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
-
-}  // namespace
 
 void ServeQueue(Queue& queue, Frontend& frontend) {
   using WallClock = std::chrono::system_clock;

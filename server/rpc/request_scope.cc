@@ -69,8 +69,14 @@ absl::Status RequestScope::Finish(absl::Status status) const {
        {"status", absl::StatusCodeToString(status.code())},
        {"error", std::string(status.message())},
        {"duration_us", time / std::chrono::microseconds(1)},
-       {"peer", call.context.peer()}});
+       {"peer", call.Peer()}});
   return WithRequestId(std::move(status), id);
+}
+
+absl::Status AuthorizeStream(Frontend& frontend, Call& call) {
+  RequestScope scope(frontend, call, "open_stream");
+  const absl::Status status = scope.Authorize();
+  return status.ok() ? status : scope.Finish(status);
 }
 
 }  // namespace gatherd

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "server/access/local_address.h"
 #include "server/access/tokens.h"
 #include "server/engine/engine.h"
 #include "server/rpc/call.h"
@@ -24,6 +25,7 @@ struct Frontend {
   const ServerOptions options;
   Tokens tokens{options.write_tokens, options.read_tokens};
   std::unique_ptr<Metrics> metrics = nullptr;  // Null unless they are served.
+  LocalAddress local_address = {};
   std::atomic<bool> draining = false;
   LeaseHolders leases{engine, options.lease_grace};
   Calls calls{options.stall_timeout};
@@ -59,6 +61,9 @@ class RequestScope {
       std::chrono::steady_clock::now();
   Access access_ = Access::kRead;
 };
+
+// Or a caller that is not let in could keep a stream by sending nothing.
+absl::Status AuthorizeStream(Frontend& frontend, Call& call);
 
 }  // namespace gatherd
 

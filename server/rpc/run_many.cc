@@ -46,7 +46,7 @@ uint64_t IdOf(const wire::Slices& message) {
 // A RunMany call. One coroutine reads it, and starts another for each request.
 class SharedStream {
  public:
-  SharedStream(Frontend& frontend, Call& call, RawStream& stream)
+  SharedStream(Frontend& frontend, Call& call, MessageStream& stream)
       : frontend_(frontend), call_(call), stream_(stream) {}
 
   Task<absl::Status> Serve() {
@@ -97,7 +97,7 @@ class SharedStream {
 
   Frontend& frontend_;
   Call& call_;
-  RawStream& stream_;
+  MessageStream& stream_;
 
   // Completes once every coroutine has let go of its copy of `in_use_`.
   Operation unused_;
@@ -192,10 +192,9 @@ class SharedStream::Request final : public Conversation {
 };
 
 Task<absl::Status> SharedStream::ReadAll() {
-  for (grpc::ByteBuffer message; ending_.ok();) {
-    stream_.Read(&message, call_.read.Start());
-    if (const bool received = co_await call_.read.Wait(); !received) break;
-    GATHERD_CO_RETURN_IF_ERROR(co_await ServeBatch(wire::TakeSlices(message)));
+  while (ending_.ok()) {
+    if (const bool received = co_await stream_.Read(); !received) break;
+    GATHERD_CO_RETURN_IF_ERROR(co_await ServeBatch(stream_.TakeMessage()));
   }
   co_return absl::OkStatus();
 }
@@ -400,7 +399,7 @@ void SharedStream::CancelAll() {
 
 }  // namespace
 
-Task<absl::Status> RunMany(Frontend& frontend, Call& call, RawStream& stream) {
+Task<absl::Status> RunMany(Frontend& frontend, Call& call, MessageStream& stream) {
   SharedStream shared(frontend, call, stream);
   co_return co_await shared.Serve();
 }

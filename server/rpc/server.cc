@@ -19,12 +19,18 @@
 #include "server/log/log.h"
 #include "server/rpc/acceptor.h"
 #include "server/rpc/poller.h"
-#include "server/rpc/service.h"
+#include "server/rpc/tensor_service.h"
 
 namespace gatherd {
 namespace {
 
 using std::chrono::milliseconds;
+
+// For each transport's own buffers.
+int64_t BufferBytes(const Frontend& frontend) {
+  return std::max(frontend.engine.limits.memory / 5,
+                  8 * frontend.options.max_message_size);
+}
 
 void Configure(grpc::ServerBuilder& builder, const Frontend& frontend) {
   const ServerOptions& options = frontend.options;
@@ -32,8 +38,7 @@ void Configure(grpc::ServerBuilder& builder, const Frontend& frontend) {
   // The last resort, when gRPC's buffers outgrow what flow control allows for:
   // it cancels calls. It checks a message's size only after buffering it.
   grpc::ResourceQuota quota;
-  quota.Resize(std::max(frontend.engine.limits.memory / 5,
-                        8 * options.max_message_size));
+  quota.Resize(BufferBytes(frontend));
   builder.SetResourceQuota(quota);
   // A suspended client answers no ping, so the Acceptor has its kernel asked.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
@@ -74,6 +79,7 @@ class GrpcServer final : public Server {
     // would complain. They are empty, and their destructors do the same job.
     if (server_ == nullptr) return;
     acceptor_->Stop();
+    local_->Close();
     server_->Shutdown(std::chrono::system_clock::now());
     frontend_.calls.AwaitNone();
     for (const auto& queue : queues_) queue->Shutdown();
@@ -116,13 +122,20 @@ class GrpcServer final : public Server {
     }
     if (!std::ranges::all_of(endpoints_, &Endpoint::is_local))
       WarnIfGrpcIsOld();
+    GATHERD_ASSIGN_OR_RETURN(
+        local_, LocalServer::Start(frontend_, CountPollers(),
+                                   BufferBytes(frontend_)));
     GATHERD_RETURN_IF_ERROR(StartGrpc());
-    GATHERD_RETURN_IF_ERROR(acceptor_->Start(std::move(listeners)));
+    GATHERD_RETURN_IF_ERROR(acceptor_->Start(std::move(listeners), *local_));
     return addresses;
   }
 
   absl::Status ReloadTokens() override { return frontend_.tokens.Load(); }
-  absl::Status ReloadCertificates() override { return tls_.Load(); }
+  absl::Status ReloadCertificates() override {
+    GATHERD_RETURN_IF_ERROR(tls_.Load());
+    if (tls_.checks_clients()) frontend_.local_address.ChangeKey();
+    return absl::OkStatus();
+  }
 
   void Drain() override {
     frontend_.draining = true;
@@ -144,15 +157,18 @@ class GrpcServer final : public Server {
     return tls_.checks_clients() || frontend_.tokens.required();
   }
 
+  // Those that outnumber the free cores only pass the work between them.
+  int CountPollers() const {
+    return std::clamp<int64_t>(frontend_.engine.limits.threads / 2, 1, 16);
+  }
+
   absl::Status StartGrpc() {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder, frontend_);
     for (const auto& service : services_)
       builder.RegisterService(&service->grpc_service());
-    // Pollers that outnumber the free cores only pass the work between them.
-    queues_.resize(
-        std::clamp<int64_t>(frontend_.engine.limits.threads / 2, 1, 16));
+    queues_.resize(CountPollers());
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
     acceptor_ = std::make_unique<Acceptor>(
         builder, tls_.enabled() ? &tls_ : nullptr,
@@ -174,6 +190,7 @@ class GrpcServer final : public Server {
   std::vector<std::unique_ptr<Queue>> queues_;
   std::unique_ptr<grpc::Server> server_;
   Frontend frontend_;  // After the server, which the last calls still refer to.
+  std::unique_ptr<LocalServer> local_;
   std::vector<std::thread> pollers_;
 };
 

@@ -17,6 +17,7 @@
 #include "grpcpp/support/async_unary_call.h"
 #include "proto/wire/convert.h"
 #include "proto/wire/frame.h"
+#include "server/rpc/grpc_call.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/request_scope.h"
 
@@ -32,8 +33,6 @@ class Service {
   // Starts accepting calls on `queue`, whose tags are all Operations.
   virtual void Accept(Frontend& frontend, Queue& queue) = 0;
 };
-
-std::unique_ptr<Service> NewTensorService();
 
 // gRPC's own would add polling threads, which double the time of a small call.
 std::unique_ptr<Service> NewHealthService();
@@ -57,7 +56,7 @@ using RawStream =
 template <typename Responder, typename Method, typename Handler>
 Detached ServeCalls(Frontend& frontend, Queue& queue, Method method,
                     Handler handler) {
-  Call call(frontend.calls, queue);
+  GrpcCall call(frontend.calls, queue);
   Responder responder(&call.context);
   if constexpr (std::is_same_v<Responder, RawStream>) {
     method(&call.context, &responder, &queue, &queue, call.read.Start());
@@ -70,11 +69,8 @@ Detached ServeCalls(Frontend& frontend, Queue& queue, Method method,
   call.MarkAccepted(frontend.tokens);
 
   absl::Status status;
-  if constexpr (std::is_same_v<Responder, RawStream>) {
-    // Or a caller that is not let in could keep the stream by sending nothing.
-    RequestScope scope(frontend, call, "open_stream");
-    if (status = scope.Authorize(); !status.ok()) status = scope.Finish(status);
-  }
+  if constexpr (std::is_same_v<Responder, RawStream>)
+    status = AuthorizeStream(frontend, call);
   if (status.ok()) status = co_await handler(frontend, call, responder);
   co_await call.write.Wait();
   if (const std::string id = RequestIdOf(status); !id.empty())
@@ -115,18 +111,27 @@ Task<Answer> AnswerMessage(RequestScope& scope, wire::Slices bytes,
   co_return co_await handler(scope, request);
 }
 
-// Serves a unary method with such a handler. `op` names it in logs and metrics.
-template <typename Request, typename Method, typename Handler>
+// Makes such a handler one that takes the request's bytes. Its tasks refer to
+// it.
+template <typename Request, typename Handler>
+auto Parsing(Handler handler) {
+  return [handler](RequestScope& scope, wire::Slices bytes) {
+    return AnswerMessage<Request>(scope, std::move(bytes), handler);
+  };
+}
+
+// Serves a unary method with one of those. `op` names it in logs and metrics.
+template <typename Method, typename Handler>
 void ServeUnary(Frontend& frontend, Queue& queue, Method method, const char* op,
                 Handler handler) {
   // The closure lives in the frame of ServeCalls, which outlives its coroutine.
   ServeCalls<UnaryResponder>(
       frontend, queue, method,
-      [op, handler](Frontend& frontend, Call& call,
+      [op, handler](Frontend& frontend, GrpcCall& call,
                     UnaryResponder& responder) -> Task<absl::Status> {
         RequestScope scope(frontend, call, op);
-        const Answer answer = co_await AnswerMessage<Request>(
-            scope, wire::TakeSlices(call.request), handler);
+        const Answer answer =
+            co_await handler(scope, wire::TakeSlices(call.request));
         const absl::Status status = scope.Finish(answer.status());
         if (status.ok())
           responder.Finish(*answer, grpc::Status::OK, call.write.Start());

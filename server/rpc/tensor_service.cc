@@ -1,5 +1,10 @@
+#include "server/rpc/tensor_service.h"
+
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "gatherd/v1/gatherd.grpc.pb.h"
@@ -7,7 +12,6 @@
 #include "server/rpc/run.h"
 #include "server/rpc/run_many.h"
 #include "server/rpc/run_stream.h"
-#include "server/rpc/service.h"
 
 namespace gatherd {
 namespace {
@@ -24,49 +28,35 @@ using Raw = WithMethods<
 
 enum class Work : char { kQuick, kSlow, kWrite };
 
-template <typename Method, typename Request, typename Response>
-void ServeCatalog(Frontend& frontend, Queue& queue, Method method,
-                  const char* op,
-                  absl::StatusOr<Response> (*answer)(Frontend&, const Request&),
-                  Work work) {
-  ServeUnary<Request>(
-      frontend, queue, method, op,
-      [answer, work](RequestScope& scope,
-                     const Request& request) -> Task<Answer> {
-        const absl::Status allowed =
-            work == Work::kWrite ? scope.CheckMayWrite() : absl::OkStatus();
-        if (!allowed.ok()) co_return allowed;
-        co_await scope.frontend.engine.threads.Enter(work == Work::kQuick);
-        co_return Encode(answer(scope.frontend, request));
-      });
+template <auto kAnswer, Work kWork, typename Request>
+Task<Answer> AnswerFromCatalog(RequestScope& scope, const Request& request) {
+  if (kWork == Work::kWrite) GATHERD_CO_RETURN_IF_ERROR(scope.CheckMayWrite());
+  co_await scope.frontend.engine.threads.Enter(kWork == Work::kQuick);
+  co_return Encode(kAnswer(scope.frontend, request));
 }
 
-// Sends what `open` makes, and closes that when the call ends.
-template <typename Method, typename Response>
-void ServeHeldOpen(Frontend& frontend, Queue& queue, Method method,
-                   const char* op,
-                   absl::StatusOr<Response> (*open)(Frontend&, Call&),
-                   void (*close)(Frontend&, const Call&, const Response&)) {
-  ServeCalls<Writer>(
-      frontend, queue, method,
-      [op, open, close](Frontend& frontend, Call& call,
-                        Writer& writer) -> Task<absl::Status> {
-        absl::StatusOr<Response> opened;
-        {
-          RequestScope scope(frontend, call, op);
-          const absl::Status allowed = scope.Authorize();
-          opened = allowed.ok() ? open(frontend, call) : allowed;
-          if (const absl::Status status = scope.Finish(opened.status());
-              !status.ok())
-            co_return status;
-          writer.Write(wire::Encode(*opened), call.write.Start());
-        }
-        co_await call.end.Wait();
-        co_await frontend.engine.threads
-            .Enter();  // Freeing gigabytes takes a while.
-        close(frontend, call, *opened);
-        co_return absl::OkStatus();
-      });
+using Send = absl::FunctionRef<void(wire::MessageWriter&)>;
+
+// Sends what `kOpen` makes, and closes that when the call ends.
+template <typename Request, auto kOpen, auto kClose>
+Task<absl::Status> HoldOpen(Frontend& frontend, Call& call, const char* op,
+                            wire::Slices bytes, Send send) {
+  Request request;
+  decltype(kOpen(frontend, call, request)) opened;
+  {
+    RequestScope scope(frontend, call, op);
+    absl::Status allowed = scope.Authorize();
+    if (allowed.ok())
+      allowed = Parse(std::move(bytes), request, frontend).status();
+    opened = allowed.ok() ? kOpen(frontend, call, request) : allowed;
+    GATHERD_CO_RETURN_IF_ERROR(scope.Finish(opened.status()));
+    wire::MessageWriter response(opened->SerializeAsString());
+    send(response);
+  }
+  co_await call.end.Wait();
+  co_await frontend.engine.threads.Enter();  // Freeing gigabytes takes a while.
+  kClose(frontend, call, *opened);
+  co_return absl::OkStatus();
 }
 
 Task<Answer> LendBlock(RequestScope& scope,
@@ -89,6 +79,90 @@ Task<Answer> LendBlock(RequestScope& scope,
   co_return wire::Encode(response);
 }
 
+// A method that takes one message.
+template <typename Responder, typename Handler>
+struct Method {
+  absl::string_view name;
+  void (Raw::*accept)(grpc::ServerContext*, grpc::ByteBuffer*, Responder*,
+                      grpc::CompletionQueue*, Queue*, void*);
+  const char* op;
+  Handler* handler;
+};
+using UnaryMethod =
+    Method<UnaryResponder, Task<Answer>(RequestScope&, wire::Slices)>;
+using HeldMethod =
+    Method<Writer, Task<absl::Status>(Frontend&, Call&, const char*,
+                                      wire::Slices, Send)>;
+
+template <typename Request, auto kHandler>
+Task<Answer> ParseAndAnswer(RequestScope& scope, wire::Slices bytes) {
+  static constexpr auto kKept = kHandler;  // The task refers to it.
+  return AnswerMessage<Request>(scope, std::move(bytes), kKept);
+}
+
+template <typename Request, auto kAnswer, Work kWork>
+constexpr auto kFromCatalog =
+    ParseAndAnswer<Request, &AnswerFromCatalog<kAnswer, kWork, Request>>;
+
+constexpr auto kUnaryMethods = std::to_array<UnaryMethod>({
+    {"Run", &Raw::RequestRun, "run", ParseAndAnswer<v1::RunRequest, RunUnary>},
+    {"Release", &Raw::RequestRelease, "release",
+     kFromCatalog<v1::ReleaseRequest, Release, Work::kSlow>},
+    {"LendBlock", &Raw::RequestLendBlock, "lend_block",
+     ParseAndAnswer<v1::LendBlockRequest, LendBlock>},
+    {"GetTensor", &Raw::RequestGetTensor, "tensor",
+     kFromCatalog<v1::GetTensorRequest, GetTensor, Work::kQuick>},
+    {"ListTensors", &Raw::RequestListTensors, "tensors",
+     kFromCatalog<v1::ListTensorsRequest, ListTensors, Work::kSlow>},
+    {"DropTensor", &Raw::RequestDropTensor, "drop",
+     kFromCatalog<v1::DropTensorRequest, DropTensor, Work::kWrite>},
+    {"ListDevices", &Raw::RequestListDevices, "devices",
+     kFromCatalog<v1::ListDevicesRequest, ListDevices, Work::kQuick>},
+    {"DescribeServer", &Raw::RequestDescribeServer, "describe_server",
+     kFromCatalog<v1::DescribeServerRequest, DescribeServer, Work::kQuick>},
+});
+
+constexpr auto kHeldMethods = std::to_array<HeldMethod>({
+    {"OpenLease", &Raw::RequestOpenLease, "open_lease",
+     HoldOpen<v1::OpenLeaseRequest, OpenLease, CloseLease>},
+    {"OpenArena", &Raw::RequestOpenArena, "open_arena",
+     HoldOpen<v1::OpenArenaRequest, OpenArena, CloseArena>},
+});
+
+class GrpcMessages final : public MessageStream {
+ public:
+  GrpcMessages(Call& call, RawStream& stream) : call_(call), stream_(stream) {}
+
+  Operation::Awaiter Read() override {
+    stream_.Read(&message_, call_.read.Start());
+    return call_.read.Wait();
+  }
+  wire::Slices TakeMessage() override { return wire::TakeSlices(message_); }
+  void Write(wire::MessageWriter& message) override {
+    stream_.Write(message.Finish(), call_.write.Start());
+  }
+
+ private:
+  Call& call_;
+  RawStream& stream_;
+  grpc::ByteBuffer message_;
+};
+
+Task<absl::Status> RunManyOverGrpc(Frontend& frontend, Call& call,
+                                   RawStream& stream) {
+  GrpcMessages messages(call, stream);
+  co_return co_await RunMany(frontend, call, messages);
+}
+
+Task<absl::Status> HoldOverGrpc(const HeldMethod* method, Frontend& frontend,
+                                GrpcCall& call, Writer& writer) {
+  const auto send = [&](wire::MessageWriter& message) {
+    writer.Write(message.Finish(), call.write.Start());
+  };
+  co_return co_await method->handler(frontend, call, method->op,
+                                     wire::TakeSlices(call.request), send);
+}
+
 class TensorService final : public Service {
  public:
   grpc::Service& grpc_service() override { return raw_; }
@@ -100,28 +174,13 @@ class TensorService final : public Service {
     ServeCalls<RawStream>(frontend, queue, bound(&Raw::RequestRunStream),
                           RunStream);
     ServeCalls<RawStream>(frontend, queue, bound(&Raw::RequestRunMany),
-                          RunMany);
-    ServeUnary<v1::RunRequest>(frontend, queue, bound(&Raw::RequestRun), "run",
-                               RunUnary);
-    ServeHeldOpen(frontend, queue, bound(&Raw::RequestOpenLease), "open_lease",
-                  OpenLease, CloseLease);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestRelease), "release",
-                 Release, Work::kSlow);
-    ServeHeldOpen(frontend, queue, bound(&Raw::RequestOpenArena), "open_arena",
-                  OpenArena, CloseArena);
-    ServeUnary<v1::LendBlockRequest>(frontend, queue,
-                                     bound(&Raw::RequestLendBlock),
-                                     "lend_block", LendBlock);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestGetTensor), "tensor",
-                 GetTensor, Work::kQuick);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestListTensors), "tensors",
-                 ListTensors, Work::kSlow);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestDropTensor), "drop",
-                 DropTensor, Work::kWrite);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestListDevices), "devices",
-                 ListDevices, Work::kQuick);
-    ServeCatalog(frontend, queue, bound(&Raw::RequestDescribeServer),
-                 "describe_server", DescribeServer, Work::kQuick);
+                          RunManyOverGrpc);
+    for (const UnaryMethod& method : kUnaryMethods)
+      ServeUnary(frontend, queue, bound(method.accept), method.op,
+                 method.handler);
+    for (const HeldMethod& method : kHeldMethods)
+      ServeCalls<Writer>(frontend, queue, bound(method.accept),
+                         std::bind_front(HoldOverGrpc, &method));
   }
 
  private:
@@ -129,6 +188,37 @@ class TensorService final : public Service {
 };
 
 }  // namespace
+
+Task<absl::Status> ServeTensorMethod(absl::string_view method,
+                                     Frontend& frontend, Call& call,
+                                     MessageStream& stream) {
+  GATHERD_CO_RETURN_IF_ERROR(AuthorizeStream(frontend, call));
+  if (method == "RunMany") co_return co_await RunMany(frontend, call, stream);
+  const auto* held = std::ranges::find(kHeldMethods, method, &HeldMethod::name);
+  const auto* unary =
+      std::ranges::find(kUnaryMethods, method, &UnaryMethod::name);
+  if (held == kHeldMethods.end() && unary == kUnaryMethods.end()) {
+    co_return absl::UnimplementedError(
+        absl::StrCat("the local channel has no method ", Quote(method)));
+  }
+  ++call.uploads;  // So that --stall-timeout applies.
+  const bool received = co_await stream.Read();
+  --call.uploads;
+  if (!received) co_return absl::CancelledError("the client has gone");
+  const auto send = [&](wire::MessageWriter& message) {
+    stream.Write(message);
+  };
+  if (held != kHeldMethods.end()) {
+    co_return co_await held->handler(frontend, call, held->op,
+                                     stream.TakeMessage(), send);
+  }
+  RequestScope scope(frontend, call, unary->op);
+  Answer answer = co_await unary->handler(scope, stream.TakeMessage());
+  GATHERD_CO_RETURN_IF_ERROR(scope.Finish(answer.status()));
+  wire::MessageWriter response(wire::TakeSlices(*answer));
+  send(response);
+  co_return absl::OkStatus();
+}
 
 std::unique_ptr<Service> NewTensorService() {
   return std::make_unique<TensorService>();

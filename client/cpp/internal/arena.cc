@@ -1,7 +1,5 @@
 #include "client/cpp/internal/arena.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -40,12 +38,11 @@ class Arena::Loan {
     // The server will not free these pages, so the last process to let go must.
     if (kind == Notice::kRetire) *mapping_ = {};
     const std::shared_ptr<const UniqueFd> socket = socket_.lock();
-    if (socket != nullptr && getpid() == borrower_)
+    if (socket != nullptr && socket->valid())  // It is not in a forked child.
       SendNotice(socket->get(), Notice{kind, block_});
   }
 
  private:
-  const pid_t borrower_ = getpid();
   const uint64_t block_;
   const std::shared_ptr<Mapping> mapping_;
   const std::weak_ptr<const UniqueFd> socket_;
@@ -73,7 +70,7 @@ Task<absl::StatusOr<std::shared_ptr<Arena>>> Arena::Open(Connection& control,
 Arena::Arena(std::unique_ptr<HeldCall> call, std::string id, UniqueFd socket)
     : call_(std::move(call)),
       id_(std::move(id)),
-      socket_(std::make_shared<UniqueFd>(std::move(socket))) {}
+      socket_(ClosedInChildren(std::move(socket))) {}
 
 Task<absl::StatusOr<std::string>> Arena::UuidOf(const std::string& device,
                                                 Connection& connection,
@@ -154,7 +151,7 @@ void Arena::ReadNotices() {
         Buffer::Map(notice->memfd.get(), notice->size, Buffer::Access::kWrite);
     if (memory.ok()) {
       mappings_[notice->block] =
-          std::make_shared<Mapping>(Mapping{std::move(notice->memfd), *memory});
+          std::make_shared<Mapping>(Mapping{ClosedInChildren(std::move(notice->memfd)), *memory});
     }
   }
 }

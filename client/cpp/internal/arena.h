@@ -18,7 +18,7 @@ namespace gatherd::internal {
 // The client's end of its shared memory. Thread-safe.
 class Arena {
  public:
-  // Returns null if the server is on another host, or offers no shared memory.
+  // Returns null if there is none to be had for now.
   static Task<absl::StatusOr<std::shared_ptr<Arena>>> Open(Connection& control,
                                                            Patience& patience);
 

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/status.h"
+#include "client/cpp/internal/grpc_medium.h"
 
 namespace gatherd::internal {
 namespace {
@@ -18,6 +19,11 @@ constexpr size_t kLargestSharedProgram = 1 << 20;
 // Whether the socket is suspect. After a refusal it is not.
 bool CallsForNewSocket(const absl::Status& status) {
   return !WasAnswered(status) || ReasonOf(status) == Reason::kShuttingDown;
+}
+
+std::unique_ptr<Medium> NewMedium(const Destination& to) {
+  return to.dialer == nullptr ? NewGrpcMedium(to.endpoint)
+                              : NewLocalMedium(to.endpoint, *to.dialer);
 }
 
 }  // namespace
@@ -42,10 +48,13 @@ bool HeldCall::HasEnded() {
   return !call_->status().ok();
 }
 
-Connection::Connection(const Endpoint& endpoint,
+Connection::Connection(const Destination& destination,
                        std::shared_ptr<Replicas> replicas)
-    : endpoint_(endpoint),
+    : endpoint_(destination.endpoint),
+      uses_grpc_(destination.dialer == nullptr),
+      spreads_(destination.spreads),
       uses_replicas_(replicas != nullptr),
+      reactor_(std::make_shared<Reactor>(NewMedium(destination))),
       replicas_(std::move(replicas)) {}
 
 bool Connection::TryEnter(int places) {
@@ -99,15 +108,15 @@ Task<absl::StatusOr<Answer>> Connection::Run(const Request& request,
   std::unique_ptr<SharedStream> own;
   // No stream is retired while it has an entry that is not finished.
   std::unique_ptr<SharedStream>& stream =
-      uses_replicas_ || request.first->ByteSizeLong() > kLargestSharedProgram
+      spreads_ || request.first->ByteSizeLong() > kLargestSharedProgram
           ? own
           : stream_;
   {
-    std::shared_ptr<grpc::Channel> balanced = BalancedChannel();
+    ChannelPtr balanced = BalancedChannel();
     const MutexLock lock(reactor_->mutex());
     TidyUp(stream);
     if (stream == nullptr) {
-      GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine(std::move(balanced)));
+      GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine("RunMany", std::move(balanced)));
       stream = std::make_unique<SharedStream>(std::move(line));
     }
     stream->Add(entry, /*at_once=*/patience.blocks());
@@ -171,17 +180,21 @@ void Connection::Close() {
   reactor_->CatchUp(Clock::now() + kTimeToHangUp);
 }
 
-absl::StatusOr<Line> Connection::OpenLine(
-    std::shared_ptr<grpc::Channel> balanced) {
+absl::StatusOr<Line> Connection::OpenLine(absl::string_view method,
+                                          ChannelPtr balanced) {
   if (closed_) return ClosedError("the client is closed");
-  if (uses_replicas_) return Line{*reactor_, endpoint_, std::move(balanced)};
-  if (channel_ == nullptr) channel_ = endpoint_.OpenChannel();
-  return Line{*reactor_, endpoint_, channel_};
+  if (uses_grpc_ && !uses_replicas_ && channel_ == nullptr)
+    channel_ = endpoint_.OpenChannel();
+  ChannelPtr channel = uses_replicas_ ? std::move(balanced) : channel_;
+  GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<Carrier> carrier,
+                           reactor_->medium().Open(method, channel));
+  return Line{*reactor_, std::move(carrier), std::move(channel)};
 }
 
 void Connection::NoteEnd(const Call& call, const absl::Status& status) {
   if (!CallsForNewSocket(status)) {
-    if (call.channel() == channel_) last_heard_ = Clock::now();
+    if (uses_grpc_ ? call.channel() == channel_ : &call == stream_.get())
+      last_heard_ = Clock::now();
     return;
   }
   failed_ = true;
@@ -212,7 +225,7 @@ void Connection::LetEntrantsIn() {
   }
 }
 
-std::shared_ptr<grpc::Channel> Connection::BalancedChannel() {
+ChannelPtr Connection::BalancedChannel() {
   if (!uses_replicas_) return nullptr;
   reactor_->mutex().Lock();
   const std::shared_ptr<Replicas> replicas = replicas_;
@@ -229,11 +242,11 @@ Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Connection::Start(
   GATHERD_CO_RETURN_IF_ERROR(patience.Check());
   std::unique_ptr<SingleCall> call;
   {
-    std::shared_ptr<grpc::Channel> balanced = BalancedChannel();
+    ChannelPtr balanced = BalancedChannel();
     const MutexLock lock(reactor_->mutex());
     if (held) channel_.reset();
-    GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine(std::move(balanced)));
-    call = std::make_unique<SingleCall>(std::move(line), method, request,
+    GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine(method, std::move(balanced)));
+    call = std::make_unique<SingleCall>(std::move(line), request,
                                         response);
   }
   SingleCall& started = *call;

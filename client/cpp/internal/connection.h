@@ -7,11 +7,20 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/internal/local_medium.h"
 #include "client/cpp/internal/reactor.h"
 #include "client/cpp/internal/replicas.h"
 #include "client/cpp/internal/shared_stream.h"
 
 namespace gatherd::internal {
+
+// Where connections lead. What it refers to must outlive them.
+struct Destination {
+  const Endpoint& endpoint;
+  Dialer* dialer = nullptr;  // Null for gRPC.
+  // Whether each request gets a call of its own, for gRPC to place on a replica.
+  bool spreads = false;
+};
 
 // A call that the server keeps open, for as long as this lasts.
 class HeldCall {
@@ -34,9 +43,8 @@ class Connection {
   // How many small calls it takes at a time.
   static constexpr int kPlaces = 128;
 
-  // Given `replicas`, it uses their sockets instead, and gives each request a
-  // call of its own for gRPC to place. `endpoint` must outlive it.
-  explicit Connection(const Endpoint& endpoint,
+  // Given `replicas`, it uses their sockets instead.
+  explicit Connection(const Destination& destination,
                       std::shared_ptr<Replicas> replicas = nullptr);
   ~Connection() { Close(); }
 
@@ -82,7 +90,7 @@ class Connection {
   };
 
   // Each needs the reactor's lock, which guards the members.
-  absl::StatusOr<Line> OpenLine(std::shared_ptr<grpc::Channel> balanced);
+  absl::StatusOr<Line> OpenLine(absl::string_view method, ChannelPtr balanced);
   void NoteEnd(const Call& call, const absl::Status& status);
   void TidyUp(std::unique_ptr<SharedStream>& stream);
   void LetEntrantsIn();
@@ -92,7 +100,7 @@ class Connection {
   bool MayResolveOnCallersThread(const Patience& patience) const {
     return uses_replicas_ && !patience.blocks() && !Reactor::OnOwnThread();
   }
-  std::shared_ptr<grpc::Channel> BalancedChannel();  // Null without replicas.
+  ChannelPtr BalancedChannel();  // Null without replicas.
 
   // Gives the call once it is answered.
   Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Start(
@@ -100,16 +108,18 @@ class Connection {
       google::protobuf::MessageLite& response, bool held, Patience& patience);
 
   const Endpoint& endpoint_;
+  const bool uses_grpc_;
+  const bool spreads_;
   const bool uses_replicas_;
-  const std::shared_ptr<Reactor> reactor_ = std::make_shared<Reactor>();
+  const std::shared_ptr<Reactor> reactor_;
   std::atomic<Clock::time_point> last_heard_;
   std::shared_ptr<Replicas> replicas_;
-  std::shared_ptr<grpc::Channel> channel_;
+  ChannelPtr channel_;
   std::unique_ptr<SharedStream> stream_;
   std::list<Entrant*> entrants_;
   int free_places_ = kPlaces;
-  bool failed_ =
-      false;  // Since the replicas were last asked for their channel.
+  // Since the replicas were last asked for their channel.
+  bool failed_ = false;
   bool closed_ = false;
 };
 

@@ -28,7 +28,7 @@ Connections::Place::Place(Connections& connections, int64_t input_bytes,
                     : connections.ChooseForSmall(accelerator);
   Slot& slot = connections.slots_[number_];
   if (slot.connection == nullptr) {
-    slot.connection = std::make_shared<Connection>(connections.endpoint_,
+    slot.connection = std::make_shared<Connection>(connections.destination_,
                                                    connections.replicas_);
     if (connections.closer_ == nullptr) {
       connections.closer_ = std::make_unique<Chore>(
@@ -62,10 +62,12 @@ Task<absl::Status> Connections::Place::Enter(Patience& patience) {
   co_return co_await connection_->SleepUntil(Clock::now(), patience);
 }
 
-Connections::Connections(const Endpoint& endpoint, bool replicas)
-    : endpoint_(endpoint),
-      replicas_(replicas ? std::make_shared<Replicas>(endpoint) : nullptr) {
-  slots_.front().connection = std::make_shared<Connection>(endpoint, replicas_);
+Connections::Connections(const Destination& destination)
+    : destination_(destination) {
+  if (destination.spreads && destination.dialer == nullptr)
+    replicas_ = std::make_shared<Replicas>(destination.endpoint);
+  slots_.front().connection =
+      std::make_shared<Connection>(destination, replicas_);
 }
 
 void Connections::Close() {

@@ -46,8 +46,7 @@ class Connections {
     bool entered_ = false;
   };
 
-  // `endpoint` must outlive it.
-  Connections(const Endpoint& endpoint, bool replicas);
+  explicit Connections(const Destination& destination);
 
   void Close();
 
@@ -65,7 +64,7 @@ class Connections {
   int ChooseForBulk() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CloseIdle();
 
-  const Endpoint& endpoint_;
+  const Destination destination_;
   Mutex mutex_;
   std::shared_ptr<Replicas> replicas_ ABSL_GUARDED_BY(mutex_);
   std::array<Slot, 4> slots_ ABSL_GUARDED_BY(mutex_);

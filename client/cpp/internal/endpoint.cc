@@ -73,6 +73,15 @@ bool HungUpAtOnce(absl::string_view account) {
          absl::StrContains(account, "reset by peer");
 }
 
+// Whether a call was cut off, rather than refused. The server gives each of its
+// refusals an id. gRPC uses the first three codes for a connection that fails,
+// and the server the last for a client that stalls. A relay has given a reason.
+bool BrokeOff(const absl::Status& status) {
+  return RequestIdOf(status).empty() && ReasonOf(status) == Reason::kNone &&
+         (absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+          absl::IsUnknown(status) || absl::IsDeadlineExceeded(status));
+}
+
 }  // namespace
 
 // The last one, which serves all the calls that failed together.
@@ -84,25 +93,48 @@ struct Endpoint::Diagnosis {
 
 absl::StatusOr<Endpoint> Endpoint::Create(std::string address,
                                           const ClientOptions& options) {
-  StartGrpc(/*forkable=*/false);
+  StartGrpc();
   const NoFork no_fork;
-  GATHERD_RETURN_IF_ERROR(CheckGrpcUsable());
   GATHERD_RETURN_IF_ERROR(CheckAddress(address));
   Endpoint endpoint;
   endpoint.address_ = std::move(address);
   GATHERD_ASSIGN_OR_RETURN(endpoint.authorization_,
                            AuthorizationFor(options.token));
-  if (!options.tls || IsUnixSocket(endpoint.address_)) {
-    endpoint.credentials_ =
-        SparedByChildren(grpc::InsecureChannelCredentials());
-    return endpoint;
+  if (options.tls && !IsUnixSocket(endpoint.address_)) {
+    GATHERD_ASSIGN_OR_RETURN(const auto files, ReadTlsFiles(*options.tls));
+    endpoint.tls_files_ = std::make_shared<grpc::SslCredentialsOptions>(files);
+    endpoint.server_name_ = options.tls->server_name;
   }
-  GATHERD_ASSIGN_OR_RETURN(const auto files, ReadTlsFiles(*options.tls));
-  endpoint.tls_files_ = std::make_shared<grpc::SslCredentialsOptions>(files);
-  endpoint.diagnosis_ = std::make_shared<Diagnosis>();
-  endpoint.server_name_ = options.tls->server_name;
-  endpoint.credentials_ = SparedByChildren(grpc::SslCredentials(files));
+  if (MayUseGrpc()) endpoint.MakeCredentials();
   return endpoint;
+}
+
+std::vector<std::string> Endpoint::Save() const {
+  if (tls_files_ == nullptr) return {address_};
+  return {address_, server_name_, tls_files_->pem_root_certs,
+          tls_files_->pem_private_key, tls_files_->pem_cert_chain};
+}
+
+absl::StatusOr<Endpoint> Endpoint::Restore(std::span<const std::string> saved) {
+  if (saved.size() != 1 && saved.size() != 5)
+    return absl::InvalidArgumentError("that is not a saved endpoint");
+  StartGrpc();
+  Endpoint endpoint;
+  endpoint.address_ = saved[0];
+  if (saved.size() > 1) {
+    endpoint.server_name_ = saved[1];
+    endpoint.tls_files_ = std::make_shared<grpc::SslCredentialsOptions>(
+        saved[2], saved[3], saved[4]);
+  }
+  endpoint.MakeCredentials();
+  return endpoint;
+}
+
+void Endpoint::MakeCredentials() {
+  if (tls_files_ != nullptr) diagnosis_ = std::make_shared<Diagnosis>();
+  credentials_ = SparedByChildren(tls_files_ == nullptr
+                                      ? grpc::InsecureChannelCredentials()
+                                      : grpc::SslCredentials(*tls_files_));
 }
 
 std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
@@ -139,6 +171,12 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
   KeepAlive(std::chrono::seconds(10), arguments);
   return SparedByChildren(grpc::CreateCustomChannel(
       GrpcTargetOfReplicas(address_), credentials_, arguments));
+}
+
+absl::Status Endpoint::WhyEnded(absl::Status ended,
+                                bool could_not_connect) const {
+  ended.Update(absl::UnavailableError("the server ended the call"));
+  return BrokeOff(ended) ? NoAnswer(ended.message(), could_not_connect) : ended;
 }
 
 absl::Status Endpoint::NoAnswer(absl::string_view account,

@@ -2,7 +2,9 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_ENDPOINT_H_
 
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/options.h"
@@ -22,6 +24,10 @@ class Endpoint {
   static absl::StatusOr<Endpoint> Create(std::string address,
                                          const ClientOptions& options);
 
+  // All but the token, for a relay to make its own from.
+  std::vector<std::string> Save() const;
+  static absl::StatusOr<Endpoint> Restore(std::span<const std::string> saved);
+
   // A channel with a socket of its own, which it dials on first use.
   std::shared_ptr<grpc::Channel> OpenChannel() const;
 
@@ -30,10 +36,9 @@ class Endpoint {
   std::shared_ptr<grpc::Channel> OpenBalancedChannel(
       const std::string& socket_pool) const;
 
-  // The error for a call that broke off, or that `could_not_connect`. Adds what
-  // gRPC's `account` leaves out.
-  absl::Status NoAnswer(absl::string_view account,
-                        bool could_not_connect) const;
+  // The error for a call that has `ended` so, or that `could_not_connect`. If it
+  // broke off, this adds what gRPC's account leaves out.
+  absl::Status WhyEnded(absl::Status ended, bool could_not_connect) const;
 
   // Turns such an error into a better one if TLS is to blame. Finding out takes
   // connections of its own, so hold no lock.
@@ -49,11 +54,16 @@ class Endpoint {
 
   Endpoint() = default;
 
+  void MakeCredentials();
+  absl::Status NoAnswer(absl::string_view account,
+                        bool could_not_connect) const;
+
   std::string address_;
   std::string authorization_;
   std::shared_ptr<const grpc::SslCredentialsOptions> tls_files_;  // Or no TLS.
   std::shared_ptr<Diagnosis> diagnosis_;                          // Likewise.
   std::string server_name_;
+  // Null in a forked child.
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
 };
 

@@ -1,6 +1,6 @@
-// What lets a forked child use gRPC. The fork waits until none of our threads
-// is inside gRPC, and gRPC's own are stopped. The child then makes connections
-// of its own, and neither uses nor destroys those that it has inherited.
+// What lets a forked child go on. The fork waits until none of our threads holds
+// one of our locks. The child never enters gRPC, whose threads it lacks. It makes
+// connections of its own, and neither uses nor destroys those it has inherited.
 
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_FORK_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_FORK_H_
@@ -9,19 +9,21 @@
 #include <memory>
 #include <utility>
 
-#include "absl/status/status.h"
+#include "base/unique_fd.h"
 
 namespace gatherd::internal {
 
-// Starts gRPC, unless that has happened. Only the first call decides whether
-// it will survive a fork.
-void StartGrpc(bool forkable);
-
-// Fails in a child whose gRPC has not survived.
-absl::Status CheckGrpcUsable();
+// Starts gRPC, unless that has happened.
+void StartGrpc();
 
 // How many forks lie between the process that started gRPC and this one.
 int64_t ForkDepth();
+
+inline bool MayUseGrpc() { return ForkDepth() == 0; }
+
+// In a forked child it is closed from the start. So the child keeps none of its
+// parent's calls alive, and cannot later close a number that it has reused.
+std::shared_ptr<const UniqueFd> ClosedInChildren(UniqueFd fd);
 
 // While one lives, a fork by another thread waits. All use of gRPC and of the
 // client's mutexes needs one, and no code of the user's may run under it, since

@@ -36,12 +36,13 @@ Task<absl::StatusOr<std::string>> Lease::Id(std::string ended,
                                             Patience& patience) {
   if (const MutexLock lock(mutex_); id_ != ended && !id_.empty()) co_return id_;
   // Alone, so that many first puts open one lease.
+  Connection& control = routes_.network().control;
   GATHERD_CO_RETURN_IF_ERROR(
-      co_await control_.Enter(Connection::kPlaces, patience));
-  const absl::Cleanup leave = [this] { control_.Leave(Connection::kPlaces); };
+      co_await control.Enter(Connection::kPlaces, patience));
+  const absl::Cleanup leave = [&] { control.Leave(Connection::kPlaces); };
   if (const MutexLock lock(mutex_); id_ != ended && !id_.empty()) co_return id_;
   const auto open = [&] { return Hold(ended, /*resume=*/false, patience); };
-  co_return co_await Retry(control_, patience, open);
+  co_return co_await Retry(control, patience, open);
 }
 
 void Lease::Release(std::string id) {
@@ -100,10 +101,12 @@ void Lease::End() {
   request.set_end(true);
   v1::ReleaseResponse response;
   OwnPatience patience(std::chrono::seconds(1));
+  const auto ask = [&](Route& route) {
+    return route.control.Ask("Release", request, response, *patience);
+  };
   // The first attempt may only find that the socket has broken.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    if (!MayPass(
-            RunInline(control_.Ask("Release", request, response, *patience))))
+    if (!MayPass(RunInline(routes_.Take(ask))))
       break;
   }
 }
@@ -116,9 +119,11 @@ Task<absl::StatusOr<std::string>> Lease::Hold(std::string known, bool resume,
   request.mutable_process()->set_space(ProcessSpace());
   request.mutable_process()->set_pid(getpid());
   v1::OpenLeaseResponse response;
-  GATHERD_CO_ASSIGN_OR_RETURN(
-      std::shared_ptr<HeldCall> call,
-      co_await control_.Hold("OpenLease", request, response, patience));
+  const auto hold = [&](Route& route) {
+    return route.control.Hold("OpenLease", request, response, patience);
+  };
+  GATHERD_CO_ASSIGN_OR_RETURN(std::shared_ptr<HeldCall> call,
+                              co_await routes_.Take(hold));
   const MutexLock lock(mutex_);
   if (ended_) co_return ClosedError("the client is closed");
   if (!id_.empty() && id_ != known) co_return id_;
@@ -145,7 +150,10 @@ void Lease::KeepUp(const std::stop_token& stop) {
       call_.reset();
     }
   }
-  RunInline(SendReleases(control_, *patience)).IgnoreError();
+  const auto send = [&](Route& route) {
+    return SendReleases(route.control, *patience);
+  };
+  RunInline(routes_.Take(send)).IgnoreError();
 }
 
 }  // namespace gatherd::internal

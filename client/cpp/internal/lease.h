@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "client/cpp/internal/chore.h"
-#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/routes.h"
 
 namespace gatherd::internal {
 
@@ -19,8 +19,8 @@ namespace gatherd::internal {
 // Thread-safe.
 class Lease {
  public:
-  // `control` must outlive it.
-  explicit Lease(Connection& control) : control_(control) {}
+  // `routes` must outlive it.
+  explicit Lease(Routes& routes) : routes_(routes) {}
 
   // Returns its id, opening a lease if there is none but `ended`.
   Task<absl::StatusOr<std::string>> Id(std::string ended, Patience& patience);
@@ -47,7 +47,7 @@ class Lease {
                                          Patience& patience);
   void KeepUp(const std::stop_token& stop);
 
-  Connection& control_;
+  Routes& routes_;
   std::atomic<uint64_t> last_ticket_ = 0;
   std::atomic<bool> has_releases_ = false;
 

@@ -1,6 +1,8 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_MAPPING_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_MAPPING_H_
 
+#include <memory>
+
 #include "base/unique_fd.h"
 #include "kernels/tensor/buffer.h"
 
@@ -8,7 +10,7 @@ namespace gatherd::internal {
 
 // One of the server's blocks, as the client sees it.
 struct Mapping {
-  UniqueFd memfd;
+  std::shared_ptr<const UniqueFd> memfd;
   Buffer memory;
 };
 

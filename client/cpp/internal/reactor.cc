@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <stop_token>
 #include <thread>
 #include <utility>
@@ -24,14 +25,6 @@ thread_local bool is_reactors_thread = false;
 }  // namespace
 
 bool Reactor::OnOwnThread() { return is_reactors_thread; }
-
-Reactor::~Reactor() {
-  queue_.Shutdown();
-  // gRPC asks that a queue be seen to end.
-  void* tag = nullptr;
-  for (bool ok = false; queue_.Next(&tag, &ok);) {
-  }
-}
 
 Task<absl::Status> Reactor::Await(Waiter& waiter, Patience& patience,
                                   Clock::time_point until) {
@@ -102,9 +95,9 @@ void Reactor::Adopt(std::unique_ptr<Orphan> orphan) {
   RouseThread();
 }
 
-void Reactor::Defer(Tag& tag) {
+void Reactor::Defer(Errand& errand) {
   mutex_.AssumeHeld();
-  deferred_.push_back(&tag);
+  deferred_.push_back(&errand);
   RouseThread();
 }
 
@@ -145,7 +138,7 @@ void Reactor::Wake(Waiter& waiter) {
     ready_.push_back(std::exchange(waiter.coroutine_, nullptr));
     if (ready_.size() == 1) RouseThread();
   } else if (polling_ && polling_for_ == &waiter) {
-    EndPoll();
+    medium_->Interrupt();
   } else {
     waiter.wake_.NotifyOne();
   }
@@ -156,15 +149,12 @@ bool Reactor::Poll(const Waiter* poller, Clock::time_point until,
   CompleteDeferred();
   polling_ = true;
   polling_for_ = poller;
+  medium_->PrepareToWait();
   mutex_.Unlock();
-  void* tag = nullptr;
-  bool ok = false;
-  const bool found =
-      poller_.Next(&tag, &ok, may_spin,
-                   std::chrono::system_clock::now() + (until - Clock::now()));
+  const bool found = medium_->Wait(until, may_spin);
   mutex_.Lock();
   polling_ = false;
-  if (found) static_cast<Tag*>(tag)->Complete(ok);
+  medium_->Dispatch();
   const auto gone = std::erase_if(
       orphans_, [](const auto& orphan) { return orphan->Settle(); });
   if (gone > 0 && orphans_.empty()) orphans_gone_.NotifyAll();
@@ -172,14 +162,8 @@ bool Reactor::Poll(const Waiter* poller, Clock::time_point until,
 }
 
 void Reactor::CompleteDeferred() {
-  for (Tag* const tag : deferred_) tag->Complete(/*ok=*/true);
+  for (Errand* const errand : deferred_) errand->RunErrand();
   deferred_.clear();
-}
-
-void Reactor::EndPoll() {
-  if (std::exchange(kick_.pending, true)) return;
-  kick_.alarm.emplace().Set(&queue_, gpr_inf_past(GPR_CLOCK_MONOTONIC),
-                            static_cast<Tag*>(&kick_));
 }
 
 void Reactor::HandPollingOver() {
@@ -198,7 +182,7 @@ void Reactor::RouseThread() {
       std::exchange(self, nullptr)->RunThread();
     }).detach();
   } else if (polling_ && polling_for_ == nullptr) {
-    EndPoll();
+    medium_->Interrupt();
   } else {
     thread_wake_.NotifyOne();
   }

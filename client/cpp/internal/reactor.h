@@ -1,6 +1,6 @@
 // The asynchronous core, which every call waits on.
 //
-// One thread at a time polls the completion queue, for all. A blocking caller
+// One thread at a time polls the medium, for all. A blocking caller
 // does so itself if nobody else is, which saves waking another thread twice per
 // call. Calls that suspend go on on the reactor's own thread, which exists only
 // while there are such calls, and which polls when no caller does.
@@ -11,17 +11,15 @@
 #include <coroutine>
 #include <map>
 #include <memory>
-#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "base/mutex.h"
 #include "base/task.h"
 #include "client/cpp/internal/fork.h"
+#include "client/cpp/internal/medium.h"
 #include "client/cpp/internal/patience.h"
-#include "grpcpp/alarm.h"
-#include "grpcpp/completion_queue.h"
-#include "proto/wire/poll.h"
 
 namespace gatherd::internal {
 
@@ -33,15 +31,15 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
   using Timers = std::multimap<Clock::time_point, Waiter*>;
 
  public:
-  // What the queue's tags point to. It completes under the lock.
-  class Tag {
+  // It runs under the lock.
+  class Errand {
    public:
-    virtual ~Tag() = default;
-    virtual void Complete(bool ok) = 0;
+    virtual ~Errand() = default;
+    virtual void RunErrand() = 0;
   };
 
-  // Something that nobody waits for any more, but that gRPC has yet to let go
-  // of.
+  // Something that nobody waits for any more, but that the medium has yet to
+  // let go of.
   class Orphan {
    public:
     virtual ~Orphan() = default;
@@ -83,12 +81,11 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
   };
   // NOLINTEND(readability-identifier-naming)
 
-  Reactor() = default;
-  ~Reactor();
+  explicit Reactor(std::unique_ptr<Medium> medium) : medium_(std::move(medium)) {}
 
-  // Guards all that the tags touch, too.
+  // Guards the medium and its calls, too.
   Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
-  grpc::CompletionQueue& queue() { return queue_; }
+  Medium& medium() { return *medium_; }
 
   // Whether it is that of a process which has forked this one. If so, nothing
   // may use or destroy it.
@@ -111,29 +108,21 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
   // These three need the lock.
   void Finish(Waiter& waiter);
   void Adopt(std::unique_ptr<Orphan> orphan);
-  // Completes `tag` before the next poll, and after the coroutines that are
+  // Runs `errand` before the next poll, and after the coroutines that are
   // ready.
-  void Defer(Tag& tag);
+  void Defer(Errand& errand);
 
  private:
-  struct Kick final : Tag {
-    void Complete(bool /*ok*/) override { pending = false; }
-
-    std::optional<grpc::Alarm> alarm;
-    bool pending = false;
-  };
-
   bool Block(Waiter& waiter, Clock::time_point until);
   bool Suspend(Waiter& waiter, Clock::time_point until,
                std::coroutine_handle<> coroutine);
   void Wake(Waiter& waiter) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Handles one tag, unless `until` comes first. `poller` is null for the
+  // Handles what comes next, unless `until` comes first. `poller` is null for the
   // thread.
   bool Poll(const Waiter* poller, Clock::time_point until, bool may_spin)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CompleteDeferred() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void EndPoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void HandPollingOver() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void RouseThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -144,18 +133,15 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
                  Clock::time_point idle_end);
 
   const int64_t fork_depth_ = ForkDepth();
-  grpc::CompletionQueue queue_;
-  // A longer call could use this core itself, if the server is on this host.
-  wire::Poller poller_{queue_, std::chrono::microseconds(100)};
+  const std::unique_ptr<Medium> medium_;
 
   Mutex mutex_;
   bool polling_ ABSL_GUARDED_BY(mutex_) = false;
   const Waiter* polling_for_ ABSL_GUARDED_BY(mutex_) = nullptr;
-  Kick kick_ ABSL_GUARDED_BY(mutex_);
   std::vector<Waiter*> blocked_ ABSL_GUARDED_BY(mutex_);
   Timers suspended_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::coroutine_handle<>> ready_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Tag*> deferred_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Errand*> deferred_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::unique_ptr<Orphan>> orphans_ ABSL_GUARDED_BY(mutex_);
   bool has_thread_ ABSL_GUARDED_BY(mutex_) = false;
   Condition thread_wake_;

@@ -11,16 +11,20 @@
 
 namespace gatherd::internal {
 
-// Whether the same call may succeed in a moment.
-inline bool MayPass(const absl::Status& status) {
-  const Reason reason = ReasonOf(status);
-  return reason == Reason::kNoAnswer || reason == Reason::kShuttingDown ||
-         reason == Reason::kDeviceUnavailable;
+inline const absl::Status& StatusOf(const absl::Status& status) {
+  return status;
 }
 
 template <typename T>
-bool MayPass(const absl::StatusOr<T>& result) {
-  return MayPass(result.status());
+const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
+// Whether the same call may succeed in a moment.
+bool MayPass(const auto& result) {
+  const Reason reason = ReasonOf(StatusOf(result));
+  return reason == Reason::kNoAnswer || reason == Reason::kShuttingDown ||
+         reason == Reason::kDeviceUnavailable;
 }
 
 // Repeats `attempt`, which gives a Task, while the server is unavailable: until

@@ -30,10 +30,9 @@ Session::Session(Endpoint endpoint, Servers servers, ClientOptions options,
     : endpoint_(std::move(endpoint)),
       servers_(servers),
       options_(std::move(options)),
-      transport_(options_.shared_memory && !uses_replicas()),
       server_(std::move(server)) {
   const NoFork no_fork;
-  links_ = std::make_unique<Links>(endpoint_, uses_replicas());
+  links_ = std::make_unique<Links>(*this);
 }
 
 Session::~Session() {
@@ -45,7 +44,17 @@ Session::~Session() {
 Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
                                           Patience& patience) {
   GATHERD_CO_RETURN_IF_ERROR(Admit(effect, patience));
-  Connections::Place place(links_->connections, WeightOf(request),
+  if (nearby_.TakeTurnToAsk())
+    (co_await FindLocalChannel(patience)).IgnoreError();
+  const auto run = [&](Route& route) {
+    return RunOn(route, request, effect, patience);
+  };
+  co_return co_await links_->routes.Take(run);
+}
+
+Task<absl::StatusOr<Answer>> Session::RunOn(Route& route, Request& request,
+                                            Effect effect, Patience& patience) {
+  Connections::Place place(route.connections, WeightOf(request),
                            request.accelerator);
   const bool small_read =
       effect == Effect::kNone &&
@@ -55,7 +64,7 @@ Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
         co_await Prepare(place, effect, small_read, patience));
   const auto attempt = [&] {
     return transport_.Run(request,
-                          {place.connection(), links_->control, patience});
+                          {place.connection(), route.is_local ? &route.control : nullptr, patience});
   };
   absl::StatusOr<Answer> answer = co_await attempt();
   if (effect != Effect::kNone || !MayPass(answer)) co_return std::move(answer);
@@ -88,7 +97,17 @@ Task<absl::Status> Session::Ask(absl::string_view method,
                                 google::protobuf::MessageLite& response,
                                 Effect effect, Patience& patience) {
   GATHERD_CO_RETURN_IF_ERROR(Admit(effect, patience));
-  Connections::Place place(links_->connections, /*input_bytes=*/0);
+  const auto ask = [&](Route& route) {
+    return AskOn(route, method, request, response, effect, patience);
+  };
+  co_return co_await links_->routes.Take(ask);
+}
+
+Task<absl::Status> Session::AskOn(Route& route, absl::string_view method,
+                                const google::protobuf::MessageLite& request,
+                                google::protobuf::MessageLite& response,
+                                Effect effect, Patience& patience) {
+  Connections::Place place(route.connections, /*input_bytes=*/0);
   GATHERD_CO_RETURN_IF_ERROR(
       co_await Prepare(place, effect, /*small_read=*/false, patience));
   const auto attempt = [&] {
@@ -96,6 +115,21 @@ Task<absl::Status> Session::Ask(absl::string_view method,
   };
   if (effect != Effect::kNone) co_return co_await attempt();
   co_return co_await Retry(place.connection(), patience, attempt);
+}
+
+void Session::UseLocalChannel(const v1::LocalChannel& channel) {
+  const NoFork no_fork;
+  if (options_.shared_memory) nearby_.Learn(channel);
+}
+
+Task<absl::Status> Session::FindLocalChannel(Patience& patience) {
+  const v1::DescribeServerRequest request;
+  v1::DescribeServerResponse response;
+  GATHERD_CO_RETURN_IF_ERROR(
+      co_await AskOn(links_->routes.network(), "DescribeServer", request,
+                     response, Effect::kOptional, patience));
+  nearby_.Learn(response.local_channel());
+  co_return absl::OkStatus();
 }
 
 void Session::Release(std::string id) {
@@ -113,13 +147,12 @@ bool Session::Reaches(const std::string& address) {
   return true;
 }
 
-Reactor* Session::ReactorForCallbacks() {
+Reactor& Session::ReactorForCallbacks() {
   LeaveParent();
-  return links_ == nullptr ? nullptr : &links_->control.reactor();
+  return links_->routes.network().control.reactor();
 }
 
 absl::Status Session::Admit(Effect effect, Patience& patience) {
-  GATHERD_RETURN_IF_ERROR(CheckGrpcUsable());
   LeaveParent();
   if (effect == Effect::kChanges && uses_replicas()) {
     return WithReason(
@@ -141,7 +174,7 @@ Task<absl::Status> Session::Prepare(Connections::Place& place, Effect effect,
       Clock::now() - connection.last_heard() > kFresh) {
     Request ping;
     const auto attempt = [&] {
-      return transport_.Run(ping, {connection, links_->control, patience});
+      return transport_.Run(ping, {connection, nullptr, patience});
     };
     GATHERD_CO_RETURN_IF_ERROR(
         (co_await Retry(connection, patience, attempt)).status());
@@ -158,8 +191,7 @@ void Session::LeaveParent() {
   if (fork_depth_ == ForkDepth()) return;
   std::ignore = server_.release();  // Destroying it would stop the server.
   std::ignore = links_.release();
-  if (CheckGrpcUsable().ok())
-    links_ = std::make_unique<Links>(endpoint_, uses_replicas());
+  links_ = std::make_unique<Links>(*this);
   transport_.Restart();
   fork_depth_ = ForkDepth();
 }
@@ -173,11 +205,10 @@ void Session::Close() {
   mutex_.Lock();
   server = std::move(server_);
   mutex_.Unlock();
-  if (links_ == nullptr) return;
-  links_->connections.Close();
+  links_->routes.CloseConnections();
   links_->lease.End();
   transport_.Close();
-  links_->control.Close();
+  links_->routes.Close();
 }
 
 }  // namespace gatherd::internal

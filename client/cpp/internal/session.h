@@ -8,10 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
-#include "client/cpp/internal/connections.h"
 #include "client/cpp/internal/fork.h"
 #include "client/cpp/internal/lease.h"
 #include "client/cpp/internal/private_server.h"
+#include "client/cpp/internal/routes.h"
 #include "client/cpp/internal/transport.h"
 #include "client/cpp/options.h"
 
@@ -49,36 +49,49 @@ class Session {
                          google::protobuf::MessageLite& response, Effect effect,
                          Patience& patience);
 
+  // From then on, calls take that channel while they can.
+  void UseLocalChannel(const v1::LocalChannel& channel);
+
   // Has an unnamed tensor of this process freed, without waiting for that.
   void Release(std::string id);
 
   // Whether a name means the same at `address` as here.
   bool Reaches(const std::string& address);
 
-  // One whose thread may run the user's callbacks. Null if gRPC is not usable.
-  Reactor* ReactorForCallbacks();
+  // One whose thread may run the user's callbacks.
+  Reactor& ReactorForCallbacks();
 
   const std::string& address() const { return endpoint_.address(); }
   const ClientOptions& options() const { return options_; }
   const std::atomic<bool>& closed() const { return closed_; }
   bool uses_replicas() const { return servers_ == Servers::kReplicas; }
-  bool uses_shared_memory() const { return transport_.uses_shared_memory(); }
+  bool uses_shared_memory() const { return nearby_.reachable(); }
 
   void Close();
 
  private:
   // All that is of one process alone.
   struct Links {
-    Links(const Endpoint& endpoint, bool replicas)
-        : connections(endpoint, replicas), control(endpoint) {}
+    explicit Links(Session& session)
+        : routes(session.endpoint_, session.uses_replicas(), session.nearby_,
+                 session.options_.relay_program) {}
 
-    Connections connections;
-    Connection control;  // For the calls that the lease and the arena hold.
-    Lease lease{control};
+    Routes routes;
+    Lease lease{routes};
   };
 
   // Whether a call with this effect may start.
   absl::Status Admit(Effect effect, Patience& patience);
+
+  Task<absl::StatusOr<Answer>> RunOn(Route& route, Request& request,
+                                     Effect effect, Patience& patience);
+  Task<absl::Status> AskOn(Route& route, absl::string_view method,
+                           const google::protobuf::MessageLite& request,
+                           google::protobuf::MessageLite& response,
+                           Effect effect, Patience& patience);
+
+  // Asks the server where its local channel is now.
+  Task<absl::Status> FindLocalChannel(Patience& patience);
 
   // Waits for the place, and sees to what must come before the call.
   Task<absl::Status> Prepare(Connections::Place& place, Effect effect,
@@ -93,7 +106,8 @@ class Session {
   const ClientOptions options_;
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> fork_depth_ = ForkDepth();
-  std::unique_ptr<Links> links_;  // Null if gRPC is not usable.
+  NearbyServer nearby_;
+  std::unique_ptr<Links> links_;
   Transport transport_;
 
   Mutex mutex_;

@@ -33,7 +33,16 @@ void SharedStream::Cancel(Entry& entry) {
 }
 
 void SharedStream::OnWritable() {
-  while (can_write() && batch_.size() < wire::kFullBatchBytes) {
+  while (carrier().can_write()) {
+    FillBatch();
+    if (batch_.size() == 0) break;
+    carrier().Write(batch_, /*last=*/false);
+  }
+  if (unanswered_ > 0) carrier().ExpectMessage();
+}
+
+void SharedStream::FillBatch() {
+  while (batch_.size() < wire::kFullBatchBytes) {
     const bool starts =
         !unsent_.empty() && unanswered_ < wire::kMaxRequestsPerStream;
     std::deque<uint64_t>& queue = starts ? unsent_ : uploading_;
@@ -44,8 +53,6 @@ void SharedStream::OnWritable() {
     if (!std::exchange(entry.sent, true)) ++unanswered_;
     if (entry.exchange.has_next()) uploading_.push_back(entry.id);
   }
-  if (can_write() && batch_.size() > 0) Write(batch_.Finish(), /*last=*/false);
-  if (unanswered_ > 0) ExpectMessage();
 }
 
 absl::Status SharedStream::OnMessage(wire::Slices message) {

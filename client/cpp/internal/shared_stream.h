@@ -25,7 +25,7 @@ class SharedStream final : public Call {
     bool bulk = false;
   };
 
-  explicit SharedStream(Line line) : Call(std::move(line), "RunMany") {}
+  explicit SharedStream(Line line) : Call(std::move(line)) {}
 
   // `entry` must last until it is finished or cancelled. Unless `at_once`, the
   // reactor's thread sends it, with any others that come before it gets to
@@ -47,6 +47,7 @@ class SharedStream final : public Call {
   absl::Status OnMessage(wire::Slices message) override;
   void OnEnd() override;
 
+  void FillBatch();
   absl::Status Deliver(wire::Slices message);
   void Remove(Entry& entry);
 

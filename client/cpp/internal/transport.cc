@@ -1,7 +1,7 @@
 #include "client/cpp/internal/transport.h"
 
 #include <algorithm>
-#include <limits>
+#include <chrono>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -47,19 +47,15 @@ bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
 
 }  // namespace
 
-Transport::Transport(bool shared_memory)
-    : results_(std::numeric_limits<int64_t>::max()),
-      shared_memory_(shared_memory) {}
-
 Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
-  if (shared_memory_ || request.to || !request.on_gpu.empty())
+  if (way.control != nullptr || request.to || !request.on_gpu.empty())
     return RunAnyWay(request, way);
   return way.connection.Run(request, results_, way.patience);
 }
 
 Task<absl::StatusOr<Answer>> Transport::RunAnyWay(Request& request, Way way) {
   std::shared_ptr<Arena> arena;
-  if (shared_memory_) {
+  if (way.control != nullptr) {
     GATHERD_CO_ASSIGN_OR_RETURN(arena, co_await CurrentArena(way));
     if (!ForkGuard::HasRoom()) arena.reset();
   }
@@ -124,7 +120,7 @@ Task<std::optional<absl::StatusOr<Answer>>> Transport::RunShared(
   if (!answer.ok() || ViewResults(*arena, results_, *answer))
     co_return std::move(answer);
 
-  shared_memory_ = false;
+  DoWithoutArena();
   Discard(arena);
   if (answer->outcome().stored().empty()) co_return std::nullopt;
   co_return absl::ResourceExhaustedError(
@@ -135,13 +131,13 @@ Task<absl::StatusOr<std::shared_ptr<Arena>>> Transport::CurrentArena(Way way) {
   if (const MutexLock lock(mutex_); arena_ != nullptr) co_return arena_;
   // Alone, so that many calls open one arena.
   GATHERD_CO_RETURN_IF_ERROR(
-      co_await way.control.Enter(Connection::kPlaces, way.patience));
-  const absl::Cleanup leave = [&] { way.control.Leave(Connection::kPlaces); };
-  if (const MutexLock lock(mutex_); arena_ != nullptr || !shared_memory_)
+      co_await way.control->Enter(Connection::kPlaces, way.patience));
+  const absl::Cleanup leave = [&] { way.control->Leave(Connection::kPlaces); };
+  if (const MutexLock lock(mutex_); arena_ != nullptr || Clock::now() < no_arena_until_)
     co_return arena_;
   GATHERD_CO_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> opened,
-                              co_await Arena::Open(way.control, way.patience));
-  if (opened == nullptr) shared_memory_ = false;
+                              co_await Arena::Open(*way.control, way.patience));
+  if (opened == nullptr) DoWithoutArena();
   const MutexLock lock(mutex_);
   if (arena_ == nullptr) arena_ = opened;
   co_return arena_;
@@ -150,6 +146,11 @@ Task<absl::StatusOr<std::shared_ptr<Arena>>> Transport::CurrentArena(Way way) {
 void Transport::Discard(const std::shared_ptr<Arena>& arena) {
   const MutexLock lock(mutex_);
   if (arena_ == arena) arena_.reset();
+}
+
+void Transport::DoWithoutArena() {
+  const MutexLock lock(mutex_);
+  no_arena_until_ = Clock::now() + std::chrono::seconds(1);
 }
 
 void Transport::Close() {

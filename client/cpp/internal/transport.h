@@ -1,7 +1,8 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_TRANSPORT_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_TRANSPORT_H_
 
-#include <atomic>
+#include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,19 +19,15 @@ namespace gatherd::internal {
 // be had and pays, and otherwise in chunks. Thread-safe.
 class Transport {
  public:
-  explicit Transport(bool shared_memory);
-
   // What one attempt has to work with.
   struct Way {
     Connection& connection;
-    Connection& control;  // Holds the arena's call.
+    Connection* control;  // Holds the arena's call. Null off the local channel.
     Patience& patience;
   };
 
   // Makes one attempt, as far as the server's state is concerned.
   Task<absl::StatusOr<Answer>> Run(Request& request, Way way);
-
-  bool uses_shared_memory() const { return shared_memory_; }
 
   // Frees the memory that no result uses.
   void Close();
@@ -56,11 +53,14 @@ class Transport {
   // The next call opens another. Results keep their blocks.
   void Discard(const std::shared_ptr<Arena>& arena);
 
-  MemoryPool results_;
+  // After a failure, which may pass.
+  void DoWithoutArena();
+
+  MemoryPool results_{std::numeric_limits<int64_t>::max()};
   GpuRoute gpu_route_{results_};
-  std::atomic<bool> shared_memory_;
   Mutex mutex_;
   std::shared_ptr<Arena> arena_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point no_arena_until_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd::internal

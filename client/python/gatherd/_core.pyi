@@ -102,6 +102,7 @@ class ClientOptions:
         tls: TlsOptions | None,
         progress: bool,
         wait: float | None,
+        relay_program: str,
         /,
     ) -> None: ...
 

@@ -50,7 +50,7 @@ class UnavailableError(Error, ConnectionError):
 
 
 class ClosedError(Error, ValueError):
-    """The client is closed, or has not survived a fork."""
+    """The client is closed."""
 
 
 class FailedPreconditionError(Error, RuntimeError):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 SERVER = Path(__file__).parent / "bin" / "gatherd"
+CONTROL = SERVER.with_name("gatherctl")
 
 
 def exec_server() -> NoReturn:
@@ -16,7 +17,7 @@ def exec_server() -> NoReturn:
 
 def exec_control() -> NoReturn:
     """The `gatherctl` command."""
-    _exec(SERVER.with_name("gatherctl"))
+    _exec(CONTROL)
 
 
 def _exec(program: Path) -> NoReturn:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from . import _core
 from ._errors import InvalidArgumentError, InvalidTypeError
 from ._lazy import checked_text
-from ._programs import SERVER
+from ._programs import CONTROL, SERVER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,7 @@ class Settings:
             self._tls_options(),
             bool(self.progress),
             None if self.wait is None else checked_seconds(self.wait, "wait"),
+            str(CONTROL),
         )
         if self.address is None:
             return _core.Client.start_private(str(SERVER), options)

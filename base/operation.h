@@ -1,5 +1,5 @@
-#ifndef GATHERD_SERVER_RPC_OPERATION_H_
-#define GATHERD_SERVER_RPC_OPERATION_H_
+#ifndef GATHERD_BASE_OPERATION_H_
+#define GATHERD_BASE_OPERATION_H_
 
 #include <atomic>
 #include <coroutine>
@@ -7,7 +7,7 @@
 
 namespace gatherd {
 
-// A completion-queue tag that a coroutine can await, yielding gRPC's `ok`. The
+// A read or a write that a coroutine can await, yielding whether it worked. The
 // coroutine may do other work between starting the operation and awaiting it.
 // One that was never started counts as having succeeded.
 class Operation {
@@ -64,4 +64,4 @@ class Operation {
 
 }  // namespace gatherd
 
-#endif  // GATHERD_SERVER_RPC_OPERATION_H_
+#endif  // GATHERD_BASE_OPERATION_H_
