@@ -8,8 +8,9 @@ gatherd_library(client
           cpp/internal/lease.cc cpp/internal/local_medium.cc cpp/internal/mapping.cc
           cpp/internal/nearby_server.cc cpp/internal/patience.cc cpp/internal/private_server.cc
           cpp/internal/reactor.cc cpp/internal/relay.cc cpp/internal/replicas.cc
-          cpp/internal/request.cc cpp/internal/session.cc cpp/internal/shared_stream.cc
-          cpp/internal/tls.cc cpp/internal/transport.cc cpp/internal/verbs.cc
+          cpp/internal/request.cc cpp/internal/row_requests.cc cpp/internal/session.cc
+          cpp/internal/shared_stream.cc cpp/internal/tls.cc cpp/internal/transport.cc
+          cpp/internal/verbs.cc
   PUBLIC gatherd::tensor
   PRIVATE gatherd::certificates gatherd::cuda_driver gatherd::health_proto gatherd::local
           absl::cleanup absl::flat_hash_map absl::str_format absl::time)

@@ -35,8 +35,8 @@ gatherd_library(store
 # It sees no message and no transport, since it links none.
 gatherd_library(engine
   SOURCES engine/admission.cc engine/admission_policy.cc engine/explainer.cc engine/graph.cc
-          engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/planner.cc
-          engine/step.cc engine/value.cc
+          engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/lookup.cc
+          engine/planner.cc engine/step.cc engine/value.cc
   PUBLIC gatherd::store
   PRIVATE gatherd::files gatherd::log)
 

@@ -56,7 +56,8 @@ int main(int argc, char** argv) {
   // Debian builds Abseil with this debugging aid on, which slows gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (argc == 2 && std::string_view(argv[1]) == "--relay") {
-    std::cerr << "gatherctl: " << gatherd::ServeAsRelay().message() << '\n';
+    const absl::Status status = gatherd::ServeAsRelay();
+    std::cerr << "gatherctl: " << status.message() << '\n';
     return gatherd::cli::kUsageExitCode;
   }
   gatherd::cli::Flags flags;

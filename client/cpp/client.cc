@@ -8,6 +8,7 @@
 #include "client/cpp/internal/address.h"
 #include "client/cpp/internal/fork.h"
 #include "client/cpp/internal/request.h"
+#include "client/cpp/internal/row_requests.h"
 #include "client/cpp/internal/session.h"
 #include "client/cpp/internal/verbs.h"
 #include "grpc/health/v1/health.pb.h"
@@ -320,5 +321,16 @@ bool Client::uses_shared_memory() const {
 }
 
 void Client::Close() const { session_->Close(); }
+
+RowLookup::RowLookup(Client client, RemoteTensor table, OpOptions options)
+    : client_(std::move(client)),
+      requests_(std::make_shared<internal::RowRequests>(std::move(table),
+                                                        std::move(options))) {}
+
+absl::StatusOr<Tensor> RowLookup::Run(const Tensor& ids) const {
+  return RunBlocking(client_.session_, client_.limits_, [&](Caller caller) {
+    return requests_->Run(*caller.session, ids, caller.patience);
+  });
+}
 
 }  // namespace gatherd

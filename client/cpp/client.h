@@ -28,6 +28,7 @@
 namespace gatherd {
 
 namespace internal {
+class RowRequests;
 class Session;
 }  // namespace internal
 
@@ -189,6 +190,8 @@ class Client {
   void Close() const;
 
  private:
+  friend class RowLookup;
+
   explicit Client(std::shared_ptr<internal::Session> session,
                   CallLimits limits = {})
       : session_(std::move(session)), limits_(std::move(limits)) {}
@@ -199,6 +202,19 @@ class Client {
 
   std::shared_ptr<internal::Session> session_;
   CallLimits limits_;
+};
+
+// Looks rows of one table up, for less than a Run of `table.Index({ids})` costs.
+// Thread-safe.
+class RowLookup {
+ public:
+  RowLookup(Client client, RemoteTensor table, OpOptions options = {});
+
+  absl::StatusOr<Tensor> Run(const Tensor& ids) const;
+
+ private:
+  Client client_;
+  std::shared_ptr<internal::RowRequests> requests_;
 };
 
 }  // namespace gatherd

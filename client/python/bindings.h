@@ -16,6 +16,9 @@ namespace nb = nanobind;
 nb::tuple ToTuple(const Shape& shape);
 TensorType ToType(int dtype, const nb::tuple& extents);
 
+// Refers to the array's bytes. Nothing unless they are in C order.
+std::optional<Tensor> ToTensor(nb::handle array, int dtype);
+
 // What goes into a call or comes out of one: bytes, handles, expressions and
 // explanations.
 void BindValues(nb::module_& module);

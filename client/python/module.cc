@@ -170,6 +170,13 @@ void BindClient(nb::module_& module) {
       .def_prop_ro("uses_shared_memory", &Client::uses_shared_memory)
       .def_prop_ro("address", &Client::address)
       .def("close", &Client::Close, nb::call_guard<GilReleased>());
+
+  nb::class_<RowLookup>(module, "RowLookup")
+      .def(nb::init<Client, RemoteTensor, OpOptions>())
+      .def("run", [](const RowLookup& self, nb::handle array, int dtype) {
+        const std::optional<Tensor> ids = ToTensor(array, dtype);
+        return ids ? Blocking([&] { return self.Run(*ids); }) : nb::none();
+      });
 }
 
 }  // namespace

@@ -3,15 +3,6 @@
 #include "base/status.h"
 
 namespace gatherd {
-namespace {
-
-nb::object Unpack(Tensor& tensor) {
-  return nb::make_tuple(std::move(tensor.buffer),
-                        static_cast<int>(tensor.dtype()),
-                        ToTuple(tensor.shape()));
-}
-
-}  // namespace
 
 void RaiseIfError(const absl::Status& status) {
   // Interrupted() leaves the signal handler's exception behind.
@@ -23,16 +14,22 @@ void RaiseIfError(const absl::Status& status) {
                             RequestIdOf(status));
 }
 
+nb::object ToPython(Tensor tensor) {
+  return nb::make_tuple(std::move(tensor.buffer),
+                        static_cast<int>(tensor.dtype()),
+                        ToTuple(tensor.shape()));
+}
+
 nb::object ToPython(OneOutput one) {
   Outputs& outputs = one.outputs;
   return outputs.results.empty()
              ? nb::cast(std::move(outputs.gpu_results.front()))
-             : Unpack(outputs.results.front());
+             : ToPython(std::move(outputs.results.front()));
 }
 
 nb::object ToPython(Outputs outputs) {
   nb::list results;
-  for (Tensor& tensor : outputs.results) results.append(Unpack(tensor));
+  for (Tensor& tensor : outputs.results) results.append(ToPython(std::move(tensor)));
   for (GpuTensor& result : outputs.gpu_results)
     results.append(std::move(result));
   return nb::make_tuple(results, std::move(outputs.stored));

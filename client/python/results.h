@@ -24,6 +24,7 @@ struct OneOutput {
   Outputs outputs;
 };
 
+nb::object ToPython(Tensor tensor);
 nb::object ToPython(OneOutput one);
 nb::object ToPython(Outputs outputs);
 nb::object ToPython(const std::vector<DeviceInfo>& devices);

@@ -47,14 +47,8 @@ Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
   return Tensor{ToType(dtype, extents), Buffer::Borrow(bytes, owner)};
 }
 
-// Nothing unless the array is in C order.
 std::optional<Expr> FromArray(nb::handle array, int dtype) {
-  const auto view = std::make_shared<BorrowedBytes>(array, PyBUF_STRIDES);
-  if (PyBuffer_IsContiguous(view.get(), 'C') == 0) return std::nullopt;
-  const std::span bytes(static_cast<const std::byte*>(view->buf), view->len);
-  return Tensor{
-      {static_cast<DType>(dtype), Dims(view->shape, view->shape + view->ndim)},
-      Buffer::Borrow(bytes, view)};
+  return ToTensor(array, dtype);
 }
 
 Expr FromStrided(nb::handle array, int dtype, bool big_endian) {
@@ -198,6 +192,15 @@ TensorType ToType(int dtype, const nb::tuple& extents) {
   for (const nb::handle extent : extents)
     type.shape.push_back(nb::cast<int64_t>(extent));
   return type;
+}
+
+std::optional<Tensor> ToTensor(nb::handle array, int dtype) {
+  const auto view = std::make_shared<BorrowedBytes>(array, PyBUF_STRIDES);
+  if (PyBuffer_IsContiguous(view.get(), 'C') == 0) return std::nullopt;
+  const std::span bytes(static_cast<const std::byte*>(view->buf), view->len);
+  return Tensor{
+      {static_cast<DType>(dtype), Dims(view->shape, view->shape + view->ndim)},
+      Buffer::Borrow(bytes, view)};
 }
 
 void BindValues(nb::module_& module) {

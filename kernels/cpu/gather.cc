@@ -132,11 +132,24 @@ class Kernel {
     std::array<Batch, 2> batches;
     Batch* batch = &batches.front();
     Batch* next = &batches.back();
-    for (TakeBatch(range, *batch); !batch->empty(); std::swap(batch, next)) {
+    TakeBatch(range, *batch);
+    PrefetchFront(*batch);
+    for (; !batch->empty(); std::swap(batch, next)) {
       TakeBatch(range, *next);
       out = Zero(batch->zeros_before, stores_, out);
       if (batch->count > 0) Move(*batch, *next, out);
       out = Zero(batch->zeros_after, stores_, out + batch->count * batch->size);
+    }
+  }
+
+  // Nothing has looked ahead to these, and a small lookup has no others.
+  void PrefetchFront(const Batch& batch) const {
+    constexpr int64_t kLine = 64;
+    constexpr int64_t kCells = 16;
+    if (batch.count < 2) return;
+    for (int64_t at = 0; at < std::min(batch.size, 8 * kLine); at += kLine) {
+      for (int64_t n = 0; n < std::min(batch.count, kCells); ++n)
+        __builtin_prefetch(source_.data() + batch.offsets[n] + at);
     }
   }
 

@@ -27,9 +27,11 @@ void Stream::Read(Operation& read) {
 
 void Stream::Write(wire::MessageWriter& message, Operation& write) {
   write.Start();
-  // On the loop's thread it ends in the next round, after others' turns.
-  if (pipe_.Send(message) && !loop_.OnOwnThread()) {
-    write.Complete(!ended_);
+  if (ended_) {
+    message = wire::MessageWriter();
+  } else if (pipe_.Send(message) && !loop_.OnOwnThread()) {
+    // On the loop's thread it ends in the next round, after others' turns.
+    write.Complete(true);
     return;
   }
   write_ = &write;

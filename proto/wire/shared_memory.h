@@ -18,6 +18,13 @@ constexpr int64_t SpaceInBlock(int64_t size) {
   return (size + kBlockAlignment - 1) / kBlockAlignment * kBlockAlignment;
 }
 
+// Given an arena, results of this size go into a block.
+inline constexpr int64_t kSmallestSharedResult = 16 << 10;
+
+// Up to this, a result crosses a ring faster than a block is lent and released,
+// so a client that can foresee its size names no arena.
+inline constexpr int64_t kSmallResultBytes = 48 << 10;
+
 // Whether results of `size` bytes may take a slot of the client's GPU memory.
 inline constexpr int64_t kSmallestGpuSlot = 4 << 10;
 constexpr bool SuitsGpuSlot(int64_t size, int64_t slot) {

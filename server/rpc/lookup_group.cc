@@ -1,51 +1,31 @@
 #include "server/rpc/lookup_group.h"
 
 #include <iterator>
-#include <span>
 #include <utility>
 #include <variant>
 
 #include "proto/wire/convert.h"
 #include "proto/wire/pooled.h"
+#include "proto/wire/shared_memory.h"
+#include "server/engine/lookup.h"
 #include "server/rpc/program_messages.h"
-#include "server/rpc/run.h"
 
 namespace gatherd {
 namespace {
 
 // Beside more than this, what a request costs by itself hardly shows.
 constexpr int64_t kLongestMessage = 1 << 10;
-constexpr int64_t kLargestResult = 32 << 10;
 
-// Whether the result is a row of input 0 for each element of input 1.
-bool LooksRowsUp(const Program& program) {
-  if (program.inputs.size() != 2 || program.steps.size() != 1 ||
-      program.outputs.size() != 1 || program.explain)
-    return false;
-  const Step& step = program.steps.front();
-  const Output& output = program.outputs.front();
-  const auto* index = std::get_if<TensorType>(&program.inputs[1]);
-  return index != nullptr && !index->shape.empty() &&
-         (index->dtype == DType::kInt32 || index->dtype == DType::kInt64) &&
-         (step.op == Op::kIndex ||
-          (step.op == Op::kIndexSelect && step.dim == 0)) &&
-         step.data == 0 && step.OnlyIndex() == 1 && output.value == 2 &&
-         !output.store;
-}
+constexpr size_t kMostForms = 64;
 
-// Another device could keep the whole stream waiting.
-bool RunsOnCpu(const Program& program, Engine& engine) {
-  const auto* key = std::get_if<ResidentKey>(&program.inputs.front());
-  if (key == nullptr) return false;
-  const auto table = engine.store.Find({key, 1});
-  const std::string& named = program.steps.front().device;
-  return table.ok() && table->front()->device->is_local() &&
-         (named.empty() || named == engine.devices.cpu().name());
+const TensorType& IndexTypeOf(const Program& program) {
+  return std::get<TensorType>(program.inputs[1]);
 }
 
 }  // namespace
 
-std::optional<ShortRequest> ShortRequest::Split(const wire::Slices& message) {
+std::optional<ShortLookup> LookupRecognizer::Recognize(
+    const wire::Slices& message) {
   using Message = v1::RunStreamRequest;
   if (wire::SizeOf(message) > kLongestMessage) return std::nullopt;
   wire::FieldReader reader(message);
@@ -55,10 +35,9 @@ std::optional<ShortRequest> ShortRequest::Split(const wire::Slices& message) {
                ? field
                : std::nullopt;
   };
-  ShortRequest request;
+  program_.clear();
   const auto keep = [&](std::span<const std::byte> piece) {
-    request.program.append(reinterpret_cast<const char*>(piece.data()),
-                           piece.size());
+    program_.append(reinterpret_cast<const char*>(piece.data()), piece.size());
   };
   const auto program =
       next(Message::kRequestFieldNumber, wire::kLengthDelimited);
@@ -66,76 +45,74 @@ std::optional<ShortRequest> ShortRequest::Split(const wire::Slices& message) {
   const auto id = next(Message::kIdFieldNumber, wire::kVarint);
   if (!id || id->value == 0) return std::nullopt;
   const auto chunk = next(Message::kChunkFieldNumber, wire::kLengthDelimited);
-  std::optional<wire::Slices> bytes =
+  std::optional<wire::Slices> indices =
       chunk ? reader.ReadSlices(chunk->size) : std::nullopt;
-  if (!bytes || !reader.AtEnd()) return std::nullopt;
-  request.id = id->value;
-  request.chunk = *std::move(bytes);
-  return request;
+  if (!indices || indices->empty() || !reader.AtEnd()) return std::nullopt;
+
+  auto known = forms_.find(program_);
+  if (known == forms_.end()) {
+    if (forms_.size() == kMostForms) forms_.clear();
+    known = forms_.emplace(program_, Decode()).first;
+  }
+  const std::shared_ptr<const Form>& form = known->second;
+  if (form == nullptr ||
+      IndexTypeOf(form->program).byte_size() != wire::SizeOf(*indices))
+    return std::nullopt;
+  return ShortLookup{form, id->value, *std::move(indices)};
 }
 
-LookupGroup::LookupGroup(ShortRequest first, wire::Slices message)
-    : program_(std::move(first.program)),
-      chunk_size_(wire::SizeOf(first.chunk)) {
+std::shared_ptr<const ShortLookup::Form> LookupRecognizer::Decode() const {
+  const wire::Pooled<v1::RunRequest> request;
+  if (!request->ParseFromString(program_) || request->has_gpu() ||
+      request->input_block() != 0)
+    return nullptr;
+  absl::StatusOr<Program> program = ReadProgram(*request, limits_, {});
+  if (!program.ok() || !LooksRowsUp(*program)) return nullptr;
+  return std::make_shared<Form>(*std::move(program),
+                                request->arena().empty()
+                                    ? wire::kSmallResultBytes
+                                    : wire::kSmallestSharedResult - 1);
+}
+
+LookupGroup::LookupGroup(ShortLookup first, wire::Slices message)
+    : form_(std::move(first.form)) {
   Add(first, std::move(message));
 }
 
-bool LookupGroup::Suits(const ShortRequest& request) const {
-  return request.program == program_ &&
-         wire::SizeOf(request.chunk) == chunk_size_;
-}
-
-void LookupGroup::Add(const ShortRequest& request, wire::Slices message) {
-  ids_.push_back(request.id);
-  for (const grpc::Slice& slice : request.chunk)
+void LookupGroup::Add(const ShortLookup& lookup, wire::Slices message) {
+  ids_.push_back(lookup.id);
+  for (const grpc::Slice& slice : lookup.indices)
     indices_.append_range(
         std::as_bytes(std::span(slice.begin(), slice.size())));
   messages_.push_back(std::move(message));
 }
 
-Task<bool> LookupGroup::Serve(Frontend& frontend, Call& call, Outbox& outbox) {
-  const int64_t count = std::ssize(ids_);
-  if (count == 1) co_return false;
-  RequestScope scope(frontend, call, "run");
+Task<bool> LookupGroup::Serve(Frontend& frontend, Call& call, Outbox& outbox,
+                              v1::RunStreamResponse& header) {
+  const Program& program = form_->program;
+  RequestScope scope(frontend, call, InfoOf(program.steps.front().op).name);
   if (!scope.Authorize().ok()) co_return false;
-  const std::optional<Program> program = Join(frontend);
-  if (!program) co_return false;
-  const absl::StatusOr<WholeAnswer> answer =
-      co_await RunWhole(scope, *program, count * kLargestResult);
-  if (!answer.ok()) co_return false;
+  const int64_t count = std::ssize(ids_);
+  Tensor index{IndexTypeOf(program), Buffer::Borrow(indices_)};
+  index.type.shape.front() *= count;
+  std::optional<Tensor> rows =
+      TryLookup(frontend.engine, program, index, count * form_->most_bytes);
+  if (!rows) co_return false;
 
-  const Tensor& rows = answer->results.front();
-  TensorType type = rows.type;
-  type.shape.front() /= count;
-  const int64_t size = type.byte_size();
-  scope.record.usage.bytes_received = chunk_size_;
-  scope.record.usage.bytes_returned = size;
-  v1::RunStreamResponse header;
-  wire::WriteType(type, *header.add_results());
+  rows->type.shape.front() /= count;
+  const int64_t size = rows->type.byte_size();
+  scope.record.usage = {.device = frontend.engine.devices.cpu().name(),
+                        .bytes_received = index.buffer.size() / count,
+                        .bytes_returned = size};
+  if (header.results().empty()) header.add_results();
+  wire::WriteType(rows->type, *header.mutable_results(0));
   header.mutable_outcome();
   for (int64_t n = 0; n < count; ++n) {
     scope.Finish(absl::OkStatus()).IgnoreError();
     header.set_id(ids_[n]);
-    co_await outbox.Add(header, rows.buffer.Part(n * size, size));
+    co_await outbox.Add(header, rows->buffer.Part(n * size, size));
   }
   co_return true;
-}
-
-std::optional<Program> LookupGroup::Join(const Frontend& frontend) const {
-  const wire::Pooled<v1::RunRequest> request;
-  if (!request->ParseFromString(program_) || request->has_gpu() ||
-      request->input_block() != 0)
-    return std::nullopt;
-  absl::StatusOr<Program> program =
-      ReadProgram(*request, frontend.engine.limits, {});
-  if (!program.ok() || !LooksRowsUp(*program) ||
-      !RunsOnCpu(*program, frontend.engine))
-    return std::nullopt;
-  TensorType index = std::get<TensorType>(program->inputs[1]);
-  if (chunk_size_ == 0 || index.byte_size() != chunk_size_) return std::nullopt;
-  index.shape.front() *= std::ssize(ids_);
-  program->inputs[1] = Tensor{std::move(index), Buffer::Borrow(indices_)};
-  return *std::move(program);
 }
 
 }  // namespace gatherd

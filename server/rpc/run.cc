@@ -1,6 +1,5 @@
 #include "server/rpc/run.h"
 
-#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -24,11 +23,8 @@ absl::string_view LabelOf(const Program& program) {
 
 class WholeCaller final : public Caller {
  public:
-  WholeCaller(const Frontend& frontend, const Program& program,
-              int64_t most_bytes)
-      : frontend_(frontend),
-        program_(program),
-        most_bytes_(std::min(most_bytes, frontend.options.max_message_size)) {}
+  WholeCaller(const Frontend& frontend, const Program& program)
+      : frontend_(frontend), program_(program) {}
 
   // Its message, and what gRPC buffers for it.
   int64_t BytesHeldWhileWaiting() const override {
@@ -45,7 +41,7 @@ class WholeCaller final : public Caller {
                                        int64_t bytes, bool /*accelerated*/,
                                        TimeSlice& slice) override {
     GATHERD_CO_RETURN_IF_ERROR(
-        CheckLimit("bytes of results for one message", bytes, most_bytes_,
+        CheckLimit("bytes of results for one message", bytes, frontend_.options.max_message_size,
                    "--max-message-size; use RunStream for more"));
     co_await slice.Spend(CostOfBytes(bytes));
     GATHERD_CO_ASSIGN_OR_RETURN(const Buffer buffer,
@@ -66,7 +62,6 @@ class WholeCaller final : public Caller {
 
   const Frontend& frontend_;
   const Program& program_;
-  const int64_t most_bytes_;
   std::vector<Tensor> results_;
   std::optional<MemorySink> sink_;
 };
@@ -137,9 +132,8 @@ absl::Status MissingChunksError(int64_t received, int64_t size) {
 }
 
 Task<absl::StatusOr<WholeAnswer>> RunWhole(RequestScope& scope,
-                                           const Program& program,
-                                           int64_t most_bytes) {
-  WholeCaller caller(scope.frontend, program, most_bytes);
+                                           const Program& program) {
+  WholeCaller caller(scope.frontend, program);
   WholeAnswer answer;
   GATHERD_CO_ASSIGN_OR_RETURN(answer.outcome,
                               co_await RunProgram(scope, program, caller));

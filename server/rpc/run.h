@@ -43,11 +43,9 @@ struct WholeAnswer {
   Outcome outcome;
 };
 
-// Runs a program whose inputs and results each fit in one message. The results
-// may be held to fewer bytes still.
+// Runs a program whose inputs and results each fit in one message.
 Task<absl::StatusOr<WholeAnswer>> RunWhole(RequestScope& scope,
-                                           const Program& program,
-                                           int64_t most_bytes = INT64_MAX);
+                                           const Program& program);
 
 // The handler of the unary Run.
 Task<Answer> RunUnary(RequestScope& scope, const v1::RunRequest& request);

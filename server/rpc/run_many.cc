@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "proto/wire/pooled.h"
@@ -108,7 +109,9 @@ class SharedStream {
   Semaphore bulk_turns_{kBulkResults, frontend_.engine.threads};
 
   // Only the reader uses these.
+  LookupRecognizer recognizer_{frontend_.engine.limits};
   std::vector<LookupGroup> groups_;
+  v1::RunStreamResponse group_header_;
   Clock::time_point turn_end_;
   absl::Status ending_;  // Once it is an error, no request starts.
 
@@ -206,8 +209,7 @@ Task<absl::Status> SharedStream::ServeBatch(wire::Slices bytes) {
   BeginTurn();
   int grouped = 0;
   while (std::optional<wire::Slices> next = batch.Next()) {
-    const bool alone = grouped == 0 && batch.AtEnd();
-    const bool joins = !alone && AddToGroup(*next);
+    const bool joins = AddToGroup(*next);
     if (joins && ++grouped < kMostGrouped) continue;
     if (std::exchange(grouped, 0) > 0)
       GATHERD_CO_RETURN_IF_ERROR(co_await ServeGroups());
@@ -221,23 +223,23 @@ Task<absl::Status> SharedStream::ServeBatch(wire::Slices bytes) {
 }
 
 bool SharedStream::AddToGroup(wire::Slices& message) {
-  std::optional<ShortRequest> request = ShortRequest::Split(message);
-  if (!request) return false;
+  std::optional<ShortLookup> lookup = recognizer_.Recognize(message);
+  if (!lookup) return false;
   const auto group = std::ranges::find_if(
-      groups_, [&](const LookupGroup& each) { return each.Suits(*request); });
+      groups_, [&](const LookupGroup& each) { return each.Suits(*lookup); });
   if (group == groups_.end()) {
-    groups_.emplace_back(*std::move(request), std::move(message));
+    groups_.emplace_back(*std::move(lookup), std::move(message));
   } else {
-    group->Add(*request, std::move(message));
+    group->Add(*lookup, std::move(message));
   }
   return true;
 }
 
 Task<absl::Status> SharedStream::ServeGroups() {
-  std::vector<LookupGroup> groups = std::exchange(groups_, {});
-  for (LookupGroup& group : groups) {
+  const absl::Cleanup clear = [this] { groups_.clear(); };
+  for (LookupGroup& group : groups_) {
     if (TurnIsOver()) GATHERD_CO_RETURN_IF_ERROR(co_await AwaitNextTurn());
-    if (const bool served = co_await group.Serve(frontend_, call_, outbox_);
+    if (const bool served = co_await group.Serve(frontend_, call_, outbox_, group_header_);
         served)
       continue;
     for (wire::Slices& message : group.messages())

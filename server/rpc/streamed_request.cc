@@ -16,9 +16,6 @@
 namespace gatherd {
 namespace {
 
-// Less crosses the socket faster than a block is lent and released.
-constexpr int64_t kSmallestShared = 16 << 10;
-
 // What an accelerator computes at a time, for several chunks. Less would not
 // fill it.
 constexpr int64_t kAcceleratorBatch = 4 * wire::kChunkBytes;
@@ -138,7 +135,7 @@ class StreamCaller final : public Caller {
       wire::WriteType(type, *last_.header.add_results());
     if (gpu_ && gpu_->takes_results() && bytes > 0)
       co_return OpenGpuSink(SpaceInBlock(types));
-    if (arena_ != nullptr && bytes >= kSmallestShared &&
+    if (arena_ != nullptr && bytes >= wire::kSmallestSharedResult &&
         bytes <= pool.limit_bytes())
       block_ = co_await arena_->Acquire(SpaceInBlock(types), slice);
     if (block_ != nullptr)

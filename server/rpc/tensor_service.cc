@@ -201,7 +201,8 @@ Task<absl::Status> ServeTensorMethod(absl::string_view method,
     co_return absl::UnimplementedError(
         absl::StrCat("the local channel has no method ", Quote(method)));
   }
-  ++call.uploads;  // So that --stall-timeout applies.
+  ++call.upload_steps;  // So that --stall-timeout applies.
+  ++call.uploads;
   const bool received = co_await stream.Read();
   --call.uploads;
   if (!received) co_return absl::CancelledError("the client has gone");

@@ -1,4 +1,4 @@
-"""gatherd and Valkey as servers of one table's rows over TCP, with their usual clients."""
+"""gatherd and Valkey as servers of one table's rows, with their usual clients."""
 
 import contextlib
 import csv
@@ -24,25 +24,28 @@ WARM_UP = 0.3
 @dataclass
 class Gatherd:
     address: str
+    shared_memory: bool = False
 
     @classmethod
     @contextlib.contextmanager
-    def serve(cls, program=SERVER):
+    def serve(cls, program=SERVER, shared_memory=False):
         with Server(program=program) as server:
             with gatherd.connect(server.address, shared_memory=False) as gd:
                 gd.put(make_table(), name="table")
-            yield cls(server.address)
+            yield cls(server.address, shared_memory)
 
     def connect(self):
-        return gatherd.connect(self.address, shared_memory=False).tensor("table").__getitem__
+        gd = gatherd.connect(self.address, shared_memory=self.shared_memory)
+        return gd.tensor("table").__getitem__
 
     @contextlib.asynccontextmanager
     async def connect_asyncio(self):
-        async with gatherd.aio.connect(self.address, shared_memory=False) as gd:
+        async with gatherd.aio.connect(self.address, shared_memory=self.shared_memory) as gd:
             yield (await gd.tensor("table")).__getitem__
 
     def load_command(self, seconds, *flags):
-        command = [BIN / "gatherctl", "--address", self.address, "load", "--no-shared-memory"]
+        command = [BIN / "gatherctl", "--address", self.address, "load"]
+        command += [] if self.shared_memory else ["--no-shared-memory"]
         command += ["--tensor=table", f"--duration={seconds}", f"--warm-up={WARM_UP}", "--json"]
         return [*command, *flags]
 

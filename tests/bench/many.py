@@ -47,11 +47,11 @@ def be_caller(services, pipe):
 
 
 @contextlib.contextmanager
-def caller_processes(services):
+def caller_processes(services, count=PROCESSES[-1]):
     """Yields a function that gives the rate of a number of them."""
     spawn = multiprocessing.get_context("spawn")
     pipes, children = [], []
-    for _ in range(max(PROCESSES)):
+    for _ in range(count):
         ours, theirs = spawn.Pipe()
         children.append(spawn.Process(target=be_caller, args=(services, theirs), daemon=True))
         children[-1].start()

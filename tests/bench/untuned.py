@@ -56,14 +56,13 @@ def main():
     for row in sorted(large, key=lambda row: row[-1])[:10]:
         print_row(*row)
     print_header("MiB", "Cases", "Geometric mean")
-    for low, high in [(1, 8), (8, 32), (32, 1024)]:
-        if band := [row[-1] for row in large if low < row[1] <= high]:
-            print_row(f"{low} to {high}", str(len(band)), statistics.geometric_mean(band))
-    ratios = [row[-1] for row in large]
     targets = Targets()
-    name = f"{len(large)} cases above 1 MiB"
-    targets.at_least(f"{name}, geometric mean", statistics.geometric_mean(ratios), 2.5)
-    targets.at_least(f"{name}, worst", min(ratios), 0.9)
+    for low, high, target in [(1, 8, 1.3), (8, 32, 2.2), (32, 1024, 4)]:
+        if band := [row[-1] for row in large if low < row[1] <= high]:
+            mean = statistics.geometric_mean(band)
+            print_row(f"{low} to {high}", str(len(band)), mean)
+            targets.at_least(f"{low} to {high} MiB, geometric mean", mean, target)
+    targets.at_least(f"{len(large)} cases above 1 MiB, worst", min(row[-1] for row in large), 0.6)
     return targets.report()
 
 

@@ -36,6 +36,7 @@ struct Request {
   std::vector<GpuInput> on_gpu;
   std::optional<ToGpu> to;
   bool stores_gpu_input = false;  // As it is, with no step between.
+  bool is_small = false;  // Whether it is known to have no use for an arena.
   // The first device other than the CPU that it computes on.
   std::string accelerator;
 };

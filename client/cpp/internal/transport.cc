@@ -48,7 +48,7 @@ bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
 }  // namespace
 
 Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
-  if (way.control != nullptr || request.to || !request.on_gpu.empty())
+  if ((way.control != nullptr && !request.is_small) || request.to || !request.on_gpu.empty())
     return RunAnyWay(request, way);
   return way.connection.Run(request, results_, way.patience);
 }

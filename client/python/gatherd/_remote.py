@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 ClientT = TypeVar("ClientT")
 
+_ID_DTYPES = {np.dtype(name): _core.DTYPES[name] for name in ("int32", "int64")}
+
 
 class Handle(Generic[ClientT]):
     """The part of a RemoteTensor that needs no call.
@@ -90,6 +92,8 @@ class Handle(Generic[ClientT]):
 class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
     """A tensor on the server. Its ops run there and return arrays."""
 
+    _row_lookup: _core.RowLookup | None = None
+
     def _compute(
         self,
         build: Callable[[], Lazy],
@@ -101,9 +105,18 @@ class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
         return self._client._compute(build, operands, to, out, timeout)
 
     def __getitem__(self, key: object) -> Array:
-        # As `index`, less its options, which a small lookup would feel.
-        library, core = self._library, self._client._core or self._client._dialled()
-        return library.wrap(core.fetch(self.lazy.index(key)._expr, library.to_gpu))
+        # The usual lookup builds no expression, which would cost more than the call.
+        if type(key) is np.ndarray and (dtype := _ID_DTYPES.get(key.dtype)):
+            lookup = self._row_lookup or self._prepare_row_lookup()
+            if lookup and (rows := lookup.run(key, dtype)):
+                return self._library.wrap(rows)
+        return self.index(key)
+
+    def _prepare_row_lookup(self) -> _core.RowLookup | None:
+        if self._library.to_gpu is None:
+            core, options = self._client._dialled(), self._library.plain_options
+            self._row_lookup = _core.RowLookup(core, self._handle, options)
+        return self._row_lookup
 
     # Without these two, Python and NumPy would fetch one row per call.
 
