@@ -38,9 +38,9 @@ enum class Reason : uint8_t {
   kReadOnlyToken,
   kGpuBlockRefused,
   // These arise in the client, or in its relay.
-  kClosed = 128,  // It can make no more calls.
-  kNoAnswer,      // There is no connection, or it broke off during the call.
-  kTlsHandshake,  // The server speaks TLS, but one side rejects the other.
+  kClosed = 128,    // It can make no more calls.
+  kNoAnswer,        // There is no connection, or it broke off during the call.
+  kTlsHandshake,    // The server speaks TLS, but one side rejects the other.
   kNoLocalChannel,  // The server has not heard the call, which may take gRPC.
 };
 

@@ -22,8 +22,9 @@ gatherd_test(server_test
           server/job_test.cc server/peer_test.cc server/worker_protocol_test.cc
   LIBRARIES gatherd::access gatherd::engine gatherd::host_limits gatherd::worker_protocol)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
-target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>")
-add_dependencies(client_test gatherd)
+target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>"
+                                               GATHERD_CONTROL="$<TARGET_FILE:gatherctl>")
+add_dependencies(client_test gatherd gatherctl)
 
 add_subdirectory(fuzz)
 add_subdirectory(standins)

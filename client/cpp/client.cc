@@ -60,7 +60,8 @@ Detached RunDetached(std::shared_ptr<Session> session, const CallLimits& limits,
   // The caller may hold a lock that `done` takes, or `done` may call again.
   if (is_starting) {
     Reactor::Waiter soon;
-    co_await Reactor::Suspension{{}, session->ReactorForCallbacks(), soon, internal::Clock::now()};
+    co_await Reactor::Suspension{
+        {}, session->ReactorForCallbacks(), soon, internal::Clock::now()};
   }
   const internal::NoFork::Pause pause;
   // Once it is told, the caller may expect to hold the last copies.
@@ -152,8 +153,9 @@ absl::StatusOr<Client> Client::StartPrivate(const std::string& program,
                            internal::PrivateServer::Start(program));
   GATHERD_ASSIGN_OR_RETURN(Endpoint endpoint,
                            Endpoint::Create(server->address(), {}));
-  auto session = std::make_shared<Session>(
-      std::move(endpoint), Servers::kOne, std::move(options), std::move(server));
+  auto session =
+      std::make_shared<Session>(std::move(endpoint), Servers::kOne,
+                                std::move(options), std::move(server));
   GATHERD_ASSIGN_OR_RETURN(const auto described, Describe(session));
   session->UseLocalChannel(described.local_channel());
   return Greet(std::move(session));

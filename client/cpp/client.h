@@ -204,8 +204,8 @@ class Client {
   CallLimits limits_;
 };
 
-// Looks rows of one table up, for less than a Run of `table.Index({ids})` costs.
-// Thread-safe.
+// Looks rows of one table up, for less than a Run of `table.Index({ids})`
+// costs. Thread-safe.
 class RowLookup {
  public:
   RowLookup(Client client, RemoteTensor table, OpOptions options = {});

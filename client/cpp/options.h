@@ -49,7 +49,8 @@ struct ClientOptions {
   // where that is longer than they would try anyway.
   std::optional<std::chrono::duration<double>> wait = std::nullopt;
 
-  // What a forked child starts, to speak gRPC for it: a path, or a name on PATH.
+  // What a forked child starts, to speak gRPC for it: a path, or a name on
+  // PATH.
   std::string relay_program = "gatherctl";
 };
 

@@ -67,7 +67,7 @@ void InitOptions(ClientOptions* self, std::optional<double> timeout,
                            .token = {token.c_str(), token.size()},
                            .tls = std::move(tls),
                            .progress = progress ? TerminalProgress() : nullptr,
- .relay_program = std::move(relay_program)};
+                           .relay_program = std::move(relay_program)};
   if (timeout) self->timeout.emplace(*timeout);
   if (wait) self->wait.emplace(*wait);
 }

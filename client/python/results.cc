@@ -29,7 +29,8 @@ nb::object ToPython(OneOutput one) {
 
 nb::object ToPython(Outputs outputs) {
   nb::list results;
-  for (Tensor& tensor : outputs.results) results.append(ToPython(std::move(tensor)));
+  for (Tensor& tensor : outputs.results)
+    results.append(ToPython(std::move(tensor)));
   for (GpuTensor& result : outputs.gpu_results)
     results.append(std::move(result));
   return nb::make_tuple(results, std::move(outputs.stored));

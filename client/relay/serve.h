@@ -5,8 +5,8 @@
 
 namespace gatherd {
 
-// Is the relay that client/cpp/internal/relay.h describes. Ends the process once
-// its owner has gone, and returns only if it cannot start.
+// Is the relay that client/cpp/internal/relay.h describes. Ends the process
+// once its owner has gone, and returns only if it cannot start.
 absl::Status ServeAsRelay();
 
 }  // namespace gatherd

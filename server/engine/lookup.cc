@@ -42,16 +42,19 @@ std::optional<Tensor> TryLookup(Engine& engine, const Program& program,
   std::optional<Plan> plan =
       PlanStep(step, values, engine.pool).value_or(std::nullopt);
   if (!plan ||
-      plan->type.byte_size() > std::min(most_bytes, engine.limits.result_size) ||
+      plan->type.byte_size() >
+          std::min(most_bytes, engine.limits.result_size) ||
       !engine.limits.CheckRank(Rank(plan->shape())).ok() ||
-      (kChecksPlans && !CheckBounds(*plan, ElementCount(table.type.shape)).ok()))
+      (kChecksPlans &&
+       !CheckBounds(*plan, ElementCount(table.type.shape)).ok()))
     return std::nullopt;
   absl::StatusOr<Tensor> rows = Tensor::Allocate(plan->type, engine.pool);
   if (!rows.ok()) return std::nullopt;
   const Pass pass{&cpu, *std::move(plan), table.data};
   const Destination destination = rows->buffer;
   const Requester nobody;
-  if (!RunInline(cpu.Run(pass, {0, pass.plan.size()}, destination, nobody)).ok())
+  if (!RunInline(cpu.Run(pass, {0, pass.plan.size()}, destination, nobody))
+           .ok())
     return std::nullopt;
   return *std::move(rows);
 }

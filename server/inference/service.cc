@@ -55,11 +55,11 @@ void ServeDescription(Frontend& frontend, Queue& queue, Method method,
                       const char* op,
                       absl::StatusOr<Response> (*answer)(const Engine&,
                                                          const Request&)) {
-  ServeUnary(
-      frontend, queue, method, op,
-      Parsing<Request>([answer](RequestScope& scope, const Request& request) -> Task<Answer> {
-        co_return Encode(answer(scope.frontend.engine, request));
-      }));
+  ServeUnary(frontend, queue, method, op,
+             Parsing<Request>([answer](RequestScope& scope,
+                                       const Request& request) -> Task<Answer> {
+               co_return Encode(answer(scope.frontend.engine, request));
+             }));
 }
 
 Task<Answer> ListModels(RequestScope& scope,
@@ -176,8 +176,9 @@ class InferenceService final : public Service {
     ServeDescription(frontend, queue, bound(&Raw::RequestModelConfig),
                      "model_config", ModelConfig);
     ServeUnary(frontend, queue, bound(&Raw::RequestRepositoryIndex), "models",
-        Parsing<inference::RepositoryIndexRequest>(ListModels));
-    ServeUnary(frontend, queue, bound(&Raw::RequestModelInfer), "infer", Parsing<ModelInferRequest>(InferUnary));
+               Parsing<inference::RepositoryIndexRequest>(ListModels));
+    ServeUnary(frontend, queue, bound(&Raw::RequestModelInfer), "infer",
+               Parsing<ModelInferRequest>(InferUnary));
     ServeCalls<RawStream>(frontend, queue, bound(&Raw::RequestModelStreamInfer),
                           InferStream);
   }

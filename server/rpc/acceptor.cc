@@ -67,10 +67,12 @@ Acceptor::Acceptor(grpc::ServerBuilder& builder, const Tls* tls,
       tcp_(AddEntrance(builder, tls)),
       other_users_(AddEntrance(builder, tls, AllowOnlyOpenCalls)) {}
 
-absl::Status Acceptor::Start(std::vector<std::unique_ptr<Listener>> listeners, LocalServer& local) {
+absl::Status Acceptor::Start(std::vector<std::unique_ptr<Listener>> listeners,
+                             LocalServer& local) {
   GATHERD_ASSIGN_OR_RETURN(stop_event_, EventFd::Create());
   listeners_ = std::move(listeners);
-  thread_ = std::jthread([this, &local](const std::stop_token& stop) { Run(stop, local); });
+  thread_ = std::jthread(
+      [this, &local](const std::stop_token& stop) { Run(stop, local); });
   return absl::OkStatus();
 }
 

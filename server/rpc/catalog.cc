@@ -81,7 +81,8 @@ absl::StatusOr<v1::ReleaseResponse> Release(Frontend& frontend,
   return v1::ReleaseResponse();
 }
 
-absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend, const Call& call, const v1::OpenLeaseRequest& request) {
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(
+    Frontend& frontend, const Call& call, const v1::OpenLeaseRequest& request) {
   v1::OpenLeaseResponse response;
   GATHERD_ASSIGN_OR_RETURN(*response.mutable_lease(),
                            frontend.leases.Hold(request, call));
@@ -93,7 +94,9 @@ void CloseLease(Frontend& frontend, const Call& call,
   frontend.leases.LetGo(opened.lease(), call);
 }
 
-absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend, const Call& call, const v1::OpenArenaRequest& /*request*/) {
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(
+    Frontend& frontend, const Call& call,
+    const v1::OpenArenaRequest& /*request*/) {
   v1::OpenArenaResponse response;
   if (!call.is_local) {
     // The caller will take us for a server on another host.

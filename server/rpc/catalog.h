@@ -26,10 +26,12 @@ absl::StatusOr<v1::ReleaseResponse> Release(Frontend& frontend,
                                             const v1::ReleaseRequest& request);
 
 // These last from the first call of a pair to the second.
-absl::StatusOr<v1::OpenLeaseResponse> OpenLease(Frontend& frontend, const Call& call, const v1::OpenLeaseRequest& request);
+absl::StatusOr<v1::OpenLeaseResponse> OpenLease(
+    Frontend& frontend, const Call& call, const v1::OpenLeaseRequest& request);
 void CloseLease(Frontend& frontend, const Call& call,
                 const v1::OpenLeaseResponse& opened);
-absl::StatusOr<v1::OpenArenaResponse> OpenArena(Frontend& frontend, const Call& call, const v1::OpenArenaRequest& request);
+absl::StatusOr<v1::OpenArenaResponse> OpenArena(
+    Frontend& frontend, const Call& call, const v1::OpenArenaRequest& request);
 void CloseArena(Frontend& frontend, const Call& call,
                 const v1::OpenArenaResponse& opened);
 

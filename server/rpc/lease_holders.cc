@@ -31,8 +31,8 @@ LeaseHolders::LeaseHolders(Engine& engine, std::chrono::milliseconds grace)
 absl::StatusOr<std::string> LeaseHolders::Hold(
     const v1::OpenLeaseRequest& request, const Call& call) {
   const bool resumes = !request.resume().empty();
-  const bool nearby =
-      !call.is_local && !process_space_.empty() && request.process().space() == process_space_;
+  const bool nearby = !call.is_local && !process_space_.empty() &&
+                      request.process().space() == process_space_;
   const MutexLock lock(mutex_);
   if (resumes)
     GATHERD_RETURN_IF_ERROR(engine_.store.CheckLease(request.resume()));

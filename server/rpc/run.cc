@@ -41,7 +41,8 @@ class WholeCaller final : public Caller {
                                        int64_t bytes, bool /*accelerated*/,
                                        TimeSlice& slice) override {
     GATHERD_CO_RETURN_IF_ERROR(
-        CheckLimit("bytes of results for one message", bytes, frontend_.options.max_message_size,
+        CheckLimit("bytes of results for one message", bytes,
+                   frontend_.options.max_message_size,
                    "--max-message-size; use RunStream for more"));
     co_await slice.Spend(CostOfBytes(bytes));
     GATHERD_CO_ASSIGN_OR_RETURN(const Buffer buffer,

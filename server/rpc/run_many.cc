@@ -239,7 +239,8 @@ Task<absl::Status> SharedStream::ServeGroups() {
   const absl::Cleanup clear = [this] { groups_.clear(); };
   for (LookupGroup& group : groups_) {
     if (TurnIsOver()) GATHERD_CO_RETURN_IF_ERROR(co_await AwaitNextTurn());
-    if (const bool served = co_await group.Serve(frontend_, call_, outbox_, group_header_);
+    if (const bool served =
+            co_await group.Serve(frontend_, call_, outbox_, group_header_);
         served)
       continue;
     for (wire::Slices& message : group.messages())
@@ -401,7 +402,8 @@ void SharedStream::CancelAll() {
 
 }  // namespace
 
-Task<absl::Status> RunMany(Frontend& frontend, Call& call, MessageStream& stream) {
+Task<absl::Status> RunMany(Frontend& frontend, Call& call,
+                           MessageStream& stream) {
   SharedStream shared(frontend, call, stream);
   co_return co_await shared.Serve();
 }

@@ -9,7 +9,8 @@
 namespace gatherd {
 
 // The handler of RunMany, which serves requests side by side.
-Task<absl::Status> RunMany(Frontend& frontend, Call& call, MessageStream& stream);
+Task<absl::Status> RunMany(Frontend& frontend, Call& call,
+                           MessageStream& stream);
 
 }  // namespace gatherd
 

@@ -123,8 +123,8 @@ class GrpcServer final : public Server {
     if (!std::ranges::all_of(endpoints_, &Endpoint::is_local))
       WarnIfGrpcIsOld();
     GATHERD_ASSIGN_OR_RETURN(
-        local_, LocalServer::Start(frontend_, CountPollers(),
-                                   BufferBytes(frontend_)));
+        local_,
+        LocalServer::Start(frontend_, CountPollers(), BufferBytes(frontend_)));
     GATHERD_RETURN_IF_ERROR(StartGrpc());
     GATHERD_RETURN_IF_ERROR(acceptor_->Start(std::move(listeners), *local_));
     return addresses;

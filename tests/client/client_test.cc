@@ -296,16 +296,19 @@ TEST_F(ClientTest, AsksWhetherAServerIsServing) {
               StatusIs(absl::StatusCode::kUnavailable, "no answer"));
 }
 
-TEST_F(ClientTest, WithoutEnableForkAChildIsRefusedAndHarmsNothing) {
+TEST_F(ClientTest, AForkedChildGoesOnWithAndWithoutARelay) {
   const RemoteTensor handle = client_.Put(matrix_).value();
   if (fork() == 0) {
-    const bool refused = IsClosed(client_.Run(handle).status()) &&
-                         Client::Connect(client_.address())
-                             .status()
-                             .ToString()
-                             .contains("spawn");
+    const auto relayed = [&](const char* program) {
+      return Client::Connect(client_.address(), {.shared_memory = false,
+                                                 .relay_program = program});
+    };
+    EXPECT_EQ(ValuesOf(client_.Run(handle)), six_);
+    EXPECT_EQ(ValuesOf(relayed(GATHERD_CONTROL).value().Run(handle)), six_);
+    EXPECT_THAT(relayed("/no/such/gatherctl"),
+                StatusIs(absl::StatusCode::kUnavailable, "needs a relay"));
     client_.Close();
-    _exit(refused ? 0 : 1);
+    _exit(HasFailure() ? 1 : 0);
   }
   int status = -1;
   wait(&status);

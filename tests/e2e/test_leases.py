@@ -67,7 +67,7 @@ def test_a_lease_that_runs_out_is_logged_and_named_as_the_cause():
     with (
         Server("--lease-grace=0.2") as server,
         Proxy(server.address) as proxy,
-        gatherd.connect(proxy.address) as gd,
+        gatherd.connect(proxy.address, shared_memory=False) as gd,
     ):
         lost = gd.put([1])
         proxy.refusing = True

@@ -26,7 +26,7 @@ def test_a_burst_of_threads_takes_few_connections_and_gives_them_back():
         assert_same(table[number], TABLE[number])
         assert_same(table[::-1], TABLE[::-1])
         assert_same(gd.index(TABLE, number), TABLE[number])
-        return server.descriptors()
+        return server.descriptors("socket")
 
     gate = threading.Barrier(100)
     with (
@@ -35,9 +35,9 @@ def test_a_burst_of_threads_takes_few_connections_and_gives_them_back():
         ThreadPoolExecutor(100) as pool,
     ):
         table = gd.put(TABLE, name="t")
-        theirs, ours = server.descriptors(), descriptors()
+        theirs, ours = server.descriptors("socket"), descriptors()
         assert theirs < max(pool.map(burst, range(100))) <= theirs + 3
-        eventually(lambda: server.descriptors() <= theirs)
+        eventually(lambda: server.descriptors("socket") <= theirs)
         eventually(lambda: descriptors() <= ours + 2)  # Its queue keeps a few to wake threads.
 
 

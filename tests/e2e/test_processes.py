@@ -11,13 +11,15 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gatherd
 from support.arrays import arange, assert_same
-from support.servers import Server, eventually, memory_used
+from support.certificates import Authority
+from support.servers import Server, eventually, memory_used, read_if_alive
 
 # A fresh interpreter forks, since this one has grpcio's threads.
 PRELUDE = """
@@ -37,6 +39,12 @@ def in_child(check):
             os._exit(1)
         os._exit(0)
     assert os.waitpid(pid, 0)[1] == 0
+
+def failure_of(call):
+    try:
+        call()
+    except gatherd.Error as error:
+        return error
 
 def read(table):
     assert (table[::-1] == TABLE[::-1]).all() and table[3, 4] == TABLE[3, 4]
@@ -228,9 +236,75 @@ def test_a_fork_does_not_wait_for_a_call_to_end():
         run_script(code, server.address, str(server.process.pid))
 
 
-def test_a_living_child_does_not_keep_its_dead_parents_tensors():
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_a_child_that_closes_what_it_inherited_keeps_its_own_files(shared_memory):
+    run_script(f"""
+        table = gatherd.connect(shared_memory={shared_memory}).put(TABLE)
+        results = [table[:], table[:]]
+
+        def daemon():
+            os.closerange(3, 256)
+            files = [os.memfd_create("own") for _ in range(40)]
+            read(table)
+            results.clear()
+            table._client.close()
+            assert all("memfd:own" in os.readlink(f"/proc/self/fd/{{fd}}") for fd in files)
+            assert not any(os.fstat(fd).st_size for fd in files)
+
+        in_child(daemon)
+    """)
+
+
+def test_a_child_needs_a_relay_only_off_the_host_and_replaces_one_that_dies(server):
     code = """
-        handle = gatherd.connect(sys.argv[1]).put(TABLE)
+        import glob, time
+        near, far = (gatherd.connect(sys.argv[1], shared_memory=way) for way in (True, False))
+
+        def children():
+            return "".join(open(each).read() for each in glob.glob("/proc/self/task/*/children"))
+
+        def use():
+            read(near.put(TABLE))
+            assert not children()
+            table = far.put(TABLE)
+            read(table)
+            error = failure_of(lambda: far.tensor("missing"))
+            assert error.request_id and error.reason == "no_such_tensor"
+            os.kill(int(children()), signal.SIGKILL)
+            read(table)
+            print(children(), flush=True)
+
+        in_child(use)
+    """
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), server.address]
+    relay = int(subprocess.check_output(command, timeout=60))
+    eventually(lambda: not read_if_alive(Path(f"/proc/{relay}/cmdline")))
+
+
+def test_a_relay_has_its_owners_token_and_certificates(tmp_path):
+    code = """
+        tls = gatherd.Tls(ca_file=sys.argv[2], server_name="localhost")
+        table = gatherd.connect(sys.argv[1], token="secret", tls=tls, shared_memory=False).put(TABLE)
+        os.remove(sys.argv[2])
+        in_child(lambda: read(table))
+
+        def connect_without_the_authority():
+            error = failure_of(lambda: gatherd.connect(sys.argv[1], tls=True))
+            assert error.reason == "tls_handshake", error
+
+        in_child(connect_without_the_authority)
+    """
+    authority = Authority(tmp_path, "authority")
+    cert, key = authority.issue("server")
+    env = os.environ | {"GATHERD_TOKEN": "secret"}
+    with Server("--tls-cert", cert, "--tls-key", key, env=env) as server:
+        run_script(code, server.address, authority.cert)
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_a_living_child_does_not_keep_its_dead_parents_tensors(shared_memory):
+    code = f"""
+        handle = gatherd.connect(sys.argv[1], shared_memory={shared_memory}).put(TABLE)
         if os.fork() == 0:
             sys.stdin.read()
         os._exit(0)

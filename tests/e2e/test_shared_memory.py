@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import gatherd
-from support import stock
+from support import local, stock
 from support.arrays import arange, assert_same
 from support.servers import Server, eventually, memory_used
 from support.stock import pb
@@ -239,15 +239,36 @@ def test_a_call_that_timed_out_cannot_write_into_a_later_result():
             assert_same(result, TABLE[::-1])
 
 
-def test_running_out_of_descriptors_falls_back_to_grpc(gd, table):
+def test_shared_memory_comes_back_after_a_shortage_of_descriptors(gd, table):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
     try:
         result = table[np.zeros(4096, int)]
+        assert gd.tensor("t").shape == TABLE.shape  # This needs a socket, and so takes gRPC.
+        assert gd.transport == "grpc"
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert (result == TABLE[0]).all()
-    assert gd.transport == "grpc"
+    assert not is_shared(result)
+    eventually(lambda: is_shared(table[::-1]))
+    assert gd.transport == "shared_memory"
+
+
+def test_shared_memory_comes_back_after_a_refusal():
+    with Server("--max-streams=4") as server, contextlib.ExitStack() as others:
+        for _ in range(3):
+            others.enter_context(gatherd.connect(server.address, shared_memory=False))
+        with gatherd.connect(server.address) as gd:  # Its stream is the last that fits.
+            assert not is_shared(gd.index(TABLE, np.s_[::-1]))
+            others.close()
+            eventually(lambda: is_shared(gd.index(TABLE, np.s_[::-1])))
+
+
+def test_an_arena_that_is_asked_for_over_grpc_seems_to_be_on_another_host(stub):
+    opened = next(call := stub.OpenArena(pb.OpenArenaRequest()))
+    with socket.socket(socket.AF_UNIX) as side, pytest.raises(ConnectionRefusedError):
+        side.connect("\0" + opened.socket)
+    call.cancel()
 
 
 def test_results_are_private_after_a_fork(server, table):
@@ -276,16 +297,7 @@ def test_results_are_private_after_a_fork(server, table):
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, timeout=60)
 
 
-class RawArena:
-    """The client's side of docs/protocol.md, written with stock tools."""
-
-    def __init__(self, stub, greeting=None):
-        self.stub, self.call = stub, stub.OpenArena(pb.OpenArenaRequest())
-        opened = next(self.call)
-        self.id, self.socket = opened.arena, socket.socket(socket.AF_UNIX)
-        self.socket.connect("\0" + opened.socket)
-        self.socket.send(struct.pack("<I", 32) + (greeting or self.id).encode())
-
+class RawArena(local.RawArena):
     def lend(self, size, revocable=False):
         request = pb.LendBlockRequest(arena=self.id, size=size, revocable=revocable)
         return self.stub.LendBlock(request).block

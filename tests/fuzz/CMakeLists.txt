@@ -17,6 +17,7 @@ endfunction()
 
 gatherd_fuzzer(npy LIBRARIES gatherd::files)
 gatherd_fuzzer(plan SOURCES reference.cc LIBRARIES gatherd::cpu gatherd_simd absl::int128)
+gatherd_fuzzer(ring LIBRARIES gatherd::local)
 gatherd_fuzzer(safetensors LIBRARIES gatherd::files nlohmann_json::nlohmann_json)
 gatherd_fuzzer(wire LIBRARIES gatherd::wire)
 

@@ -82,11 +82,27 @@ def crowded(gd, rng, device):
     asyncio.run(main())
 
 
+def forked(gd, rng, device):
+    """A child, which takes the local channel or starts a relay."""
+    if (child := os.fork()) == 0:
+        failed = True
+        try:
+            valid(gd, rng, "cpu")
+            failed = False
+        finally:
+            if failed:
+                traceback.print_exc()
+            os._exit(failed)
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def be_a_client(address, seed, stop, outcomes):
     rng = np.random.default_rng(seed)
     with gatherd.connect(address, shared_memory=seed[-1] % 2 == 0) as gd:
         while not stop.is_set():
-            kind = rng.choice([valid, invalid, hurried, crowded], p=[0.82, 0.1, 0.03, 0.05])
+            kind = rng.choice(
+                [valid, invalid, hurried, crowded, forked], p=[0.81, 0.1, 0.03, 0.05, 0.01]
+            )
             device = str(rng.choice(DEVICES, p=[0.7, 0.1, 0.1, 0.1]))
             try:
                 kind(gd, rng, device)

@@ -35,13 +35,15 @@ class Server:
         self.addresses = line.split()[3:]
         self.address = self.addresses[0]
 
-    def descriptors(self):
+    def descriptors(self, kind=""):
         """Counts all but the memory pool's memfds, which it caches and memory_used accounts for."""
         targets = []
         for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 targets.append(str(link.readlink()))
-        return sum(not target.startswith("/memfd:gatherd") for target in targets)
+        return sum(
+            each.startswith(kind) and not each.startswith("/memfd:gatherd") for each in targets
+        )
 
     def limit_descriptors(self, count):
         """As the server's own user, since changing another's limits takes a capability."""

@@ -150,8 +150,8 @@ void Arena::ReadNotices() {
     const absl::StatusOr<Buffer> memory =
         Buffer::Map(notice->memfd.get(), notice->size, Buffer::Access::kWrite);
     if (memory.ok()) {
-      mappings_[notice->block] =
-          std::make_shared<Mapping>(Mapping{ClosedInChildren(std::move(notice->memfd)), *memory});
+      mappings_[notice->block] = std::make_shared<Mapping>(
+          Mapping{ClosedInChildren(std::move(notice->memfd)), *memory});
     }
   }
 }

@@ -40,7 +40,9 @@ class Call : public Reactor::Orphan, Carrier::Listener, Reactor::Errand {
   bool Settle() final { return !writes_soon_ && carrier().Settle(); }
 
  protected:
-  explicit Call(Line line) : line_(std::move(line)) { carrier().listener = this; }
+  explicit Call(Line line) : line_(std::move(line)) {
+    carrier().listener = this;
+  }
 
   Reactor& reactor() const { return line_.reactor; }
   Carrier& carrier() const { return *line_.carrier; }
@@ -65,8 +67,7 @@ class Call : public Reactor::Orphan, Carrier::Listener, Reactor::Errand {
 class SingleCall final : public Call {
  public:
   // `response` must last until the waiter is finished, or the call retired.
-  SingleCall(Line line,
-             const google::protobuf::MessageLite& request,
+  SingleCall(Line line, const google::protobuf::MessageLite& request,
              google::protobuf::MessageLite& response);
 
   Reactor::Waiter& waiter() { return waiter_; }

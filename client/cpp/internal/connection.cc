@@ -116,7 +116,8 @@ Task<absl::StatusOr<Answer>> Connection::Run(const Request& request,
     const MutexLock lock(reactor_->mutex());
     TidyUp(stream);
     if (stream == nullptr) {
-      GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine("RunMany", std::move(balanced)));
+      GATHERD_CO_ASSIGN_OR_RETURN(Line line,
+                                  OpenLine("RunMany", std::move(balanced)));
       stream = std::make_unique<SharedStream>(std::move(line));
     }
     stream->Add(entry, /*at_once=*/patience.blocks());
@@ -245,9 +246,9 @@ Task<absl::StatusOr<std::unique_ptr<HeldCall>>> Connection::Start(
     ChannelPtr balanced = BalancedChannel();
     const MutexLock lock(reactor_->mutex());
     if (held) channel_.reset();
-    GATHERD_CO_ASSIGN_OR_RETURN(Line line, OpenLine(method, std::move(balanced)));
-    call = std::make_unique<SingleCall>(std::move(line), request,
-                                        response);
+    GATHERD_CO_ASSIGN_OR_RETURN(Line line,
+                                OpenLine(method, std::move(balanced)));
+    call = std::make_unique<SingleCall>(std::move(line), request, response);
   }
   SingleCall& started = *call;
   auto owner = std::make_unique<HeldCall>(reactor_, std::move(call));

@@ -18,7 +18,8 @@ namespace gatherd::internal {
 struct Destination {
   const Endpoint& endpoint;
   Dialer* dialer = nullptr;  // Null for gRPC.
-  // Whether each request gets a call of its own, for gRPC to place on a replica.
+  // Whether each request gets a call of its own, for gRPC to place on a
+  // replica.
   bool spreads = false;
 };
 

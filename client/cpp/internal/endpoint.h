@@ -36,8 +36,8 @@ class Endpoint {
   std::shared_ptr<grpc::Channel> OpenBalancedChannel(
       const std::string& socket_pool) const;
 
-  // The error for a call that has `ended` so, or that `could_not_connect`. If it
-  // broke off, this adds what gRPC's account leaves out.
+  // The error for a call that has `ended` so, or that `could_not_connect`. If
+  // it broke off, this adds what gRPC's account leaves out.
   absl::Status WhyEnded(absl::Status ended, bool could_not_connect) const;
 
   // Turns such an error into a better one if TLS is to blame. Finding out takes

@@ -73,7 +73,8 @@ std::shared_ptr<const UniqueFd> ClosedInChildren(UniqueFd fd) {
   const NoFork no_fork;
   ParentsDescriptors& descriptors = ParentsDescriptors::Get();
   const MutexLock lock(descriptors.mutex);
-  UniqueFd* const kept = *descriptors.all.insert(new UniqueFd(std::move(fd))).first;
+  UniqueFd* const kept =
+      *descriptors.all.insert(new UniqueFd(std::move(fd))).first;
   return {kept, [&descriptors](UniqueFd* closing) {
             const NoFork no_fork;
             const MutexLock lock(descriptors.mutex);

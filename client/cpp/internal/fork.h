@@ -1,6 +1,7 @@
-// What lets a forked child go on. The fork waits until none of our threads holds
-// one of our locks. The child never enters gRPC, whose threads it lacks. It makes
-// connections of its own, and neither uses nor destroys those it has inherited.
+// What lets a forked child go on. The fork waits until none of our threads
+// holds one of our locks. The child never enters gRPC, whose threads it lacks.
+// It makes connections of its own, and neither uses nor destroys those it has
+// inherited.
 
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_FORK_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_FORK_H_

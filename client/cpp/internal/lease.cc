@@ -106,8 +106,7 @@ void Lease::End() {
   };
   // The first attempt may only find that the socket has broken.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    if (!MayPass(RunInline(routes_.Take(ask))))
-      break;
+    if (!MayPass(RunInline(routes_.Take(ask)))) break;
   }
 }
 

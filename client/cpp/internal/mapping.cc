@@ -30,8 +30,9 @@ void ForkGuard::BeforeFork() {
     if (std::exchange(guard->forked_, true)) continue;
     const auto& [memfd, memory] = guard->mapping_;
     // Nothing can be done about a failure; the block is retired either way.
-    std::ignore = mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memfd->get(), 0);
+    std::ignore =
+        mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, memfd->get(), 0);
   }
 }
 

@@ -81,7 +81,8 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
   };
   // NOLINTEND(readability-identifier-naming)
 
-  explicit Reactor(std::unique_ptr<Medium> medium) : medium_(std::move(medium)) {}
+  explicit Reactor(std::unique_ptr<Medium> medium)
+      : medium_(std::move(medium)) {}
 
   // Guards the medium and its calls, too.
   Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
@@ -118,8 +119,8 @@ class Reactor : public std::enable_shared_from_this<Reactor> {
                std::coroutine_handle<> coroutine);
   void Wake(Waiter& waiter) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Handles what comes next, unless `until` comes first. `poller` is null for the
-  // thread.
+  // Handles what comes next, unless `until` comes first. `poller` is null for
+  // the thread.
   bool Poll(const Waiter* poller, Clock::time_point until, bool may_spin)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CompleteDeferred() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -40,8 +40,8 @@ class Routes {
 
   Route& network() { return network_; }
 
-  // Runs `attempt`, which gives a Task for a Route, on the local one. If that is
-  // not to be had, it takes the network.
+  // Runs `attempt`, which gives a Task for a Route, on the local one. If that
+  // is not to be had, it takes the network.
   template <typename Attempt>
   std::invoke_result_t<Attempt, Route&> Take(Attempt attempt) {
     if (nearby_.reachable()) {

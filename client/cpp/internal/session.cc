@@ -63,8 +63,9 @@ Task<absl::StatusOr<Answer>> Session::RunOn(Route& route, Request& request,
     GATHERD_CO_RETURN_IF_ERROR(
         co_await Prepare(place, effect, small_read, patience));
   const auto attempt = [&] {
-    return transport_.Run(request,
-                          {place.connection(), route.is_local ? &route.control : nullptr, patience});
+    return transport_.Run(
+        request, {place.connection(), route.is_local ? &route.control : nullptr,
+                  patience});
   };
   absl::StatusOr<Answer> answer = co_await attempt();
   if (effect != Effect::kNone || !MayPass(answer)) co_return std::move(answer);
@@ -104,9 +105,9 @@ Task<absl::Status> Session::Ask(absl::string_view method,
 }
 
 Task<absl::Status> Session::AskOn(Route& route, absl::string_view method,
-                                const google::protobuf::MessageLite& request,
-                                google::protobuf::MessageLite& response,
-                                Effect effect, Patience& patience) {
+                                  const google::protobuf::MessageLite& request,
+                                  google::protobuf::MessageLite& response,
+                                  Effect effect, Patience& patience) {
   Connections::Place place(route.connections, /*input_bytes=*/0);
   GATHERD_CO_RETURN_IF_ERROR(
       co_await Prepare(place, effect, /*small_read=*/false, patience));
@@ -125,9 +126,9 @@ void Session::UseLocalChannel(const v1::LocalChannel& channel) {
 Task<absl::Status> Session::FindLocalChannel(Patience& patience) {
   const v1::DescribeServerRequest request;
   v1::DescribeServerResponse response;
-  GATHERD_CO_RETURN_IF_ERROR(
-      co_await AskOn(links_->routes.network(), "DescribeServer", request,
-                     response, Effect::kOptional, patience));
+  GATHERD_CO_RETURN_IF_ERROR(co_await AskOn(links_->routes.network(),
+                                            "DescribeServer", request, response,
+                                            Effect::kOptional, patience));
   nearby_.Learn(response.local_channel());
   co_return absl::OkStatus();
 }

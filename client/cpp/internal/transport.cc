@@ -48,7 +48,8 @@ bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
 }  // namespace
 
 Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
-  if ((way.control != nullptr && !request.is_small) || request.to || !request.on_gpu.empty())
+  if ((way.control != nullptr && !request.is_small) || request.to ||
+      !request.on_gpu.empty())
     return RunAnyWay(request, way);
   return way.connection.Run(request, results_, way.patience);
 }
@@ -133,7 +134,8 @@ Task<absl::StatusOr<std::shared_ptr<Arena>>> Transport::CurrentArena(Way way) {
   GATHERD_CO_RETURN_IF_ERROR(
       co_await way.control->Enter(Connection::kPlaces, way.patience));
   const absl::Cleanup leave = [&] { way.control->Leave(Connection::kPlaces); };
-  if (const MutexLock lock(mutex_); arena_ != nullptr || Clock::now() < no_arena_until_)
+  if (const MutexLock lock(mutex_);
+      arena_ != nullptr || Clock::now() < no_arena_until_)
     co_return arena_;
   GATHERD_CO_ASSIGN_OR_RETURN(const std::shared_ptr<Arena> opened,
                               co_await Arena::Open(*way.control, way.patience));

@@ -16,6 +16,7 @@ import pytest
 import gatherd
 from support import gpu, stock
 from support.arrays import arange, assert_same
+from support.local import RawArena
 from support.servers import eventually, state_of
 from support.standins import Fault, StandInServer
 
@@ -343,19 +344,17 @@ def test_bad_arguments(table):
 
 
 def test_a_client_that_lies_about_its_blocks_harms_only_itself(server, gd, table):
-    with grpc.insecure_channel(server.address) as channel, socket.socket(socket.AF_UNIX) as side:
+    with grpc.insecure_channel(server.address) as channel:
         stub = stock.pb_grpc.TensorServiceStub(channel)
-        opened = next(arena := stub.OpenArena(stock.pb.OpenArenaRequest()))
-        side.connect("\0" + opened.socket)
-        side.send(struct.pack("<I", 32) + opened.arena.encode())
+        arena = RawArena(stub)
         for block, name in enumerate(["no GPU", "stand-in GPU 0"], start=1):
             os.ftruncate(fd := os.memfd_create(name), 2 << 20)
-            socket.send_fds(side, [struct.pack("<IqQq", 24, 5, block, 4 << 20)], [fd])
+            socket.send_fds(arena.socket, [struct.pack("<IqQq", 24, 5, block, 4 << 20)], [fd])
             os.close(fd)
 
         def outcome(device=GPU, inputs=({"resident": {"name": "t"}},), **use):
             use = {"device": device, "takes_results": True, **use}
-            request = stock.request(inputs, arena=opened.arena, gpu=use)
+            request = stock.request(inputs, arena=arena.id, gpu=use)
             answer = stub.RunStream(iter([stock.pb.RunStreamRequest(request=request)]))
             return stock.read_answer(answer)[0]
 
@@ -372,6 +371,5 @@ def test_a_client_that_lies_about_its_blocks_harms_only_itself(server, gd, table
         assert "limit is 64" in outcome(offers=[slot()] * 65).message
         on_gpu = [{"on_gpu": stock.type_of(TABLE)}]
         assert "gpu.inputs is not set" in outcome(inputs=on_gpu).message
-        arena.cancel()
     assert state_of(gd, GPU).restarts == 0
     assert_on_gpu(table.index(IDS, to=GPU), TABLE[IDS])

@@ -151,6 +151,21 @@ def test_client_certificates(tmp_path, authority):
                 works(server.address, tls=wrong)
 
 
+def test_the_local_channel_forgets_a_client_whose_authority_is_replaced(tmp_path, authority):
+    trusted = shutil.copy(authority.cert, tmp_path / "trusted")
+    cert, key = authority.issue("client")
+    tls = gatherd.Tls(ca_file=authority.cert, cert_file=cert, key_file=key)
+    with (
+        Server(*tls_flags(authority), "--tls-client-ca", trusted) as server,
+        gatherd.connect(server.address, tls=tls) as gd,
+    ):
+        assert (gd.tensors(), gd.transport) == ([], "shared_memory")
+        shutil.copy(Authority(tmp_path, "other").cert, trusted)
+        server.reload()
+        # The connection that it has stays, as any does, but it gets no new one.
+        assert (gd.tensors(), gd.transport) == ([], "grpc")
+
+
 def test_sighup_replaces_the_certificate_unless_it_is_bad(tmp_path, authority):
     flags = tls_flags(authority)
     successor = Authority(tmp_path, "successor")
