@@ -324,10 +324,19 @@ bool Client::uses_shared_memory() const {
 
 void Client::Close() const { session_->Close(); }
 
-RowLookup::RowLookup(Client client, RemoteTensor table, OpOptions options)
+RowLookup::RowLookup(Client client, RemoteTensor table, Op op,
+                     OpOptions options)
     : client_(std::move(client)),
-      requests_(std::make_shared<internal::RowRequests>(std::move(table),
+      requests_(std::make_shared<internal::RowRequests>(std::move(table), op,
                                                         std::move(options))) {}
+
+void RowLookup::RunAsync(Tensor ids,
+                         Client::Done<absl::StatusOr<Tensor>> done) const {
+  auto verb = [requests = requests_, ids = std::move(ids)](Caller caller) {
+    return requests->Run(*caller.session, ids, caller.patience);
+  };
+  Start(client_.session_, client_.limits_, std::move(verb), std::move(done));
+}
 
 absl::StatusOr<Tensor> RowLookup::Run(const Tensor& ids) const {
   return RunBlocking(client_.session_, client_.limits_, [&](Caller caller) {

@@ -204,13 +204,16 @@ class Client {
   CallLimits limits_;
 };
 
-// Looks rows of one table up, for less than a Run of `table.Index({ids})`
-// costs. Thread-safe.
+// Looks rows of one table up, for less than a Run costs. Thread-safe.
 class RowLookup {
  public:
-  RowLookup(Client client, RemoteTensor table, OpOptions options = {});
+  // As table.Index({ids}), or with Op::kIndexSelect as table.IndexSelect(0,
+  // ids).
+  RowLookup(Client client, RemoteTensor table, Op op = Op::kIndex,
+            OpOptions options = {});
 
   absl::StatusOr<Tensor> Run(const Tensor& ids) const;
+  void RunAsync(Tensor ids, Client::Done<absl::StatusOr<Tensor>> done) const;
 
  private:
   Client client_;

@@ -172,7 +172,11 @@ void BindClient(nb::module_& module) {
       .def("close", &Client::Close, nb::call_guard<GilReleased>());
 
   nb::class_<RowLookup>(module, "RowLookup")
-      .def(nb::init<Client, RemoteTensor, OpOptions>())
+      .def("__init__",
+           [](RowLookup* self, const Client& client, const RemoteTensor& table,
+              const OpOptions& options) {
+             new (self) RowLookup(client, table, Op::kIndex, options);
+           })
       .def("run", [](const RowLookup& self, nb::handle array, int dtype) {
         const std::optional<Tensor> ids = ToTensor(array, dtype);
         return ids ? Blocking([&] { return self.Run(*ids); }) : nb::none();

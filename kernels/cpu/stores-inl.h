@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/copy.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/stores.h"
 
@@ -72,7 +73,7 @@ HWY_INLINE void Copy(const uint8_t* from, int64_t size, Stores stores,
   if (stores == Stores::kStreaming) {
     Stream(from, /*advance=*/1, size, to);
   } else {
-    std::memcpy(to, from, size);
+    CopyBytes(from, size, to);
   }
 }
 

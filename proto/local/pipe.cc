@@ -13,6 +13,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/copy.h"
 #include "base/socket.h"
 #include "base/status.h"
 #include "proto/wire/convert.h"
@@ -93,7 +94,7 @@ bool Pipe::Flush() {
     const uint32_t size = std::min<int64_t>(unsent_bytes_, Slot::kBytes);
     std::byte* next = next_out().bytes.data();
     unsent_reader_->Read(size, [&](wire::FieldReader::Bytes piece) {
-      next = std::ranges::copy(piece, next).out;
+      next = CopyBytes(piece.data(), piece.size(), next);
     });
     unsent_bytes_ -= size;
     Publish(size | (unsent_bytes_ > 0 ? Slot::kMore : 0));
@@ -121,7 +122,8 @@ absl::StatusOr<std::optional<wire::Slices>> Pipe::Receive() {
     if ((state & Slot::kFull) == 0 || size > Slot::kBytes ||
         (more && size < Slot::kBytes))
       return absl::InvalidArgumentError("the ring holds no valid message");
-    received_.emplace_back(slot.bytes.data(), size_t{size});
+    const grpc::Slice& copy = received_.emplace_back(size_t{size});
+    CopyBytes(slot.bytes.data(), size, const_cast<uint8_t*>(copy.begin()));
     slot.state = 0;
     ++taken_;
     WakePeer(Ring::kRoom);

@@ -29,8 +29,7 @@ void Stream::Write(wire::MessageWriter& message, Operation& write) {
   write.Start();
   if (ended_) {
     message = wire::MessageWriter();
-  } else if (pipe_.Send(message) && !loop_.OnOwnThread()) {
-    // On the loop's thread it ends in the next round, after others' turns.
+  } else if (pipe_.Send(message)) {
     write.Complete(true);
     return;
   }
@@ -55,7 +54,7 @@ Pipe::Watch Stream::Watch() const {
 
 bool Stream::HasNews() const {
   if (ended_) return read_ != nullptr || write_ != nullptr || end_ != nullptr;
-  return (write_ != nullptr && !pipe_.sending()) || Watch().HasNews();
+  return Watch().HasNews();
 }
 
 void Stream::Advance() {

@@ -1,13 +1,13 @@
 #include "proto/wire/frame.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/copy.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "google/protobuf/io/coded_stream.h"
 
@@ -90,14 +90,17 @@ void MessageWriter::AddMessage(int number, const MessageWriter& message) {
 }
 
 void MessageWriter::AddToBatch(const google::protobuf::MessageLite& header,
-                               std::span<const Buffer> chunk) {
+                               std::span<const Buffer> chunk,
+                               std::string_view encoded) {
   using google::protobuf::io::CodedOutputStream;
   const size_t header_size = header.ByteSizeLong();
   const int64_t chunk_size = TotalSize(chunk);
   const size_t chunk_field_size = CodedOutputStream::VarintSize64(kChunkTag) +
                                   CodedOutputStream::VarintSize64(chunk_size) +
                                   chunk_size;
-  AddHeader(kBatchField, header_size + (chunk_size > 0 ? chunk_field_size : 0));
+  AddHeader(kBatchField, encoded.size() + header_size +
+                             (chunk_size > 0 ? chunk_field_size : 0));
+  tail_ += encoded;
   const size_t start = tail_.size();
   tail_.resize(start + header_size);
   std::ignore = header.SerializeWithCachedSizesToArray(
@@ -118,11 +121,9 @@ Slices MessageWriter::TakeSlices() {
 }
 
 void MessageWriter::MoveTo(std::byte* memory) {
-  for (const grpc::Slice& slice : slices_) {
-    std::memcpy(memory, slice.begin(), slice.size());
-    memory += slice.size();
-  }
-  std::memcpy(memory, tail_.data(), tail_.size());
+  for (const grpc::Slice& slice : slices_)
+    memory = CopyBytes(slice.begin(), slice.size(), memory);
+  CopyBytes(tail_.data(), tail_.size(), memory);
   size_of_slices_ = 0;
   slices_.clear();
   tail_.clear();

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -48,9 +49,11 @@ class MessageWriter {
 
   void AddMessage(int number, const MessageWriter& message);
 
-  // Adds what Encode would make to the messages of a RunMany batch.
+  // Adds what Encode would make to the messages of a RunMany batch. `encoded`
+  // is fields of the same message that come first.
   void AddToBatch(const google::protobuf::MessageLite& header,
-                  std::span<const Buffer> chunk = {});
+                  std::span<const Buffer> chunk = {},
+                  std::string_view encoded = {});
 
   int64_t size() const { return size_of_slices_ + std::ssize(tail_); }
 

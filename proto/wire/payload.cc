@@ -1,9 +1,10 @@
 #include "proto/wire/payload.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <utility>
+
+#include "base/copy.h"
 
 namespace gatherd::wire {
 
@@ -25,7 +26,7 @@ bool Payload::Fill(std::span<const std::byte> bytes) {
   if (std::ssize(bytes) > remaining_) return false;
   while (!bytes.empty()) {
     const Buffer part = Next(std::ssize(bytes));
-    std::memcpy(part.data(), bytes.data(), part.size());
+    CopyBytes(bytes.data(), part.size(), part.data());
     bytes = bytes.subspan(part.size());
   }
   return true;

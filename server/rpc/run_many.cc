@@ -26,8 +26,11 @@ using Message = wire::Pooled<v1::RunStreamRequest>;
 // streams have the thread.
 constexpr std::chrono::microseconds kStreamTurn{400};
 
-// How many short requests it sorts into groups before it serves them.
+// How many short requests it sorts into groups before it serves them. On the
+// local channel a write costs little, and the client can start on the first
+// few.
 constexpr int kMostGrouped = 32;
+constexpr int kMostGroupedLocally = 7;
 
 // The large results that it sends at a time. Each holds a chunk or two.
 constexpr int kBulkResults = 3;
@@ -207,10 +210,11 @@ Task<absl::Status> SharedStream::ServeBatch(wire::Slices bytes) {
   const RequestScope batch_scope(frontend_, call_, "run");
   wire::BatchReader batch(std::move(bytes));
   BeginTurn();
+  const int most_grouped = call_.is_local ? kMostGroupedLocally : kMostGrouped;
   int grouped = 0;
   while (std::optional<wire::Slices> next = batch.Next()) {
     const bool joins = AddToGroup(*next);
-    if (joins && ++grouped < kMostGrouped) continue;
+    if (joins && ++grouped < most_grouped) continue;
     if (std::exchange(grouped, 0) > 0)
       GATHERD_CO_RETURN_IF_ERROR(co_await ServeGroups());
     if (!joins)
@@ -245,6 +249,10 @@ Task<absl::Status> SharedStream::ServeGroups() {
       continue;
     for (wire::Slices& message : group.messages())
       GATHERD_CO_RETURN_IF_ERROR(co_await ServeMessage(std::move(message)));
+  }
+  if (call_.is_local) {
+    outbox_.Flush();
+    outbox_.Cork();
   }
   co_return absl::OkStatus();
 }
@@ -287,6 +295,7 @@ Task<absl::Status> SharedStream::AwaitNextTurn() {
     if (const bool open = co_await outbox_.FlushAndYield(); !open)
       co_return absl::CancelledError("the client has gone");
   } while (outbox_.full());
+  if (call_.is_local) co_await call_.Sleep({});  // Its writes take no turn.
   BeginTurn();
   co_return absl::OkStatus();
 }

@@ -255,13 +255,20 @@ def test_shared_memory_comes_back_after_a_shortage_of_descriptors(gd, table):
 
 
 def test_shared_memory_comes_back_after_a_refusal():
-    with Server("--max-streams=4") as server, contextlib.ExitStack() as others:
+    def take_a_place():
+        with contextlib.suppress(MemoryError):  # A call that has just ended may still count.
+            return others.enter_context(gatherd.connect(server.address, shared_memory=False))
+
+    with (
+        Server("--max-streams=4") as server,
+        gatherd.connect(server.address) as gd,
+        contextlib.ExitStack() as others,
+    ):
         for _ in range(3):
-            others.enter_context(gatherd.connect(server.address, shared_memory=False))
-        with gatherd.connect(server.address) as gd:  # Its stream is the last that fits.
-            assert not is_shared(gd.index(TABLE, np.s_[::-1]))
-            others.close()
-            eventually(lambda: is_shared(gd.index(TABLE, np.s_[::-1])))
+            eventually(take_a_place)
+        assert not is_shared(gd.index(TABLE, np.s_[::-1]))
+        others.close()
+        eventually(lambda: is_shared(gd.index(TABLE, np.s_[::-1])))
 
 
 def test_an_arena_that_is_asked_for_over_grpc_seems_to_be_on_another_host(stub):

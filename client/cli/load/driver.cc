@@ -7,6 +7,8 @@
 #include <chrono>
 #include <cmath>
 #include <deque>
+#include <map>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -52,6 +54,7 @@ class Driver {
   struct Sender {
     const Client& client;
     Random random{std::random_device{}()};
+    std::map<Op, std::optional<RowLookup>> lookups = {};
     Question question = {};
     Clock::time_point due = {};
   };
@@ -108,24 +111,31 @@ class Driver {
   }
 
   void Send(Sender& sender) {
-    sender.question = workload_.Draw(sender.random);
-    std::vector<Expr> exprs = {workload_.Express(sender.question)};
+    const Question& question = sender.question = workload_.Draw(sender.random);
+    if (!sender.lookups.contains(question.op))
+      sender.lookups[question.op] =
+          workload_.LookupFor(question.op, sender.client);
+    const auto done = [this, &sender](const absl::StatusOr<Tensor>& answer) {
+      Receive(sender, answer);
+      if (Sender* const next = TakeTurn(&sender)) Send(*next);
+    };
     if (!pace_.rate) sender.due = Clock::now();
-    sender.client.RunAsync(std::move(exprs), {},
-                           [this, &sender](absl::StatusOr<Outputs> outputs) {
-                             Receive(sender, std::move(outputs));
-                             if (Sender* const next = TakeTurn(&sender))
-                               Send(*next);
-                           });
+    if (const std::optional<RowLookup>& lookup = sender.lookups[question.op];
+        lookup && question.expected == absl::StatusCode::kOk) {
+      lookup->RunAsync(Tensor::View(question.ids), done);
+      return;
+    }
+    sender.client.RunAsync(
+        {workload_.Express(question)}, {},
+        [done](const absl::StatusOr<Outputs>& outputs) {
+          done(outputs.ok() ? absl::StatusOr<Tensor>(outputs->results.front())
+                            : outputs.status());
+        });
   }
 
-  void Receive(const Sender& sender, absl::StatusOr<Outputs> outputs) {
+  void Receive(const Sender& sender, const absl::StatusOr<Tensor>& answer) {
     const Clock::duration latency = Clock::now() - sender.due;
-    if (absl::IsCancelled(outputs.status()) && Interrupted()) return;
-    const absl::StatusOr<Tensor> answer =
-        outputs.ok()
-            ? absl::StatusOr<Tensor>(std::move(outputs->results.front()))
-            : outputs.status();
+    if (absl::IsCancelled(answer.status()) && Interrupted()) return;
     Count(workload_.Judge(sender.question, answer), latency,
           answer.ok() ? answer->buffer.size() : 0);
   }

@@ -39,12 +39,11 @@ absl::StatusOr<Tensor> Generate(const LoadOptions& options) {
   return table;
 }
 
-absl::StatusOr<Expr> Lodge(const Client& client, const Tensor& table,
-                           const LoadOptions& options) {
-  if (options.send) return Expr(table);
+absl::StatusOr<RemoteTensor> Lodge(const Client& client, const Tensor& table,
+                                   const LoadOptions& options) {
   absl::StatusOr<RemoteTensor> stored =
       client.Put(table, {.device = options.device});
-  if (stored.ok()) return Expr(*std::move(stored));
+  if (stored.ok()) return stored;
   const Reason reason = ReasonOf(stored.status());
   const bool forbidden =
       reason == Reason::kReplica || reason == Reason::kReadOnlyToken;
@@ -62,8 +61,12 @@ absl::StatusOr<Table> Table::Open(const Client& client,
     GATHERD_ASSIGN_OR_RETURN(
         const Tensor local,
         options.tensor.empty() ? Generate(options) : ReadFile(options.tensor));
-    GATHERD_ASSIGN_OR_RETURN(Expr expr, Lodge(client, local, options));
-    Table table(std::move(expr), local.type);
+    Table table(local);
+    if (!options.send) {
+      GATHERD_ASSIGN_OR_RETURN(const RemoteTensor stored,
+                               Lodge(client, local, options));
+      table = Table(stored);
+    }
     GATHERD_RETURN_IF_ERROR(table.Scan(client, &local, triangle_rows));
     return table;
   }
@@ -73,7 +76,7 @@ absl::StatusOr<Table> Table::Open(const Client& client,
   }
   GATHERD_ASSIGN_OR_RETURN(const RemoteTensor resident,
                            client.Open(options.tensor));
-  Table table(resident, resident.type);
+  Table table(resident);
   GATHERD_RETURN_IF_ERROR(table.Scan(client, nullptr, triangle_rows));
   return table;
 }

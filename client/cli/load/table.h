@@ -2,6 +2,7 @@
 #define GATHERD_CLIENT_CLI_LOAD_TABLE_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -23,6 +24,7 @@ class Table {
                                     int64_t triangle_rows);
 
   const Expr& expr() const { return expr_; }
+  const std::optional<RemoteTensor>& resident() const { return resident_; }
   const TensorType& type() const { return type_; }
   int64_t rows() const { return type_.shape[0]; }
 
@@ -35,8 +37,9 @@ class Table {
                              int64_t diagonal) const;
 
  private:
-  Table(Expr expr, TensorType type)
-      : expr_(std::move(expr)), type_(std::move(type)) {}
+  explicit Table(const Tensor& sent) : expr_(sent), type_(sent.type) {}
+  explicit Table(const RemoteTensor& resident)
+      : expr_(resident), resident_(resident), type_(resident.type) {}
 
   // Looks at all the rows. `local` holds them, unless it is null.
   absl::Status Scan(const Client& client, const Tensor* local,
@@ -45,6 +48,7 @@ class Table {
   absl::Status CheckType(const Tensor& result, int64_t rows) const;
 
   Expr expr_;
+  std::optional<RemoteTensor> resident_;
   TensorType type_;
   int64_t row_bytes_ = 0;
   Tensor hashes_;

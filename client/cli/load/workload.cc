@@ -113,6 +113,16 @@ Expr Workload::Express(const Question& question) const {
   return data.IndexSelect(dim, ids, options);
 }
 
+std::optional<RowLookup> Workload::LookupFor(Op op,
+                                             const Client& client) const {
+  const std::optional<RemoteTensor>& table = table_.resident();
+  if (!table || IsTriangle(op)) return std::nullopt;
+  return RowLookup(
+      client, *table,
+      op == Op::kIndex ? gatherd::Op::kIndex : gatherd::Op::kIndexSelect,
+      {.device = options_.device});
+}
+
 Verdict Workload::Judge(const Question& question,
                         const absl::StatusOr<Tensor>& answer) const {
   if (question.expected != StatusCode::kOk) {

@@ -2,6 +2,7 @@
 #define GATHERD_CLIENT_CLI_LOAD_WORKLOAD_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,9 @@ class Workload {
 
   // The expression views the question.
   Expr Express(const Question& question) const;
+
+  // The quicker way to ask the valid questions of `op`, if there is one.
+  std::optional<RowLookup> LookupFor(Op op, const Client& client) const;
 
   Verdict Judge(const Question& question,
                 const absl::StatusOr<Tensor>& answer) const;

@@ -16,6 +16,11 @@ constexpr std::chrono::milliseconds kTimeToHangUp{20};
 // large gets one of its own.
 constexpr size_t kLargestSharedProgram = 1 << 20;
 
+size_t SizeOfProgram(const Request& request) {
+  return request.encoded.empty() ? request.first->ByteSizeLong()
+                                 : request.encoded.size();
+}
+
 // Whether the socket is suspect. After a refusal it is not.
 bool CallsForNewSocket(const absl::Status& status) {
   return !WasAnswered(status) || ReasonOf(status) == Reason::kShuttingDown;
@@ -108,9 +113,8 @@ Task<absl::StatusOr<Answer>> Connection::Run(const Request& request,
   std::unique_ptr<SharedStream> own;
   // No stream is retired while it has an entry that is not finished.
   std::unique_ptr<SharedStream>& stream =
-      spreads_ || request.first->ByteSizeLong() > kLargestSharedProgram
-          ? own
-          : stream_;
+      spreads_ || SizeOfProgram(request) > kLargestSharedProgram ? own
+                                                                 : stream_;
   {
     ChannelPtr balanced = BalancedChannel();
     const MutexLock lock(reactor_->mutex());

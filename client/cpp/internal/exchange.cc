@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <string_view>
 #include <utility>
 
 #include "base/status.h"
@@ -43,12 +44,14 @@ void Exchange::AddNext(uint64_t id, wire::MessageWriter& batch) {
   for (const Buffer& part : chunk) bytes_sent_ += part.size();
   more_ = bytes_sent_ < request_.input_bytes;
   v1::RunStreamRequest later;  // NOLINT(misc-const-correctness): via `header`.
+  const bool is_first = !std::exchange(started_, true);
   v1::RunStreamRequest& header =
-      std::exchange(started_, true) ? later : *request_.first;
+      is_first && request_.encoded.empty() ? *request_.first : later;
   header.set_id(id);
   header.set_more(more_);
   header.set_ask_first(asking_);
-  batch.AddToBatch(header, chunk);
+  batch.AddToBatch(header, chunk,
+                   is_first ? std::string_view(request_.encoded) : "");
 }
 
 wire::Buffers Exchange::TakeChunk() {

@@ -157,6 +157,8 @@ class GrpcMedium final : public Medium {
                          kick_.Start());
   }
 
+  size_t good_batch() const override { return 32; }
+
  private:
   const Endpoint& endpoint_;
   grpc::CompletionQueue queue_;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/copy.h"
 #include "proto/wire/shared_memory.h"
 
 namespace gatherd::internal {
@@ -72,7 +73,7 @@ bool InputBlock::Fill(uint64_t id, std::byte* memory) {
     const Buffer& from = *input.bytes;
     int64_t written = from.size();
     if (!input.narrows) {
-      std::ranges::copy(from.bytes(), memory);
+      CopyBytes(from.data(), from.size(), memory);
     } else if (one_reader && Narrow<int16_t>(from, memory)) {
       input.type->set_dtype(v1::DATA_TYPE_INT16);
       written /= 4;

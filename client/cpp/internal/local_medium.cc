@@ -34,6 +34,7 @@ class LocalMedium final : public Medium {
   bool Wait(Clock::time_point until, bool may_spin) override;
   void Dispatch() override;
   void Interrupt() override;
+  size_t good_batch() const override { return 1; }
 
  private:
   friend class PipeCarrier;

@@ -65,6 +65,9 @@ class Medium {
 
   // Ends that wait.
   virtual void Interrupt() = 0;
+
+  // How many calls had better leave in one write.
+  virtual size_t good_batch() const = 0;
 };
 
 // A longer call could use this core itself, if the server is on this host.

@@ -15,8 +15,6 @@ namespace {
 // A kick, a write and a read. What takes more is a bulk transfer.
 constexpr int kPollsThatMaySpin = 3;
 
-constexpr size_t kReadyEnough = 32;
-
 // How long the thread waits for further calls before it ends.
 constexpr std::chrono::milliseconds kLinger{500};
 
@@ -217,7 +215,7 @@ bool Reactor::TakeReady(std::vector<std::coroutine_handle<>>& ready,
       // Answers that have come meanwhile join these, so that the calls which
       // follow from them leave together.
       const bool looks =
-          ready_.size() < std::min(suspended_.size(), kReadyEnough) &&
+          ready_.size() < std::min(suspended_.size(), medium_->good_batch()) &&
           !polling_;
       if (looks && Poll(nullptr, now, /*may_spin=*/false)) continue;
       break;

@@ -1,5 +1,6 @@
 #include "client/cpp/internal/request.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 #include <variant>
@@ -12,6 +13,7 @@
 #include "client/cpp/internal/node.h"
 #include "client/cpp/internal/session.h"
 #include "proto/wire/convert.h"
+#include "proto/wire/shared_memory.h"
 
 namespace gatherd::internal {
 namespace {
@@ -110,6 +112,24 @@ void NoteDevice(const std::string& named, const Expr& data, Request& request) {
     request.accelerator = device;
 }
 
+// Whether the rows and their indices are both few bytes. That is a guess, since
+// a name may get another tensor.
+bool LooksFewRowsUp(const Node& node) {
+  constexpr int64_t kSmallestRow = 32;
+  if (node.operands.size() != 2) return false;
+  const auto& step = std::get<v1::Step>(node.what);
+  const auto* table = std::get_if<RemoteTensor>(&node.operands[0].node().what);
+  const auto* ids = std::get_if<Tensor>(&node.operands[1].node().what);
+  if (table == nullptr || ids == nullptr || table->type.shape.empty() ||
+      (step.index().key_size() != 1 &&
+       (!step.has_index_select() || step.index_select().dim() != 0)))
+    return false;
+  const int64_t row_bytes =
+      table->type.byte_size() / std::max<int64_t>(table->type.shape.front(), 1);
+  return ElementCount(ids->type.shape) <=
+         wire::kSmallResultBytes / std::max(row_bytes, kSmallestRow);
+}
+
 }  // namespace
 
 absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
@@ -142,6 +162,8 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
       Renumber(*node, numbers, step);
     }
   }
+  request.is_small = results.size() == 1 && stores.empty() &&
+                     LooksFewRowsUp(results.front().node());
   for (const Expr& result : results) NoteDevice("", result, request);
   for (const Expr& output : outputs)
     program.add_outputs()->set_value(numbers.at(&output.node()));

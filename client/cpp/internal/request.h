@@ -24,6 +24,7 @@ struct Request {
 
   // The first message, less its chunk. Sending it sets its other fields.
   wire::Pooled<v1::RunStreamRequest> first;
+  std::string encoded;  // If it is small, this may hold `first` as it stands.
   wire::Payload payload;
   std::vector<const StridedTensor*> strided;  // Their bytes follow the payload.
   int64_t input_bytes = 0;                    // Of both.
