@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <future>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -100,6 +101,8 @@ void Loop::Rouse(Stream& stream) {
     return;
   }
   stream.last_look_ = looks_;
+  if (stream.read_ != nullptr && !stream.ended_)
+    stream.Hold(stream.pipe_.partly_received());
   if (std::exchange(stream.awake_, true)) return;
   stream.Watch().Wake();
   awake_.push_back(stream.shared_from_this());
@@ -174,6 +177,19 @@ void Loop::PutToSleep(int64_t idle_looks) {
   });
 }
 
+// Those who have held theirs longest go first, so a client that parks messages
+// harms only itself.
+void Loop::MakeRoom() {
+  while (held_ > options_.held_bytes) {
+    auto holders = streams_ | std::views::values |
+                   std::views::filter([](const auto& each) { return each->held_ > 0; });
+    Stream& oldest = **std::ranges::min_element(holders, {}, &Stream::held_since_);
+    oldest.End(CheckLimit("bytes in the local channel's buffers", held_,
+                          options_.held_bytes));
+    oldest.Hold(0);
+  }
+}
+
 void Loop::OnReadable(int socket) {
   if (socket == event_.fd()) {
     event_.Reset();
@@ -183,6 +199,7 @@ void Loop::OnReadable(int socket) {
     Rouse(stream);
     if (stream.pipe_.ReadSocket()) return;
     stream.ended_ = true;
+    stream.Hold(0);
     ForgetSocket(epoll_.get(), socket);
     streams_.erase(found);
   } else if (const auto newcomer =

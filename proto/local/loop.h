@@ -32,7 +32,8 @@ class Loop {
     std::function<void()> after_work = [] {};
 
     int64_t message_bytes = INT64_MAX;
-    int64_t held_bytes = INT64_MAX;  // In all messages that are not whole yet.
+    // In all messages that are on their way or being served.
+    int64_t held_bytes = INT64_MAX;
   };
 
   static absl::StatusOr<std::unique_ptr<Loop>> Start(Options options);
@@ -68,6 +69,7 @@ class Loop {
   bool HasNews();
   void LookAtSockets(bool waits);
   void PutToSleep(int64_t idle_looks);
+  void MakeRoom();
   void OnReadable(int socket);
   void Greet(UniqueFd socket);
 

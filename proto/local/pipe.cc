@@ -36,8 +36,9 @@ std::optional<Pipe> Pipe::Open(int socket, const v1::LocalHello& hello) {
   if (ftruncate(memfd.get(), sizeof(Rings)) != 0 ||
       fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0)
     return std::nullopt;
-  // Whoever makes a page pays for it, and a stream will come to use them all.
-  if (hello.method() == "RunMany" &&
+  // Whoever makes a page pays for it, and a stream will come to use them all. A
+  // relay, which asks for no key, is in its owner's cgroup anyway.
+  if (hello.method() == "RunMany" && !hello.key().empty() &&
       fallocate(memfd.get(), 0, 0, sizeof(Rings)) != 0)
     return std::nullopt;
   std::optional<Pipe> pipe = Map(socket, memfd.get(), /*is_caller=*/true);

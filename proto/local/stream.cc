@@ -59,7 +59,6 @@ bool Stream::HasNews() const {
 
 void Stream::Advance() {
   if (ended_) {
-    Hold(0);
     Complete(end_, true);
     Complete(write_, false);
     Complete(read_, false);
@@ -74,23 +73,20 @@ void Stream::AdvanceRead() {
   absl::Status status = received.status();
   std::optional<wire::Slices> message;
   if (status.ok()) message = *std::move(received);
-  Hold(pipe_.partly_received());
-  status.Update(CheckLimit("bytes or more in a message",
-                           message ? wire::SizeOf(*message) : held_,
+  Hold(message ? wire::SizeOf(*message) : pipe_.partly_received());
+  status.Update(CheckLimit("bytes or more in a message", held_,
                            loop_.options_.message_bytes, "--max-message-size"));
-  if (held_ > 0) {
-    status.Update(CheckLimit("bytes in messages that are on their way",
-                             loop_.held_, loop_.options_.held_bytes));
-  }
+  loop_.MakeRoom();
   if (!status.ok()) {
     End(status);
-  } else if (message) {
+  } else if (message && !ended_) {
     message_ = *std::move(message);
     Complete(read_, true);
   }
 }
 
 void Stream::Hold(int64_t bytes) {
+  if (held_ == 0) held_since_ = loop_.looks_;
   loop_.held_ += bytes - std::exchange(held_, bytes);
 }
 

@@ -61,7 +61,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // And so are these.
   bool awake_ = false;
   int64_t last_look_ = 0;  // The loop's count of those, when it was last busy.
-  int64_t held_ = 0;       // Of a message that is not whole yet.
+  // The bytes of its latest message, from the first until the next Read.
+  int64_t held_ = 0;
+  int64_t held_since_ = 0;
 };
 
 }  // namespace gatherd::local

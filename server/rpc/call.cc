@@ -84,6 +84,9 @@ Call::Call(Calls& calls) : lifetime{calls}, calls_(calls) {
 
 Call::~Call() {
   if (counted_in_ != nullptr) --*counted_in_;
+}
+
+void Call::Unlist() {
   const MutexLock lock(calls_.mutex_);
   calls_.entries_.erase(entry_);
 }

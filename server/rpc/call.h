@@ -129,6 +129,10 @@ struct Call {
   bool is_local = false;
 
  protected:
+  // Must come first in a subclass's destructor, or the reaper could still call
+  // it.
+  void Unlist();
+
   // Fills in `token`, and counts the call. Those without a valid token are
   // counted apart, so that they cannot crowd the others out.
   void Present(absl::string_view authorization, const Tokens& tokens);

@@ -18,6 +18,7 @@ using Queue = grpc::ServerCompletionQueue;
 // gRPC never completes `end` for a call that was not accepted.
 struct GrpcCall final : Call {
   GrpcCall(Calls& calls, Queue& queue);
+  ~GrpcCall() override { Unlist(); }
 
   void MarkAccepted(const Tokens& tokens);
 

@@ -25,6 +25,7 @@ class LocalCall final : public Call, public MessageStream {
     Present(hello.authorization(), frontend.tokens);
     stream.NotifyWhenEnded(end);
   }
+  ~LocalCall() override { Unlist(); }
 
   std::string Peer() const override {
     return absl::StrCat("local:", PeerOf(stream_.socket()).pid);

@@ -97,6 +97,8 @@ Task<bool> LookupGroup::Serve(Frontend& frontend, Call& call, Outbox& outbox,
   index.type.shape.front() *= count;
   std::optional<Tensor> rows =
       TryLookup(frontend.engine, program, index, count * form_->most_bytes);
+  // It may have been the last reader of a dropped tensor.
+  frontend.engine.admission.Reconsider();
   if (!rows) co_return false;
 
   rows->type.shape.front() /= count;

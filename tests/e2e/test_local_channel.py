@@ -130,6 +130,34 @@ def test_a_message_without_end_is_refused_at_the_limit(channel):
         assert "--max-message-size" in call.ending().message
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_parked_messages_are_bounded_and_give_way_to_other_clients(whole):
+    flags = ("--memory-limit=128MiB", "--max-message-size=4MiB", "--threads=2")
+    # Its first answer fills the ring, and so the rest of the batch stays.
+    batch = pb.RunManyRequest()
+    for number in range(1, 200):
+        batch.messages.add().CopyFrom(lookup_of(np.arange(48)).messages[0])
+        batch.messages[-1].id = number
+    batch.messages.add(id=200, chunk=bytes(3 << 20))
+    with (
+        Server(*flags) as server,
+        gatherd.connect(server.address) as gd,
+        grpc.insecure_channel(server.address) as line,
+        contextlib.ExitStack() as stack,
+    ):
+        gd.put(arange(64, 128), name="t")
+        channel = local.channel_of(stock.pb_grpc.TensorServiceStub(line))
+        calls = [stack.enter_context(LocalCall(channel, "RunMany")) for _ in range(12)]
+        for call in calls:
+            if whole:
+                call.send(batch)
+            for _ in range(0 if whole else 48):
+                call.give_slot(b"", FULL | MORE | SLOT_BYTES)
+        assert "the local channel's buffers" in calls[0].ending().message
+        large = np.zeros(40 << 20, np.uint8)  # Too much for a block, so it crosses the ring.
+        assert gd.put(large).shape == large.shape
+
+
 def test_an_unknown_method_is_named(channel):
     with LocalCall(channel, "RunStream") as call:
         assert call.ending().message == 'the local channel has no method "RunStream"'

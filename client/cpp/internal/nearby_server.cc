@@ -11,7 +11,10 @@ namespace gatherd::internal {
 
 void NearbyServer::Learn(const v1::LocalChannel& channel) {
   const std::string here = SocketSpace();
-  if (here.empty()) return;  // As when descriptors are short.
+  if (here.empty()) {  // As when descriptors are short.
+    MarkLost();
+    return;
+  }
   const MutexLock lock(mutex_);
   channel_ = channel;
   // Anywhere else, a stranger could have a socket of that name.
