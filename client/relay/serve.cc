@@ -107,24 +107,26 @@ Detached CancelAtEnd(std::shared_ptr<RelayedCall> relayed) {
 Detached RelayRequests(Upstream& upstream, v1::LocalHello hello,
                        std::shared_ptr<local::Stream> stream) {
   stream->Accept();
-  Operation step;
+  Operation read;
+  Operation write;
   std::shared_ptr<RelayedCall> relayed;
   grpc::WriteOptions options;
   if (hello.method() != "RunMany") options.set_last_message();
-  for (bool open = true; open;) {
-    stream->Read(step);
-    if (const bool received = co_await step.Wait(); !received) break;
+  do {
+    // Before the write has ended, which saves waking the loop for that.
+    stream->Read(read);
+    const bool received = co_await read.Wait();
+    if (const bool written = co_await write.Wait(); !written || !received) break;
     const bool first = relayed == nullptr;
     if (first) relayed = std::make_shared<RelayedCall>(upstream, hello, stream);
     relayed->call->Write(wire::MessageWriter(stream->TakeMessage()).Finish(),
-                         options, step.Start());
+                         options, write.Start());
     if (first) {
       RelayAnswers(relayed);
       CancelAtEnd(relayed);
     }
-    const bool written = co_await step.Wait();
-    open = written && !options.is_last_message();
-  }
+  } while (!options.is_last_message());
+  co_await write.Wait();
 }
 
 }  // namespace
