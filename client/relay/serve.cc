@@ -116,7 +116,8 @@ Detached RelayRequests(Upstream& upstream, v1::LocalHello hello,
     // Before the write has ended, which saves waking the loop for that.
     stream->Read(read);
     const bool received = co_await read.Wait();
-    if (const bool written = co_await write.Wait(); !written || !received) break;
+    if (const bool written = co_await write.Wait(); !written || !received)
+      break;
     const bool first = relayed == nullptr;
     if (first) relayed = std::make_shared<RelayedCall>(upstream, hello, stream);
     relayed->call->Write(wire::MessageWriter(stream->TakeMessage()).Finish(),

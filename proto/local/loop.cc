@@ -181,9 +181,11 @@ void Loop::PutToSleep(int64_t idle_looks) {
 // harms only itself.
 void Loop::MakeRoom() {
   while (held_ > options_.held_bytes) {
-    auto holders = streams_ | std::views::values |
-                   std::views::filter([](const auto& each) { return each->held_ > 0; });
-    Stream& oldest = **std::ranges::min_element(holders, {}, &Stream::held_since_);
+    auto holders =
+        streams_ | std::views::values |
+        std::views::filter([](const auto& each) { return each->held_ > 0; });
+    Stream& oldest =
+        **std::ranges::min_element(holders, {}, &Stream::held_since_);
     oldest.End(CheckLimit("bytes in the local channel's buffers", held_,
                           options_.held_bytes));
     oldest.Hold(0);

@@ -42,7 +42,7 @@ class HeldCall {
 class Connection {
  public:
   // How many small calls it takes at a time.
-  static constexpr int kPlaces = 128;
+  static constexpr int kPlaces = 256;
 
   // Given `replicas`, it uses their sockets instead.
   explicit Connection(const Destination& destination,

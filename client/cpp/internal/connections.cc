@@ -13,6 +13,7 @@ constexpr int kLongestIdleSeconds = 5;
 
 // So that a connection carries four large uploads at a time.
 constexpr int kMostPlaces = Connection::kPlaces / 4;
+constexpr int64_t kBytesPerPlace = 128 << 10;
 
 }  // namespace
 
@@ -20,8 +21,9 @@ Connections::Place::Place(Connections& connections, int64_t input_bytes,
                           const std::string& accelerator)
     : connections_(connections),
       bulk_(input_bytes > kLargestSmallInput),
-      places_(std::clamp<int64_t>(input_bytes / kLargestSmallInput, 1,
-                                  kMostPlaces)) {
+      places_(bulk_
+                  ? std::min<int64_t>(input_bytes / kBytesPerPlace, kMostPlaces)
+                  : 1) {
   const MutexLock lock(connections.mutex_);
   if (!connections.closed_)
     number_ = bulk_ ? connections.ChooseForBulk()
