@@ -136,7 +136,8 @@ absl::StatusOr<Client> Client::Connect(const std::string& address,
                            Endpoint::Create(address, options));
   auto session =
       std::make_shared<Session>(endpoint, ServersNamedBy(address), options);
-  if (session->uses_replicas()) return Greet(std::move(session));
+  if (session->uses_replicas() || session->uses_shared_memory())
+    return Greet(std::move(session));
   GATHERD_ASSIGN_OR_RETURN(const auto server, Describe(session));
   if (HidesReplicas(address, server)) {
     session = std::make_shared<Session>(endpoint, Servers::kReplicas,

@@ -57,10 +57,10 @@ def loader_rate(table, rows, start_method, seconds):
     batches = iter(loader)
     for _ in range(8):
         next(batches)
-    start = time.monotonic()
-    for count, _ in enumerate(batches, 1):
-        if (elapsed := time.monotonic() - start) >= seconds:
-            return 64 * count / elapsed
+    start, count = time.monotonic(), 0
+    while (elapsed := time.monotonic() - start) < seconds:
+        count += len(next(batches))
+    return count / elapsed
 
 
 def idle_share(seconds):

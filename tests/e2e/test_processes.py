@@ -257,7 +257,7 @@ def test_a_child_that_closes_what_it_inherited_keeps_its_own_files(shared_memory
 
 def test_a_child_needs_a_relay_only_off_the_host_and_replaces_one_that_dies(server):
     code = """
-        import glob, time
+        import glob, pickle
         near, far = (gatherd.connect(sys.argv[1], shared_memory=way) for way in (True, False))
 
         def children():
@@ -265,6 +265,7 @@ def test_a_child_needs_a_relay_only_off_the_host_and_replaces_one_that_dies(serv
 
         def use():
             read(near.put(TABLE))
+            read((copy := pickle.loads(pickle.dumps(near))).put(TABLE))  # As in a Pool.
             assert not children()
             table = far.put(TABLE)
             read(table)
@@ -284,7 +285,8 @@ def test_a_child_needs_a_relay_only_off_the_host_and_replaces_one_that_dies(serv
 def test_a_relay_has_its_owners_token_and_certificates(tmp_path):
     code = """
         tls = gatherd.Tls(ca_file=sys.argv[2], server_name="localhost")
-        table = gatherd.connect(sys.argv[1], token="secret", tls=tls, shared_memory=False).put(TABLE)
+        gd = gatherd.connect(sys.argv[1], token="secret", tls=tls, shared_memory=False)
+        table = gd.put(TABLE)
         os.remove(sys.argv[2])
         in_child(lambda: read(table))
 

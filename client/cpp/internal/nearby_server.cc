@@ -1,13 +1,38 @@
 #include "client/cpp/internal/nearby_server.h"
 
 #include <chrono>
+#include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "base/process.h"
 #include "base/socket.h"
 #include "base/status.h"
+#include "client/cpp/internal/fork.h"
 
 namespace gatherd::internal {
+
+std::shared_ptr<NearbyServer> NearbyServer::For(const Endpoint& endpoint) {
+  // A fork concerns the whole process, so this is global.
+  struct Registry {
+    Mutex mutex;
+    std::multimap<std::vector<std::string>, std::weak_ptr<NearbyServer>> known;
+  };
+  static auto* const kRegistry = new Registry();
+  const MutexLock lock(kRegistry->mutex);
+  std::erase_if(kRegistry->known,
+                [](const auto& entry) { return entry.second.expired(); });
+  std::vector<std::string> key = endpoint.Save();
+  for (auto [next, end] = kRegistry->known.equal_range(key);
+       !MayUseGrpc() && next != end; ++next) {
+    std::shared_ptr<NearbyServer> known = next->second.lock();
+    if (known != nullptr && known->reachable()) return known;
+  }
+  auto fresh = std::make_shared<NearbyServer>();
+  kRegistry->known.emplace(std::move(key), fresh);
+  return fresh;
+}
 
 void NearbyServer::Learn(const v1::LocalChannel& channel) {
   const std::string here = SocketSpace();

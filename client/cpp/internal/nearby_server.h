@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <memory>
 #include <optional>
 
 #include "base/mutex.h"
@@ -15,6 +16,10 @@ namespace gatherd::internal {
 // inherits.
 class NearbyServer final : public Dialer {
  public:
+  // In a forked child, the one that a client of the parent has for an equal
+  // endpoint, which spares it a relay. Otherwise a new one. Needs a NoFork.
+  static std::shared_ptr<NearbyServer> For(const Endpoint& endpoint);
+
   void Learn(const v1::LocalChannel& channel);
 
   bool reachable() const { return state_ == State::kReachable; }

@@ -32,6 +32,9 @@ Session::Session(Endpoint endpoint, Servers servers, ClientOptions options,
       options_(std::move(options)),
       server_(std::move(server)) {
   const NoFork no_fork;
+  nearby_ = options_.shared_memory && !uses_replicas()
+                ? NearbyServer::For(endpoint_)
+                : std::make_shared<NearbyServer>();
   links_ = std::make_unique<Links>(*this);
 }
 
@@ -44,7 +47,7 @@ Session::~Session() {
 Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
                                           Patience& patience) {
   GATHERD_CO_RETURN_IF_ERROR(Admit(effect, patience));
-  if (nearby_.TakeTurnToAsk())
+  if (nearby_->TakeTurnToAsk())
     (co_await FindLocalChannel(patience)).IgnoreError();
   const auto run = [&](Route& route) {
     return RunOn(route, request, effect, patience);
@@ -120,7 +123,7 @@ Task<absl::Status> Session::AskOn(Route& route, absl::string_view method,
 
 void Session::UseLocalChannel(const v1::LocalChannel& channel) {
   const NoFork no_fork;
-  if (options_.shared_memory) nearby_.Learn(channel);
+  if (options_.shared_memory) nearby_->Learn(channel);
 }
 
 Task<absl::Status> Session::FindLocalChannel(Patience& patience) {
@@ -129,7 +132,7 @@ Task<absl::Status> Session::FindLocalChannel(Patience& patience) {
   GATHERD_CO_RETURN_IF_ERROR(co_await AskOn(links_->routes.network(),
                                             "DescribeServer", request, response,
                                             Effect::kOptional, patience));
-  nearby_.Learn(response.local_channel());
+  nearby_->Learn(response.local_channel());
   co_return absl::OkStatus();
 }
 

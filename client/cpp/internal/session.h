@@ -65,7 +65,7 @@ class Session {
   const ClientOptions& options() const { return options_; }
   const std::atomic<bool>& closed() const { return closed_; }
   bool uses_replicas() const { return servers_ == Servers::kReplicas; }
-  bool uses_shared_memory() const { return nearby_.reachable(); }
+  bool uses_shared_memory() const { return nearby_->reachable(); }
 
   void Close();
 
@@ -73,7 +73,7 @@ class Session {
   // All that is of one process alone.
   struct Links {
     explicit Links(Session& session)
-        : routes(session.endpoint_, session.uses_replicas(), session.nearby_,
+        : routes(session.endpoint_, session.uses_replicas(), *session.nearby_,
                  session.options_.relay_program) {}
 
     Routes routes;
@@ -106,7 +106,7 @@ class Session {
   const ClientOptions options_;
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> fork_depth_ = ForkDepth();
-  NearbyServer nearby_;
+  std::shared_ptr<NearbyServer> nearby_;
   std::unique_ptr<Links> links_;
   Transport transport_;
 
