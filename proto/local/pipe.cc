@@ -79,7 +79,7 @@ void Pipe::Unmap::operator()(Rings* rings) const {
 
 bool Pipe::Send(wire::MessageWriter& message) {
   const int64_t size = message.size();
-  if (size <= Slot::kBytes && next_out().state == 0) {
+  if (std::cmp_less_equal(size, Slot::kBytes) && next_out().state == 0) {
     message.MoveTo(next_out().bytes.data());
     Publish(size);
     return true;

@@ -129,6 +129,7 @@ void ServeUnary(Frontend& frontend, Queue& queue, Method method, const char* op,
       frontend, queue, method,
       [op, handler](Frontend& frontend, GrpcCall& call,
                     UnaryResponder& responder) -> Task<absl::Status> {
+        // NOLINTNEXTLINE(misc-const-correctness): the handler changes it.
         RequestScope scope(frontend, call, op);
         const Answer answer =
             co_await handler(scope, wire::TakeSlices(call.request));

@@ -30,7 +30,9 @@ enum class Work : char { kQuick, kSlow, kWrite };
 
 template <auto kAnswer, Work kWork, typename Request>
 Task<Answer> AnswerFromCatalog(RequestScope& scope, const Request& request) {
-  if (kWork == Work::kWrite) GATHERD_CO_RETURN_IF_ERROR(scope.CheckMayWrite());
+  const absl::Status allowed =
+      kWork == Work::kWrite ? scope.CheckMayWrite() : absl::OkStatus();
+  if (!allowed.ok()) co_return allowed;
   co_await scope.frontend.engine.threads.Enter(kWork == Work::kQuick);
   co_return Encode(kAnswer(scope.frontend, request));
 }
@@ -101,25 +103,27 @@ Task<Answer> ParseAndAnswer(RequestScope& scope, wire::Slices bytes) {
 }
 
 template <typename Request, auto kAnswer, Work kWork>
-constexpr auto kFromCatalog =
-    ParseAndAnswer<Request, &AnswerFromCatalog<kAnswer, kWork, Request>>;
+Task<Answer> FromCatalog(RequestScope& scope, wire::Slices bytes) {
+  static constexpr auto kHandler = AnswerFromCatalog<kAnswer, kWork, Request>;
+  return AnswerMessage<Request>(scope, std::move(bytes), kHandler);
+}
 
 constexpr auto kUnaryMethods = std::to_array<UnaryMethod>({
     {"Run", &Raw::RequestRun, "run", ParseAndAnswer<v1::RunRequest, RunUnary>},
     {"Release", &Raw::RequestRelease, "release",
-     kFromCatalog<v1::ReleaseRequest, Release, Work::kSlow>},
+     FromCatalog<v1::ReleaseRequest, Release, Work::kSlow>},
     {"LendBlock", &Raw::RequestLendBlock, "lend_block",
      ParseAndAnswer<v1::LendBlockRequest, LendBlock>},
     {"GetTensor", &Raw::RequestGetTensor, "tensor",
-     kFromCatalog<v1::GetTensorRequest, GetTensor, Work::kQuick>},
+     FromCatalog<v1::GetTensorRequest, GetTensor, Work::kQuick>},
     {"ListTensors", &Raw::RequestListTensors, "tensors",
-     kFromCatalog<v1::ListTensorsRequest, ListTensors, Work::kSlow>},
+     FromCatalog<v1::ListTensorsRequest, ListTensors, Work::kSlow>},
     {"DropTensor", &Raw::RequestDropTensor, "drop",
-     kFromCatalog<v1::DropTensorRequest, DropTensor, Work::kWrite>},
+     FromCatalog<v1::DropTensorRequest, DropTensor, Work::kWrite>},
     {"ListDevices", &Raw::RequestListDevices, "devices",
-     kFromCatalog<v1::ListDevicesRequest, ListDevices, Work::kQuick>},
+     FromCatalog<v1::ListDevicesRequest, ListDevices, Work::kQuick>},
     {"DescribeServer", &Raw::RequestDescribeServer, "describe_server",
-     kFromCatalog<v1::DescribeServerRequest, DescribeServer, Work::kQuick>},
+     FromCatalog<v1::DescribeServerRequest, DescribeServer, Work::kQuick>},
 });
 
 constexpr auto kHeldMethods = std::to_array<HeldMethod>({
@@ -213,6 +217,7 @@ Task<absl::Status> ServeTensorMethod(absl::string_view method,
     co_return co_await held->handler(frontend, call, held->op,
                                      stream.TakeMessage(), send);
   }
+  // NOLINTNEXTLINE(misc-const-correctness): the handler changes it.
   RequestScope scope(frontend, call, unary->op);
   Answer answer = co_await unary->handler(scope, stream.TakeMessage());
   GATHERD_CO_RETURN_IF_ERROR(scope.Finish(answer.status()));

@@ -20,7 +20,7 @@ struct Line {
   ChannelPtr channel;
 };
 
-class Call : public Reactor::Orphan, Carrier::Listener, Reactor::Errand {
+class Call : public Reactor::Orphan, public Carrier::Listener, Reactor::Errand {
  public:
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
