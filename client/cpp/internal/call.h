@@ -32,6 +32,8 @@ class Call : public Reactor::Orphan, public Carrier::Listener, Reactor::Errand {
   // Ends it, unless it has ended.
   void Fail(absl::Status status) final;
 
+  void OnReceived(wire::Slices message) final;
+
   // An error once it has ended.
   const absl::Status& status() const { return status_; }
 
@@ -54,7 +56,6 @@ class Call : public Reactor::Orphan, public Carrier::Listener, Reactor::Errand {
   virtual absl::Status OnMessage(wire::Slices message) = 0;
   virtual void OnEnd() = 0;
 
-  void OnReceived(wire::Slices message) final;
   void RunErrand() final;
 
   const Line line_;
@@ -76,8 +77,9 @@ class SingleCall final : public Call {
   // Once it is answered, makes status() show when it ends.
   void WatchForEnd() { carrier().ExpectMessage(); }
 
- private:
   void OnWritable() override;
+
+ private:
   absl::Status OnMessage(wire::Slices message) override;
   void OnEnd() override { reactor().Finish(waiter_); }
 

@@ -42,8 +42,9 @@ class SharedStream final : public Call {
   // Whether all that it still carries has been cancelled.
   bool deserted() const { return entries_.empty() && unanswered_ > 0; }
 
- private:
   void OnWritable() override;
+
+ private:
   absl::Status OnMessage(wire::Slices message) override;
   void OnEnd() override;
 
