@@ -255,19 +255,22 @@ def test_shared_memory_comes_back_after_a_shortage_of_descriptors(gd, table):
 
 
 def test_shared_memory_comes_back_after_a_refusal():
-    def take_a_place():
-        with contextlib.suppress(MemoryError):  # A call that has just ended may still count.
-            return others.enter_context(gatherd.connect(server.address, shared_memory=False))
+    def fill_the_places():
+        with contextlib.suppress(grpc.RpcError):  # A call that has just ended may still count.
+            next(call := stock.pb_grpc.TensorServiceStub(channel).OpenLease(pb.OpenLeaseRequest()))
+            others.append(call)
+        return len(others) == 3
 
+    others = []
     with (
         Server("--max-streams=4") as server,
         gatherd.connect(server.address) as gd,
-        contextlib.ExitStack() as others,
+        grpc.insecure_channel(server.address) as channel,
     ):
-        for _ in range(3):
-            eventually(take_a_place)
+        eventually(fill_the_places)
         assert not is_shared(gd.index(TABLE, np.s_[::-1]))
-        others.close()
+        for call in others:
+            call.cancel()
         eventually(lambda: is_shared(gd.index(TABLE, np.s_[::-1])))
 
 
