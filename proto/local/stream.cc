@@ -86,6 +86,8 @@ void Stream::AdvanceRead() {
 }
 
 void Stream::Hold(int64_t bytes) {
+  // Or a lease, whose one message stays, would be the first to make room.
+  if (std::cmp_less(bytes, Ring::Slot::kBytes)) bytes = 0;
   if (held_ == 0) held_since_ = loop_.looks_;
   loop_.held_ += bytes - std::exchange(held_, bytes);
 }

@@ -146,6 +146,7 @@ def test_parked_messages_are_bounded_and_give_way_to_other_clients(whole):
         contextlib.ExitStack() as stack,
     ):
         gd.put(arange(64, 128), name="t")
+        unnamed = gd.put([7])
         channel = local.channel_of(stock.pb_grpc.TensorServiceStub(line))
         calls = [stack.enter_context(LocalCall(channel, "RunMany")) for _ in range(12)]
         for call in calls:
@@ -156,6 +157,7 @@ def test_parked_messages_are_bounded_and_give_way_to_other_clients(whole):
         assert "the local channel's buffers" in calls[0].ending().message
         large = np.zeros(40 << 20, np.uint8)  # Too much for a block, so it crosses the ring.
         assert gd.put(large).shape == large.shape
+        assert unnamed[0] == 7
 
 
 def test_an_unknown_method_is_named(channel):

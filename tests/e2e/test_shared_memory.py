@@ -255,23 +255,23 @@ def test_shared_memory_comes_back_after_a_shortage_of_descriptors(gd, table):
 
 
 def test_shared_memory_comes_back_after_a_refusal():
-    def fill_the_places():
-        with contextlib.suppress(grpc.RpcError):  # A call that has just ended may still count.
-            next(call := stock.pb_grpc.TensorServiceStub(channel).OpenLease(pb.OpenLeaseRequest()))
-            others.append(call)
-        return len(others) == 3
+    def connect():
+        with contextlib.suppress(MemoryError):  # A call that has just ended may still count.
+            clients.append(gatherd.connect(server.address))
+        return clients
 
-    others = []
-    with (
-        Server("--max-streams=4") as server,
-        gatherd.connect(server.address) as gd,
-        grpc.insecure_channel(server.address) as channel,
-    ):
-        eventually(fill_the_places)
-        assert not is_shared(gd.index(TABLE, np.s_[::-1]))
+    clients = []
+    with Server("--max-streams=4") as server, grpc.insecure_channel(server.address) as channel:
+        stub = stock.pb_grpc.TensorServiceStub(channel)
+        others = [stub.OpenLease(pb.OpenLeaseRequest()) for _ in range(3)]
         for call in others:
-            call.cancel()
-        eventually(lambda: is_shared(gd.index(TABLE, np.s_[::-1])))
+            next(call)
+        eventually(connect)
+        with clients[0] as gd:  # Its stream has the last place, and its arena none.
+            assert not is_shared(gd.index(TABLE, np.s_[::-1]))
+            for call in others:
+                call.cancel()
+            eventually(lambda: is_shared(gd.index(TABLE, np.s_[::-1])))
 
 
 def test_an_arena_that_is_asked_for_over_grpc_seems_to_be_on_another_host(stub):
