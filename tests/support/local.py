@@ -12,16 +12,17 @@ from support.stock import pb
 
 SLOT_BYTES, SLOT_STRIDE, RING_BYTES = 65536, 65600, 262464
 FULL, MORE = 1 << 31, 1 << 30
+F_ADD_SEALS, F_SEAL_SHRINK = 1033, 2  # conda-forge's Python lacks them.
 
 
 def channel_of(stub, metadata=None):
     return stub.DescribeServer(pb.DescribeServerRequest(), metadata=metadata).local_channel
 
 
-def make_rings(size=2 * RING_BYTES, seals=fcntl.F_SEAL_SHRINK):
+def make_rings(size=2 * RING_BYTES, seals=F_SEAL_SHRINK):
     memfd = os.memfd_create("rings", os.MFD_ALLOW_SEALING)
     os.ftruncate(memfd, size)
-    fcntl.fcntl(memfd, fcntl.F_ADD_SEALS, seals)
+    fcntl.fcntl(memfd, F_ADD_SEALS, seals)
     return memfd
 
 
