@@ -37,6 +37,11 @@ enum class Reason : uint8_t {
   kNoSuchDevice,
   kReadOnlyToken,
   kGpuBlockRefused,
+  kGenerationLost,
+  kWritesLost,
+  kRestarted,
+  kAlreadyApplied,
+  kDiskFull,
   // These arise in the client, or in its relay.
   kClosed = 128,    // It can make no more calls.
   kNoAnswer,        // There is no connection, or it broke off during the call.

@@ -95,6 +95,11 @@ absl::StatusOr<Response> Ask(const std::shared_ptr<Session>& session,
   return response;
 }
 
+internal::ProgramView ViewOf(const Transaction& transaction) {
+  return {transaction.exprs, transaction.stores, transaction.to,
+          transaction.writes};
+}
+
 RemoteTensor HandleNamed(const std::string& name, const std::string& address) {
   RemoteTensor handle;
   handle.address = address;
@@ -215,14 +220,45 @@ absl::StatusOr<Outputs> Client::Run(std::span<const Expr> exprs,
   });
 }
 
+absl::StatusOr<Outputs> Client::Transact(const Transaction& transaction) const {
+  return RunBlocking(session_, limits_, [&](Caller caller) {
+    return internal::Run(caller, ViewOf(transaction));
+  });
+}
+
+absl::Status Client::Assign(RemoteTensor target, Key key, Expr values,
+                            OpOptions options) const {
+  return Transact({.writes = {Write::Assign(std::move(target), std::move(key),
+                                            std::move(values), std::move(options))}})
+      .status();
+}
+
+absl::Status Client::IndexAdd(RemoteTensor target, int64_t dim, Expr index,
+                              Expr source, Alpha alpha, OpOptions options) const {
+  return Transact({.writes = {Write::IndexAdd(std::move(target), dim, std::move(index),
+                                              std::move(source), alpha, std::move(options))}})
+      .status();
+}
+
+absl::Status Client::Stream(std::span<const Expr> exprs,
+                            ResultStream& results) const {
+  return RunBlocking(session_, limits_, [&](Caller caller) {
+    return internal::Run(caller, {.exprs = exprs, .stream = &results});
+  }).status();
+}
+
+void Client::TransactAsync(Transaction transaction,
+                           Done<absl::StatusOr<Outputs>> done) const {
+  auto verb = [transaction = std::move(transaction)](Caller caller) {
+    return internal::Run(caller, ViewOf(transaction));
+  };
+  Start(session_, limits_, std::move(verb), std::move(done));
+}
+
 void Client::RunAsync(std::vector<Expr> exprs, std::vector<Store> stores,
                       Done<absl::StatusOr<Outputs>> done,
                       std::optional<ToGpu> to) const {
-  auto verb = [exprs = std::move(exprs), stores = std::move(stores),
-               to](Caller caller) {
-    return internal::Run(caller, {exprs, stores, to});
-  };
-  Start(session_, limits_, std::move(verb), std::move(done));
+  TransactAsync({std::move(exprs), std::move(stores), {}, to}, std::move(done));
 }
 
 std::future<absl::StatusOr<Outputs>> Client::RunAsync(

@@ -24,6 +24,7 @@
 #include "client/cpp/explanation.h"
 #include "client/cpp/expr.h"
 #include "client/cpp/options.h"
+#include "client/cpp/result_stream.h"
 
 namespace gatherd {
 
@@ -44,6 +45,15 @@ struct PutOptions {
 struct Store {
   Expr value;
   PutOptions options = {};
+};
+
+// All that one request can do. Its writes apply in order, and together with its
+// stores or not at all. Its expressions see the tensors as they were before.
+struct Transaction {
+  std::vector<Expr> exprs = {};
+  std::vector<Store> stores = {};
+  std::vector<Write> writes = {};
+  std::optional<ToGpu> to = std::nullopt;
 };
 
 struct Outputs {
@@ -134,6 +144,20 @@ class Client {
                               std::span<const Store> stores,
                               std::optional<ToGpu> to = std::nullopt) const;
 
+  // The same with writes. If the answer is lost, it asks again, and the server
+  // applies them once.
+  absl::StatusOr<Outputs> Transact(const Transaction& transaction) const;
+
+  // As those of Write, each in a transaction of its own.
+  absl::Status Assign(RemoteTensor target, Key key, Expr values,
+                      OpOptions options = {}) const;
+  absl::Status IndexAdd(RemoteTensor target, int64_t dim, Expr index,
+                        Expr source, Alpha alpha = 1,
+                        OpOptions options = {}) const;
+
+  // As Run, but holds only a few megabytes of the results at a time.
+  absl::Status Stream(std::span<const Expr> exprs, ResultStream& results) const;
+
   // Has the result arrive on one of this process's GPUs.
   absl::StatusOr<GpuTensor> RunToGpu(const Expr& expr, int gpu) const;
 
@@ -167,6 +191,8 @@ class Client {
                 std::optional<ToGpu> to = std::nullopt) const;
   std::future<absl::StatusOr<Outputs>> RunAsync(
       std::vector<Expr> exprs, std::vector<Store> stores = {}) const;
+  void TransactAsync(Transaction transaction,
+                     Done<absl::StatusOr<Outputs>> done) const;
   void ExplainAsync(std::vector<Expr> exprs, std::vector<Store> stores,
                     Done<absl::StatusOr<Explanation>> done,
                     std::optional<ToGpu> to = std::nullopt) const;
@@ -179,7 +205,7 @@ class Client {
 
   const std::string& address() const;
 
-  // Whether calls are spread over replicas, which rules out Put and Drop.
+  // Whether calls are spread over replicas, which rules out any change.
   bool uses_replicas() const;
 
   // Whether large tensors pass through shared memory, rather than through gRPC.

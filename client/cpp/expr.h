@@ -4,9 +4,12 @@
 #ifndef GATHERD_CLIENT_CPP_EXPR_H_
 #define GATHERD_CLIENT_CPP_EXPR_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "client/cpp/gpu_tensor.h"
@@ -32,6 +35,10 @@ struct RemoteTensor {
 
   // That of the library which it came from. Ops follow OpOptions, not this.
   Convention convention = Convention::kNumpy;
+
+  // The server's history, once this handle or a copy has seen the tensor written
+  // to, and until then 0. A server that has lost those writes refuses the handle.
+  std::shared_ptr<std::atomic<uint64_t>> written_in = nullptr;
 };
 
 struct OpOptions {
@@ -74,6 +81,28 @@ class Expr {
   explicit Expr(std::shared_ptr<Node> node);
 
   std::shared_ptr<Node> node_;
+};
+
+// A change to elements of a resident tensor, for Client::Transact.
+struct Write {
+  // target[key] = values.
+  static Write Assign(RemoteTensor target, Key key, Expr values,
+                      OpOptions options = {}) {
+    return {Expr(std::move(target)).Index(std::move(key), std::move(options)),
+            std::move(values)};
+  }
+
+  // Adds alpha * source at the positions `index` along `dim`.
+  static Write IndexAdd(RemoteTensor target, int64_t dim, Expr index,
+                        Expr source, Alpha alpha = 1, OpOptions options = {}) {
+    return {Expr(std::move(target))
+                .IndexSelect(dim, std::move(index), std::move(options)),
+            std::move(source), alpha};
+  }
+
+  Expr where;  // One op on a handle, which would read those elements.
+  Expr values;
+  std::optional<Alpha> alpha = std::nullopt;  // If set, they are added.
 };
 
 }  // namespace gatherd

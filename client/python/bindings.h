@@ -7,6 +7,7 @@
 #include "nanobind/nanobind.h"
 #include "nanobind/stl/optional.h"
 #include "nanobind/stl/string.h"
+#include "nanobind/stl/variant.h"
 #include "nanobind/stl/vector.h"
 
 namespace gatherd {

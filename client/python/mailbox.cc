@@ -77,17 +77,6 @@ auto Starting(Method method) {
   };
 }
 
-// The same for one that takes a program.
-template <typename Method>
-auto StartingProgram(Method method) {
-  return Starting<std::vector<Expr>, std::vector<Store>, std::optional<ToGpu>>(
-      [method](const Client& client, auto exprs, auto stores, auto to,
-               auto done) {
-        method(client, std::move(exprs), std::move(stores), std::move(done),
-               to);
-      });
-}
-
 }  // namespace
 
 void BindMailbox(nb::module_& module) {
@@ -98,8 +87,9 @@ void BindMailbox(nb::module_& module) {
         return std::exchange(*self.delivery, nullptr)();
       });
 
-  const auto run = [](const Client& client, auto&&... arguments) {
-    client.RunAsync(std::forward<decltype(arguments)>(arguments)...);
+  const auto explain = [](const Client& client, Transaction asked, auto done) {
+    client.ExplainAsync(std::move(asked.exprs), std::move(asked.stores),
+                        std::move(done), asked.to);
   };
   const auto fetch = [](const Client& client, Expr expr, auto to, auto done) {
     client.RunAsync(
@@ -116,10 +106,8 @@ void BindMailbox(nb::module_& module) {
       .def(nb::init<>())
       .def("fileno", &Mailbox::fd)
       .def("take", &Mailbox::Take)
-      .def("run", StartingProgram(run), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
-      .def("explain", StartingProgram(std::mem_fn(&Client::ExplainAsync)),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("run", Starting<Transaction>(std::mem_fn(&Client::TransactAsync)))
+      .def("explain", Starting<Transaction>(explain))
       .def("fetch", Starting<Expr, std::optional<ToGpu>>(fetch), nb::arg(),
            nb::arg(), nb::arg().none())
       .def("open", Starting<std::string>(std::mem_fn(&Client::OpenAsync)))

@@ -88,6 +88,11 @@ void BindReason(nb::module_& module) {
       .value("NO_SUCH_DEVICE", Reason::kNoSuchDevice)
       .value("READ_ONLY_TOKEN", Reason::kReadOnlyToken)
       .value("GPU_BLOCK_REFUSED", Reason::kGpuBlockRefused)
+      .value("GENERATION_LOST", Reason::kGenerationLost)
+      .value("WRITES_LOST", Reason::kWritesLost)
+      .value("RESTARTED", Reason::kRestarted)
+      .value("ALREADY_APPLIED", Reason::kAlreadyApplied)
+      .value("DISK_FULL", Reason::kDiskFull)
       .value("CLOSED", Reason::kClosed)
       .value("NO_ANSWER", Reason::kNoAnswer)
       .value("TLS_HANDSHAKE", Reason::kTlsHandshake);
@@ -125,13 +130,10 @@ void BindClient(nb::module_& module) {
              return self.With(
                  {.timeout = std::chrono::duration<double>(seconds)});
            })
-      .def(
-          "run",
-          [](const Client& self, const std::vector<Expr>& exprs,
-             const std::vector<Store>& stores, std::optional<ToGpu> to) {
-            return Blocking([&] { return self.Run(exprs, stores, to); });
-          },
-          nb::arg(), nb::arg(), nb::arg().none())
+      .def("run",
+           [](const Client& self, const Transaction& transaction) {
+             return Blocking([&] { return self.Transact(transaction); });
+           })
       .def(
           "fetch",
           [](const Client& self, const Expr& expr, std::optional<ToGpu> to) {
@@ -139,13 +141,10 @@ void BindClient(nb::module_& module) {
                 [&] { return AsOne(self.Run({&expr, 1}, {}, to)); });
           },
           nb::arg(), nb::arg().none())
-      .def(
-          "explain",
-          [](const Client& self, const std::vector<Expr>& exprs,
-             const std::vector<Store>& stores, std::optional<ToGpu> to) {
-            return Blocking([&] { return self.Explain(exprs, stores, to); });
-          },
-          nb::arg(), nb::arg(), nb::arg().none())
+      .def("explain",
+           [](const Client& self, const Transaction& asked) {
+             return Blocking([&] { return self.Explain(asked.exprs, asked.stores, asked.to); });
+           })
       .def("open",
            [](const Client& self, const std::string& name) {
              return Blocking([&] { return self.Open(name); });

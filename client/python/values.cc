@@ -1,4 +1,5 @@
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -91,18 +92,19 @@ void BindHandle(nb::module_& module) {
       .def("__init__",
            [](RemoteTensor* self, std::string address, std::string name,
               std::string id, int dtype, const nb::tuple& shape,
-              std::string device, uint64_t generation) {
+              std::string device, uint64_t generation, uint64_t written_in) {
              new (self) RemoteTensor{std::move(address),   std::move(name),
                                      std::move(id),        ToType(dtype, shape),
                                      std::move(device),    generation,
                                      /*ownership=*/nullptr};
+ self->written_in = std::make_shared<std::atomic<uint64_t>>(written_in);
            })
       .def("__reduce__", [](const RemoteTensor& self) {
         return nb::make_tuple(nb::type<RemoteTensor>(),
                               nb::make_tuple(self.address, self.name, self.id,
                                              static_cast<int>(self.type.dtype),
                                              ToTuple(self.type.shape),
-                                             self.device, self.generation));
+                                             self.device, self.generation, self.written_in->load()));
       });
 }
 
@@ -140,6 +142,16 @@ void BindExpr(nb::module_& module) {
         new (self) Store{std::move(value),
                          {std::move(name), std::move(device), convention}};
       });
+
+  nb::class_<Write>(module, "Write")
+      .def("__init__", [](Write* self, Expr where, Expr values, std::optional<Alpha> alpha) {
+        new (self) Write{std::move(where), std::move(values), alpha};
+      }, nb::arg(), nb::arg(), nb::arg().none());
+
+  nb::class_<Transaction>(module, "Transaction")
+      .def(nb::init<std::vector<Expr>, std::vector<Store>, std::vector<Write>,
+                    std::optional<ToGpu>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 void BindExplanation(nb::module_& module) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
@@ -36,6 +37,9 @@ inline constexpr auto kOps = std::to_array<OpInfo>({
 });
 
 constexpr const OpInfo& InfoOf(Op op) { return kOps[static_cast<int>(op)]; }
+
+// What a write multiplies its values by, before it adds them.
+using Alpha = std::variant<int64_t, double>;
 
 // "index, index_select, ... or triu", for messages.
 inline std::string ListOps() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 #include <string_view>
 #include <utility>
 
@@ -73,12 +74,14 @@ wire::Buffers Exchange::TakeChunk() {
   return {Buffer::Borrow(*bytes, bytes)};
 }
 
-absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
-                               const wire::Chunk& chunk) {
+absl::Status Exchange::Expect(const v1::RunStreamResponse& header) {
+  const bool in_chunks = header.outcome().result_block() == 0 &&
+                         !header.outcome().has_gpu_offer();
   for (const v1::TensorType& result : header.results()) {
     GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(result));
-    if (header.outcome().result_block() != 0 ||
-        header.outcome().has_gpu_offer()) {
+    if (in_chunks && __builtin_add_overflow(result_bytes_, type.byte_size(), &result_bytes_))
+      return BadAnswer();
+    if (!in_chunks || request_.stream != nullptr) {
       answer_.results.push_back({std::move(type), {}});
       continue;
     }
@@ -89,8 +92,22 @@ absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
     unreceived_.Append(tensor->buffer);
     answer_.results.push_back(*std::move(tensor));
   }
+  if (request_.stream == nullptr) return absl::OkStatus();
+  return request_.stream->Start(std::ranges::to<std::vector>(
+      std::views::transform(answer_.results, &Tensor::type)));
+}
+
+absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
+                               const wire::Chunk& chunk) {
+  if (!header.results().empty()) GATHERD_RETURN_IF_ERROR(Expect(header));
   for (const auto& piece : chunk.pieces) {
-    if (!unreceived_.Fill(piece)) return BadAnswer();
+    received_ += std::ssize(piece);
+    if (received_ > result_bytes_) return BadAnswer();
+    if (request_.stream != nullptr) {
+      GATHERD_RETURN_IF_ERROR(request_.stream->Append(piece));
+    } else if (!unreceived_.Fill(piece)) {
+      return BadAnswer();
+    }
   }
   NoteProgress();
   asking_ = false;
@@ -102,8 +119,7 @@ absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
 
 void Exchange::NoteProgress() {
   patience_.NoteProgress(
-      bytes_sent_ + unreceived_.size() - unreceived_.remaining(),
-      request_.input_bytes + unreceived_.size());
+bytes_sent_ + received_, request_.input_bytes + result_bytes_);
 }
 
 absl::StatusOr<Answer> Exchange::TakeAnswer() {
@@ -114,7 +130,7 @@ absl::StatusOr<Answer> Exchange::TakeAnswer() {
     return std::move(answer_);
   const auto& outputs = request_.first->request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
-  if (unreceived_.remaining() > 0 ||
+  if (received_ < result_bytes_ ||
       answer_.outcome().stored_size() != stored ||
       std::ssize(answer_.results) != outputs.size() - stored) {
     return BadAnswer();

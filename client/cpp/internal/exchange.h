@@ -33,7 +33,7 @@ struct Answer {
 };
 
 // One request and its answer: what to send, and what to make of what arrives.
-// Results arrive straight in their final buffers.
+// Results arrive straight in their final buffers, or go to the request's stream.
 class Exchange {
  public:
   // The payload is sent unless the request names an input block.
@@ -48,13 +48,14 @@ class Exchange {
   bool answered() const { return answered_; }
 
   // Whether its results take several messages.
-  bool receives_bulk() const { return unreceived_.remaining() > 0; }
+  bool receives_bulk() const { return received_ < result_bytes_; }
 
   // Needs answered(). Returns the request's own status if it failed.
   absl::StatusOr<Answer> TakeAnswer();
 
  private:
   wire::Buffers TakeChunk();
+  absl::Status Expect(const v1::RunStreamResponse& header);
   void NoteProgress();
 
   const Request& request_;
@@ -69,7 +70,9 @@ class Exchange {
   bool more_ = true;
 
   Answer answer_;
-  wire::Payload unreceived_;
+  wire::Payload unreceived_;  // Empty if the request has a stream.
+  int64_t result_bytes_ = 0;
+  int64_t received_ = 0;
   bool answered_ = false;
 };
 

@@ -38,6 +38,7 @@ absl::flat_hash_set<uint32_t> DataOf(const v1::RunRequest& request) {
   for (const v1::Step& step : request.steps()) data.insert(step.data());
   for (const v1::Output& output : request.outputs())
     data.insert(output.value());
+  for (const v1::Write& write : request.writes()) data.insert(write.values());
   return data;
 }
 
@@ -68,7 +69,7 @@ InputBlock::~InputBlock() {
 
 bool InputBlock::Fill(uint64_t id, std::byte* memory) {
   // Each step widens an int16 index for itself, but all share an int32 one.
-  const bool one_reader = request_.steps_size() == 1;
+  const bool one_reader = request_.steps_size() + request_.writes_size() == 1;
   for (const Input& input : inputs_) {
     const Buffer& from = *input.bytes;
     int64_t written = from.size();

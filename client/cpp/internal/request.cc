@@ -103,6 +103,37 @@ absl::Status AddOnGpu(const GpuTensor& tensor, Request& request) {
   return absl::OkStatus();
 }
 
+absl::Status AddResident(const RemoteTensor& handle, Session& session,
+                         Request& request) {
+  v1::RunRequest& program = *request.first->mutable_request();
+  const uint32_t number = program.inputs_size();
+  v1::TensorRef& ref = *program.add_inputs()->mutable_resident();
+  GATHERD_ASSIGN_OR_RETURN(ref, RefTo(handle, session));
+  if (handle.written_in == nullptr || !ref.has_name()) return absl::OkStatus();
+  ref.set_written_in(*handle.written_in);
+  if (ref.written_in() == 0)
+    request.unwritten.push_back({number, handle.written_in});
+  return absl::OkStatus();
+}
+
+absl::Status AddWrite(const Write& write, const Numbers& numbers,
+                      v1::Write& message) {
+  const Node& where = write.where.node();
+  if (where.operands.empty())
+    return absl::InvalidArgumentError("a write's `where` must be an op on a handle");
+  v1::Step& step = *message.mutable_where() = std::get<v1::Step>(where.what);
+  step.clear_device();
+  step.clear_scope();
+  Renumber(where, numbers, step);
+  message.set_values(numbers.at(&write.values.node()));
+  if (!write.alpha) return absl::OkStatus();
+  v1::Write::Add& add = *message.mutable_add();
+  std::visit(Overloaded{[&](int64_t alpha) { add.set_integer(alpha); },
+                        [&](double alpha) { add.set_real(alpha); }},
+             *write.alpha);
+  return absl::OkStatus();
+}
+
 // For a step or an output on `data`, which may have `named` its device.
 void NoteDevice(const std::string& named, const Expr& data, Request& request) {
   const auto* handle = std::get_if<RemoteTensor>(&data.node().what);
@@ -132,12 +163,19 @@ bool LooksFewRowsUp(const Node& node) {
 
 }  // namespace
 
-absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
-                                     std::span<const Store> stores,
-                                     Session& session) {
+absl::StatusOr<Request> BuildRequest(const ProgramView& view, Session& session) {
+  const auto& [results, stores, to, writes, stream] = view;
   absl::InlinedVector<Expr, 4> outputs(results.begin(), results.end());
   for (const Store& store : stores) outputs.push_back(store.value);
+  const size_t output_count = outputs.size();
+  for (const Write& write : writes) {
+    const auto& operands = write.where.node().operands;
+    outputs.insert(outputs.end(), operands.begin(), operands.end());
+    outputs.push_back(write.values);
+  }
   Request request;
+  request.to = to;
+  request.stream = stream;
   v1::RunRequest& program = *request.first->mutable_request();
   Numbers numbers(/*bucket_count=*/7);
   for (const Node* node : NumberNodes(outputs, numbers)) {
@@ -147,13 +185,12 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
       wire::WriteType(tensor->type, *program.add_inputs()->mutable_streamed());
       request.payload.Append(tensor->buffer);
       request.input_bytes += tensor->buffer.size();
-    } else if (const auto* view = std::get_if<StridedTensor>(&node->what)) {
-      GATHERD_RETURN_IF_ERROR(AddStrided(*view, request));
+    } else if (const auto* strided = std::get_if<StridedTensor>(&node->what)) {
+      GATHERD_RETURN_IF_ERROR(AddStrided(*strided, request));
     } else if (const auto* on_gpu = std::get_if<GpuTensor>(&node->what)) {
       GATHERD_RETURN_IF_ERROR(AddOnGpu(*on_gpu, request));
     } else if (const auto* handle = std::get_if<RemoteTensor>(&node->what)) {
-      GATHERD_ASSIGN_OR_RETURN(*program.add_inputs()->mutable_resident(),
-                               RefTo(*handle, session));
+      GATHERD_RETURN_IF_ERROR(AddResident(*handle, session, request));
     } else {
       v1::Step& step = *program.add_steps() = std::get<v1::Step>(node->what);
       GATHERD_RETURN_IF_ERROR(CheckUtf8("a device", step.device()));
@@ -162,10 +199,12 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
       Renumber(*node, numbers, step);
     }
   }
-  request.is_small = results.size() == 1 && stores.empty() &&
+  request.is_small = outputs.size() == 1 && results.size() == 1 &&
                      LooksFewRowsUp(results.front().node());
   for (const Expr& result : results) NoteDevice("", result, request);
-  for (const Expr& output : outputs)
+  for (const Write& write : writes)
+    GATHERD_RETURN_IF_ERROR(AddWrite(write, numbers, *program.add_writes()));
+  for (const Expr& output : std::span(outputs).first(output_count))
     program.add_outputs()->set_value(numbers.at(&output.node()));
   for (int n = std::ssize(results); const Store& store : stores) {
     GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", store.options.name));
@@ -179,6 +218,14 @@ absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
     message.set_convention(wire::WriteConvention(store.options.convention));
   }
   return request;
+}
+
+void NoteWritten(const Request& request, const v1::Written& written) {
+  for (const auto& [number, written_in] : request.unwritten) {
+    uint64_t none = 0;
+    if (std::ranges::binary_search(written.inputs(), number))
+      written_in->compare_exchange_strong(none, written.history());
+  }
 }
 
 absl::StatusOr<v1::TensorRef> RefTo(const RemoteTensor& handle,

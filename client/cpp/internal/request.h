@@ -3,13 +3,17 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_REQUEST_H_
 
+#include <atomic>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "client/cpp/client.h"
+#include "client/cpp/internal/patience.h"
 #include "gatherd/v1/gatherd.pb.h"
 #include "proto/wire/payload.h"
 #include "proto/wire/pooled.h"
@@ -17,6 +21,14 @@
 namespace gatherd::internal {
 
 class Session;
+
+struct ProgramView {
+  std::span<const Expr> exprs;
+  std::span<const Store> stores = {};
+  std::optional<ToGpu> to = std::nullopt;
+  std::span<const Write> writes = {};
+  ResultStream* stream = nullptr;
+};
 
 struct Request {
   // An empty program, which serves as a ping.
@@ -40,13 +52,26 @@ struct Request {
   bool is_small = false;  // Whether it is known to have no use for an arena.
   // The first device other than the CPU that it computes on.
   std::string accelerator;
+  ResultStream* stream = nullptr;  // If set, it takes the results.
+
+  // The inputs whose handles have seen no write yet.
+  struct Unwritten {
+    uint32_t number;
+    std::shared_ptr<std::atomic<uint64_t>> written_in;
+  };
+  absl::InlinedVector<Unwritten, 1> unwritten;
+
+  // When it was first sent, if it has writes, and whether it was sent again.
+  std::optional<Clock::time_point> first_sent;
+  bool retried = false;
 };
 
 // The expressions must outlive it. Fails if a buffer does not match its type,
 // a name is not UTF-8, or as RefTo does.
-absl::StatusOr<Request> BuildRequest(std::span<const Expr> results,
-                                     std::span<const Store> stores,
-                                     Session& session);
+absl::StatusOr<Request> BuildRequest(const ProgramView& view, Session& session);
+
+// Tells the handles of a request what its answer says of them.
+void NoteWritten(const Request& request, const v1::Written& written);
 
 // Refuses another server's handle, whose name may mean a different tensor here.
 absl::StatusOr<v1::TensorRef> RefTo(const RemoteTensor& handle,

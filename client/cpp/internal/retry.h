@@ -19,25 +19,26 @@ absl::Status StatusOf(const absl::StatusOr<T>& result) {
 }
 
 // Whether the same call may succeed in a moment.
-bool MayPass(const auto& result) {
-  const Reason reason = ReasonOf(StatusOf(result));
+inline bool MayPass(const absl::Status& status) {
+  const Reason reason = ReasonOf(status);
   return reason == Reason::kNoAnswer || reason == Reason::kShuttingDown ||
-         reason == Reason::kDeviceUnavailable;
+         reason == Reason::kDeviceUnavailable ||
+         reason == Reason::kGenerationLost;
 }
 
-// Repeats `attempt`, which gives a Task, while the server is unavailable: until
-// the call's timeout, or for kDefaultRetryPeriod.
-template <typename Attempt>
+// Repeats `attempt`, which gives a Task, while `repeats` holds for its status:
+// until the call's timeout, or for kDefaultRetryPeriod.
+template <typename Attempt, typename Repeats = decltype(&MayPass)>
 std::invoke_result_t<Attempt> Retry(Connection& connection, Patience& patience,
-                                    Attempt attempt) {
+                                    Attempt attempt, Repeats repeats = MayPass) {
   using std::chrono::milliseconds;
   constexpr milliseconds kLongestPause{100};
   constexpr milliseconds kTimeToBeRefused{20};
   auto result = co_await attempt();
-  if (!MayPass(result)) co_return std::move(result);
+  if (!repeats(StatusOf(result))) co_return std::move(result);
   const Clock::time_point give_up =
       patience.deadline().value_or(Clock::now() + kDefaultRetryPeriod);
-  for (milliseconds pause{0}; MayPass(result);
+  for (milliseconds pause{0}; repeats(StatusOf(result));
        pause = std::min(2 * pause + milliseconds(1), kLongestPause)) {
     // An attempt that the deadline cut short would no longer say what is wrong.
     const bool last =
@@ -45,7 +46,7 @@ std::invoke_result_t<Attempt> Retry(Connection& connection, Patience& patience,
     const absl::Status slept = co_await connection.SleepUntil(
         last ? give_up : Clock::now() + pause, patience);
     if (!slept.ok() && !absl::IsDeadlineExceeded(slept)) co_return slept;
-    if (last || !slept.ok()) break;
+    if (last || !slept.ok() || !repeats(StatusOf(result))) break;
     result = co_await attempt();
   }
   co_return std::move(result);

@@ -1,5 +1,6 @@
 #include "client/cpp/internal/row_requests.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace gatherd::internal {
@@ -26,7 +27,11 @@ absl::StatusOr<std::unique_ptr<RowRequests::Prepared>> RowRequests::Prepare(
     prepared = std::move(spares_.back());
     spares_.pop_back();
   }
-  if (prepared != nullptr && prepared->ids == ids.type) {
+  const auto has_seen_write = [](const Request::Unwritten& input) {
+    return *input.written_in != 0;
+  };
+  if (prepared != nullptr && prepared->ids == ids.type &&
+      std::ranges::none_of(prepared->request.unwritten, has_seen_write)) {
     prepared->request.payload.Append(ids.buffer);
     return prepared;
   }
@@ -34,7 +39,7 @@ absl::StatusOr<std::unique_ptr<RowRequests::Prepared>> RowRequests::Prepare(
   const Expr rows = op_ == Op::kIndex ? table.Index({Expr(ids)}, options_)
                                       : table.Apply(op_, 0, ids, options_);
   GATHERD_ASSIGN_OR_RETURN(Request request,
-                           BuildRequest({&rows, 1}, {}, session));
+                           BuildRequest({.exprs = {&rows, 1}}, session));
   if (request.is_small) request.encoded = request.first->SerializeAsString();
   return std::make_unique<Prepared>(ids.type, std::move(request));
 }

@@ -15,6 +15,19 @@ namespace {
 // No server restarts this fast, so a connection heard from since needs no ping.
 constexpr std::chrono::milliseconds kFresh{2};
 
+// A server remembers a write's id for 10 minutes from its commit.
+constexpr std::chrono::minutes kLongestWriteRetry{5};
+
+// Whether a request that failed so is to be sent again.
+bool Repeats(Request& request, Effect effect, const absl::Status& status) {
+  if (!MayPass(status) || effect == Effect::kOptional) return false;
+  if (effect == Effect::kNone || ReasonOf(status) == Reason::kGenerationLost)
+    return true;
+  if (!request.first_sent) return false;
+  request.retried = true;
+  return Clock::now() - *request.first_sent < kLongestWriteRetry;
+}
+
 // Waiting for a GPU's stream may take as long as a large upload does.
 int64_t WeightOf(const Request& request) {
   return request.on_gpu.empty() && !request.to
@@ -52,7 +65,46 @@ Task<absl::StatusOr<Answer>> Session::Run(Request& request, Effect effect,
   const auto run = [&](Route& route) {
     return RunOn(route, request, effect, patience);
   };
-  co_return co_await links_->routes.Take(run);
+  // NOLINTNEXTLINE(misc-const-correctness): awaiting it changes it.
+  Task<absl::StatusOr<Answer>> task = request.first->request().writes().empty()
+                                          ? links_->routes.Take(run)
+                                          : RunWrites(request, patience);
+  absl::StatusOr<Answer> answer = co_await task;
+  if (answer.ok() && answer->kept_outcome != nullptr)
+    NoteWritten(request, answer->outcome().written());
+  co_return std::move(answer);
+}
+
+Task<absl::StatusOr<Answer>> Session::RunWrites(Request& request,
+                                                Patience& patience) {
+  Writers& writers = links_->writers;
+  v1::WriteId& id = *request.first->mutable_request()->mutable_write_id();
+  // Under a new lease it keeps its id, since the first attempt may yet commit.
+  if (id.writer().empty()) {
+    id = writers.Take();
+    id.set_history(history_);
+    request.first_sent = Clock::now();
+  }
+  const auto run = [&](Route& route) {
+    return RunOn(route, request, Effect::kChanges, patience);
+  };
+  absl::StatusOr<Answer> answer;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    if (attempt > 0 || id.history() == 0) {
+      const v1::DescribeServerRequest question;
+      v1::DescribeServerResponse server;
+      GATHERD_CO_RETURN_IF_ERROR(co_await Ask("DescribeServer", question, server,
+                                              Effect::kNone, patience));
+      if (server.history() == 0)
+        co_return absl::UnimplementedError("the server is too old to take writes");
+      id.set_history(history_ = server.history());
+    }
+    answer = co_await links_->routes.Take(run);
+    // A restart before the first attempt has lost nothing of this request.
+    if (ReasonOf(answer.status()) != Reason::kRestarted || request.retried) break;
+  }
+  if (ReasonOf(answer.status()) != Reason::kLeaseEnded) writers.GiveBack(id);
+  co_return std::move(answer);
 }
 
 Task<absl::StatusOr<Answer>> Session::RunOn(Route& route, Request& request,
@@ -71,8 +123,11 @@ Task<absl::StatusOr<Answer>> Session::RunOn(Route& route, Request& request,
                   patience});
   };
   absl::StatusOr<Answer> answer = co_await attempt();
-  if (effect != Effect::kNone || !MayPass(answer)) co_return std::move(answer);
-  co_return co_await Retry(place.connection(), patience, attempt);
+  const auto repeats = [&](const absl::Status& status) {
+    return Repeats(request, effect, status);
+  };
+  if (!repeats(answer.status())) co_return std::move(answer);
+  co_return co_await Retry(place.connection(), patience, attempt, repeats);
 }
 
 Task<absl::StatusOr<Answer>> Session::RunUnderLease(Request& request,
@@ -163,7 +218,7 @@ absl::Status Session::Admit(Effect effect, Patience& patience) {
         Reason::kReplica,
         absl::FailedPreconditionError(absl::StrCat(
             "this client spreads its calls over the replicas at ", address(),
-            ", so a put or a drop would reach only one of them; start each "
+            ", so a put, a write or a drop would reach only one of them; start each "
             "with --load and send it SIGHUP to reload, or connect to the IP "
             "address of one server that is not a --replica")));
   }

@@ -13,6 +13,7 @@
 #include "client/cpp/internal/private_server.h"
 #include "client/cpp/internal/routes.h"
 #include "client/cpp/internal/transport.h"
+#include "client/cpp/internal/writers.h"
 #include "client/cpp/options.h"
 
 namespace gatherd::internal {
@@ -20,7 +21,9 @@ namespace gatherd::internal {
 // What a call does to the server, which decides whether it may be repeated.
 enum class Effect : char {
   kNone,      // Retried while the server is unavailable.
-  kChanges,   // Sent once, on a connection that was just seen to work.
+  // Sent on a connection that was just seen to work, and after a lost answer
+  // again only if it has writes, whose id makes that safe.
+  kChanges,
   kOptional,  // Sent once: a failure does no harm, or is itself an answer.
 };
 
@@ -78,11 +81,14 @@ class Session {
 
     Routes routes;
     Lease lease{routes};
+    Writers writers;
   };
 
   // Whether a call with this effect may start.
   absl::Status Admit(Effect effect, Patience& patience);
 
+  // Gives the request an id, and runs it.
+  Task<absl::StatusOr<Answer>> RunWrites(Request& request, Patience& patience);
   Task<absl::StatusOr<Answer>> RunOn(Route& route, Request& request,
                                      Effect effect, Patience& patience);
   Task<absl::Status> AskOn(Route& route, absl::string_view method,
@@ -106,6 +112,7 @@ class Session {
   const ClientOptions options_;
   std::atomic<bool> closed_ = false;
   std::atomic<int64_t> fork_depth_ = ForkDepth();
+  std::atomic<uint64_t> history_ = 0;  // The server's, as last heard.
   std::shared_ptr<NearbyServer> nearby_;
   std::unique_ptr<Links> links_;
   Transport transport_;

@@ -48,6 +48,8 @@ bool ViewResults(Arena& arena, const MemoryPool& pool, Answer& answer) {
 }  // namespace
 
 Task<absl::StatusOr<Answer>> Transport::Run(Request& request, Way way) {
+  // A block would hold all of the results at once.
+  if (request.stream != nullptr) way.control = nullptr;
   if ((way.control != nullptr && !request.is_small) || request.to ||
       !request.on_gpu.empty())
     return RunAnyWay(request, way);

@@ -5,8 +5,6 @@
 #define GATHERD_CLIENT_CPP_INTERNAL_VERBS_H_
 
 #include <memory>
-#include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -20,12 +18,6 @@ namespace gatherd::internal {
 struct Caller {
   const std::shared_ptr<Session>& session;
   Patience& patience;
-};
-
-struct ProgramView {
-  std::span<const Expr> exprs;
-  std::span<const Store> stores;
-  std::optional<ToGpu> to;
 };
 
 Task<absl::StatusOr<Outputs>> Run(Caller caller, ProgramView program);

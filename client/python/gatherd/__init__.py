@@ -19,7 +19,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._gpu import GpuArray
-from ._lazy import Lazy, Stored
+from ._lazy import Lazy, Stored, Write
 from ._remote import RemoteTensor
 from ._settings import Tls
 
@@ -45,6 +45,7 @@ __all__ = [
     "Stored",
     "Tls",
     "UnavailableError",
+    "Write",
     "aio",
     "connect",
 ]

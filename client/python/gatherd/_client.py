@@ -95,18 +95,18 @@ class Client(ClientVerbs[Array]):
     def run(self, *values: object, to: str | None = None, timeout: float | None = None) -> Any:
         """Computes expressions in one round trip. One gives an array, and several a tuple.
 
-        Each `lazy.store()` gives a RemoteTensor instead; those appear together or not at all.
+        Each `lazy.store()` gives a RemoteTensor instead, and each write None. Those take effect
+        together or not at all, and the expressions see the tensors as they were before.
         """
         outputs = Outputs(values, to)
-        answered = self._dialled(timeout).run(outputs.exprs, outputs.stores, outputs.to_gpu)
+        answered = self._dialled(timeout).run(outputs.transaction)
         return outputs.wrap(*answered, functools.partial(RemoteTensor, self))
 
     def explain(
         self, *values: object, to: str | None = None, timeout: float | None = None
     ) -> _core.Explanation:
         """Says how `run` would go about it: the groups, their kernels and the bytes moved."""
-        outputs = Outputs(values, to)
-        return self._dialled(timeout).explain(outputs.exprs, outputs.stores, outputs.to_gpu)
+        return self._dialled(timeout).explain(Outputs(values, to).to_explain())
 
     def put(
         self,

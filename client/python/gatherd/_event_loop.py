@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _core, _gpu
 from ._errors import DeadlineExceededError
-from ._lazy import Lazy, Stored
+from ._lazy import Lazy, Stored, Write
 from ._libraries import is_torch_tensor
 from ._remote import Handle
 
@@ -23,7 +23,7 @@ _Start: TypeAlias = Callable[..., _core.PendingCall]
 _SMALL_BYTES = 256 << 10
 _SHORT_LIST = 1024
 
-_NEED_NO_CONVERSION = (int, slice, Lazy, Stored, Handle, np.generic, NoneType, EllipsisType)
+_NEED_NO_CONVERSION = (int, float, slice, Lazy, Stored, Write, Handle, np.generic, NoneType, EllipsisType)
 
 
 class _Call:

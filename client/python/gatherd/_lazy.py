@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import numbers
 import operator
 import secrets
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import numpy as np
 
 from . import _core, _gpu
 from ._errors import InvalidArgumentError, InvalidKeyError, InvalidTypeError, OutOfRangeError
-from ._libraries import Library, Unnamed, as_ndarray, encode, encode_ndarray, is_torch_tensor
+from ._libraries import Library, Unnamed, as_ndarray, convert, encode, encode_ndarray, is_torch_tensor
 
 _INT64_MIN = -(2**63)
 _INT64_MAX = 2**63 - 1
@@ -33,11 +34,14 @@ class Lazy:
     It refers to its arrays rather than copying them, so leave them unchanged until it has run.
     """
 
-    __slots__ = ("_expr", "_library")
+    __slots__ = ("_expr", "_handle", "_library")
 
-    def __init__(self, expr: _core.Expr, library: Library) -> None:
+    def __init__(
+        self, expr: _core.Expr, library: Library, handle: _core.Handle | None = None
+    ) -> None:
         self._expr = expr
         self._library = library
+        self._handle = handle  # If the expression is a resident tensor, with no op on it.
 
     def index(self, key: object, *, device: str | None = None) -> "Lazy":
         if type(key) is np.ndarray and device is None and not _scope.get():  # The usual lookup.
@@ -76,6 +80,24 @@ class Lazy:
         store = _core.Store(self._expr, name or "", device_name(device), self._library.origin)
         return Stored(store, self._library)
 
+    def assign(self, key: object, values: object) -> "Write":
+        """Asks Client.run for `tensor[key] = values`."""
+        return self._write(self.index(key), values, None)
+
+    def index_add_(self, dim: int, index: object, source: object, alpha: float = 1) -> "Write":
+        """Asks Client.run to add `alpha * source` at the positions `index` along `dim`."""
+        return self._write(self.index_select(dim, index), source, _alpha(alpha))
+
+    def _write(self, where: "Lazy", values: object, alpha: float | None) -> "Write":
+        if self._handle is None:
+            raise InvalidTypeError(
+                "only a tensor on the server can be written to, not an array or an op's result; "
+                "use its `.lazy` as it is, and one key"
+            )
+        if isinstance(values, list | tuple | range | numbers.Number | np.generic):
+            values = convert(values, self._handle.dtype, self._library)
+        return Write(_core.Write(where._expr, as_lazy(values)._expr, alpha))
+
     def _options(self, device: str | None, key: tuple[object, ...] = ()) -> _core.OpOptions:
         library, scope = self._library, _scope.get()
         torch_key = type(library) is Unnamed and any(map(_is_from_torch, key))
@@ -98,6 +120,17 @@ class Stored:
     def __init__(self, store: _core.Store, library: Library) -> None:
         self._store = store
         self._library = library
+
+    __array__ = _refuse_elements
+
+
+class Write:
+    """A change to a tensor's elements, which Client.run applies and returns None for."""
+
+    __slots__ = ("_write",)
+
+    def __init__(self, write: _core.Write) -> None:
+        self._write = write
 
     __array__ = _refuse_elements
 
@@ -215,6 +248,15 @@ def _clamped_int(name: str, value: Any) -> int:
         return max(_INT64_MIN, min(operator.index(value), _INT64_MAX))
     except (RuntimeError, TypeError):  # The first from a tensor that has no elements to read.
         raise InvalidTypeError(f"{name} is {value!r}, but must be an integer") from None
+
+
+def _alpha(value: Any) -> float:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(number, int) and _INT64_MIN <= number <= _INT64_MAX:
+        return int(number)
+    if isinstance(number, float):
+        return number
+    raise InvalidTypeError(f"alpha is {value!r}, but must be a float or fit in int64")
 
 
 def _strict_int(name: str, value: object) -> int:

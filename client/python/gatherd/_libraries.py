@@ -250,6 +250,21 @@ def _from_dlpack(value: Any) -> NDArray[Any]:
         return np.from_dlpack(value, device="cpu")
 
 
+def convert(values: Any, number: int, library: Library) -> Array:
+    """Makes an array of Python's numbers and lists, as an assignment in `library` would."""
+    try:
+        if isinstance(library, _Torch):
+            import torch
+
+            return torch.tensor(values, dtype=library.dtype(number), device="cpu")
+        # One of NumPy's own scalars would be cast without a check of its range.
+        plain = values.item() if isinstance(values, np.integer | np.floating) else values
+        return np.array(plain, _numpy_dtype(number))
+    except (OverflowError, RuntimeError, TypeError, ValueError) as error:
+        kind = InvalidTypeError if isinstance(error, TypeError) else InvalidArgumentError
+        raise kind(f"cannot convert the values to {_DTYPE_NAMES[number]}: {error}") from None
+
+
 def encode(value: Any) -> tuple[_core.Expr, Library]:
     """Refers to the bytes of an array or a list, copying only if they are not in C order."""
     if is_torch_tensor(value):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _core, _out
-from ._errors import InvalidArgumentError
-from ._lazy import Lazy, Stored, as_lazy
+from ._errors import InvalidArgumentError, InvalidTypeError
+from ._lazy import Lazy, Stored, Write, as_lazy
 from ._libraries import Array, Library, common_gpu, library_to
 
 
@@ -19,22 +19,30 @@ def library_of_result(lazy: Lazy, to: str | None, out: Array | None) -> Library:
 
 
 class Outputs:
-    """Sorts the arguments of `run` into those to return and those to store."""
+    """Sorts the arguments of `run` into those to return, those to store and the writes."""
 
     def __init__(self, values: tuple[object, ...], to: str | None) -> None:
-        self.exprs: list[_core.Expr] = []
+        exprs, stores, writes = [], [], []
         self.libraries: list[Library] = []  # Of those that are returned.
-        self.stores: list[_core.Store] = []
-        self.stored_at: list[tuple[int, Library]] = []
+        self._others: list[tuple[int, Library | None]] = []  # A write has no library.
         for place, value in enumerate(values):
             if isinstance(value, Stored):
-                self.stores.append(value._store)
-                self.stored_at.append((place, value._library))
-                continue
-            lazy = value if type(value) is Lazy else as_lazy(value)
-            self.exprs.append(lazy._expr)
-            self.libraries.append(lazy._library if to is None else library_to(lazy._library, to))
-        self.to_gpu = common_gpu(self.libraries)
+                stores.append(value._store)
+                self._others.append((place, value._library))
+            elif isinstance(value, Write):
+                writes.append(value._write)
+                self._others.append((place, None))
+            else:
+                lazy = value if type(value) is Lazy else as_lazy(value)
+                exprs.append(lazy._expr)
+                library = lazy._library
+                self.libraries.append(library if to is None else library_to(library, to))
+        self.transaction = _core.Transaction(exprs, stores, writes, common_gpu(self.libraries))
+
+    def to_explain(self) -> _core.Transaction:
+        if any(library is None for _, library in self._others):
+            raise InvalidTypeError("a write has no kernels to explain; pass its values instead")
+        return self.transaction
 
     def wrap(
         self,
@@ -44,6 +52,7 @@ class Outputs:
     ) -> Any:
         """Gives the result of `run`."""
         answers = [each.wrap(one) for each, one in zip(self.libraries, returned, strict=True)]
-        for (place, library), handle in zip(self.stored_at, stored, strict=True):
-            answers.insert(place, adopt(handle, library))
+        handles = iter(stored)
+        for place, library in self._others:
+            answers.insert(place, None if library is None else adopt(next(handles), library))
         return answers[0] if len(answers) == 1 else tuple(answers)

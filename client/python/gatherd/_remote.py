@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _core, _numpy_functions
 from ._errors import InvalidArgumentError, InvalidTypeError
-from ._lazy import Lazy
+from ._lazy import Lazy, Write
 from ._libraries import NUMPY, Array, Library
 from ._verbs import TensorVerbs
 
@@ -32,7 +32,7 @@ class Handle(Generic[ClientT]):
         self._client = client
         self._handle = handle
         self._library = library
-        self.lazy = Lazy(_core.Expr(handle), library)
+        self.lazy = Lazy(_core.Expr(handle), library, handle)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -79,7 +79,7 @@ class Handle(Generic[ClientT]):
         return type(self), (self._client, self._handle, self._library)
 
     def __deepcopy__(self, memo: object) -> Self:
-        # Nothing in it can change, and a pickled copy would not keep the tensor alive.
+        # It stands for the same tensor either way, and a pickled copy would not keep the tensor alive.
         return self
 
     def __repr__(self) -> str:
@@ -111,6 +111,14 @@ class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
             if lookup and (rows := lookup.run(key, dtype)):
                 return self._library.wrap(rows)
         return self.index(key)
+
+    def _write(
+        self, build: Callable[[], Write], operands: tuple[object, ...], timeout: float | None
+    ) -> None:
+        self._client.run(build(), timeout=timeout)
+
+    def __setitem__(self, key: object, values: object) -> None:
+        self.assign(key, values)
 
     def _prepare_row_lookup(self) -> _core.RowLookup | None:
         if self._library.to_gpu is None:

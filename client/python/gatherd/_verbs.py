@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from ._lazy import Lazy, as_lazy
+from ._lazy import Lazy, Write, as_lazy
 from ._libraries import Array
 
 ResultT = TypeVar("ResultT")
@@ -108,6 +108,29 @@ class ClientVerbs(Computes[ResultT]):
 
 class TensorVerbs(Computes[ResultT]):
     lazy: Lazy
+
+    @abstractmethod
+    def _write(
+        self, build: Callable[[], Write], operands: tuple[object, ...], timeout: float | None
+    ) -> ResultT: ...
+
+    def assign(self, key: object, values: object, *, timeout: float | None = None) -> ResultT:
+        """Does `tensor[key] = values`, all at once or not at all."""
+        return self._write(lambda: self.lazy.assign(key, values), (key, values), timeout)
+
+    def index_add_(
+        self,
+        dim: int,
+        index: object,
+        source: object,
+        alpha: float = 1,
+        *,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Adds `alpha * source` at the positions `index` along `dim`. No other write is lost."""
+        return self._write(
+            lambda: self.lazy.index_add_(dim, index, source, alpha), (index, source), timeout
+        )
 
     def __getitem__(self, key: object) -> ResultT:
         return self._compute(lambda: self.lazy[key], (key,), None, None, None)

@@ -10,7 +10,7 @@ from . import _client, _core, _out, _remote
 from ._core import Mailbox
 from ._errors import InvalidTypeError
 from ._event_loop import call, converts_quickly, in_thread, is_small
-from ._lazy import Lazy, as_lazy, checked_text
+from ._lazy import Lazy, Write, as_lazy, checked_text
 from ._libraries import Array, Unnamed, is_on_host, library_for_handle
 from ._outputs import Outputs, library_of_result
 from ._settings import Settings, Tls, checked_seconds, joined
@@ -65,9 +65,7 @@ class Client(ClientVerbs[_Pending]):
     ) -> Any:
         outputs = await _sorted(values, to)
         core = await self._dialled(timeout)
-        returned, stored = await call(
-            Mailbox.run, core, outputs.exprs, outputs.stores, outputs.to_gpu
-        )
+        returned, stored = await call(Mailbox.run, core, outputs.transaction)
         adopt = functools.partial(RemoteTensor, self)
         if all(map(is_on_host, outputs.libraries)):
             return outputs.wrap(returned, stored, adopt)
@@ -79,7 +77,7 @@ class Client(ClientVerbs[_Pending]):
         outputs = await _sorted(values, to)
         core = await self._dialled(timeout)
         explanation: _core.Explanation = await call(
-            Mailbox.explain, core, outputs.exprs, outputs.stores, outputs.to_gpu
+            Mailbox.explain, core, outputs.to_explain()
         )
         return explanation
 
@@ -193,6 +191,15 @@ class RemoteTensor(_remote.Handle[Client], TensorVerbs[_Pending]):
         timeout: float | None,
     ) -> _Pending:
         return self._client._compute(build, operands, to, out, timeout)
+
+    async def _write(
+        self, build: Callable[[], Write], operands: tuple[object, ...], timeout: float | None
+    ) -> None:
+        write = build() if all(map(converts_quickly, operands)) else await in_thread(build)
+        await self._client.run(write, timeout=timeout)
+
+    def __setitem__(self, key: object, values: object) -> NoReturn:
+        raise InvalidTypeError("a write takes a call; use `await tensor.assign(key, values)`")
 
     def __iter__(self, *_: object, **__: object) -> NoReturn:
         raise InvalidTypeError("reading the elements takes a call; use `await client.run(tensor)`")
