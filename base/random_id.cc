@@ -20,4 +20,8 @@ std::string RandomId() {
   return absl::BytesToHexString({bytes.data(), bytes.size()});
 }
 
+uint64_t RandomNumber() {
+  return std::stoull(RandomId().substr(0, 16), nullptr, /*base=*/16) | 1;
+}
+
 }  // namespace gatherd

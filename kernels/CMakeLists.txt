@@ -9,14 +9,19 @@ target_compile_definitions(gatherd_simd INTERFACE HWY_DISABLED_TARGETS=HWY_SSSE3
 
 gatherd_library(plan
   SOURCES plan/bounds.cc plan/compose.cc plan/evaluate.cc plan/index.cc plan/indices.cc plan/key.cc
-          plan/mask.cc plan/ops.cc plan/parallel.cc plan/plan.cc
+          plan/mask.cc plan/ops.cc plan/parallel.cc plan/plan.cc plan/runs.cc plan/scatter.cc
+          plan/sectors.cc
   PUBLIC gatherd::tensor absl::function_ref
   PRIVATE gatherd_simd TBB::tbb)
 
 gatherd_library(cpu
-  SOURCES cpu/cells.cc cpu/compress.cc cpu/gather.cc cpu/pattern.cc cpu/pick.cc cpu/shuffle.cc
+  SOURCES cpu/add.cc cpu/cells.cc cpu/compress.cc cpu/gather.cc cpu/pattern.cc cpu/pick.cc
+          cpu/scatter.cc cpu/shuffle.cc
   PUBLIC gatherd::plan
   PRIVATE gatherd_simd)
+
+# Sums then have the same bits with and without FMA.
+set_source_files_properties(cpu/add.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # Highway includes each of their files once for each instruction set.
 set_target_properties(gatherd_plan gatherd_cpu PROPERTIES UNITY_BUILD OFF)

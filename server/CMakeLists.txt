@@ -23,22 +23,35 @@ gatherd_library(worker
   PRIVATE gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(devices
-  SOURCES devices/cpu_device.cc devices/device_set.cc devices/storage.cc devices/supervisor.cc
+  SOURCES devices/before_images.cc devices/cpu_device.cc devices/device_set.cc
+          devices/generation.cc devices/pass.cc devices/storage.cc devices/supervisor.cc
           devices/worker_commands.cc devices/worker_device.cc devices/worker_process.cc
   PUBLIC gatherd::async gatherd::plan
   PRIVATE gatherd::cpu gatherd::log gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(store
-  SOURCES store/leases.cc store/store.cc
+  SOURCES store/leases.cc store/store.cc store/write_ids.cc
   PUBLIC gatherd::devices absl::btree absl::flat_hash_map absl::flat_hash_set)
 
-# It sees no message and no transport, since it links none.
+add_custom_command(
+  OUTPUT folder.pb.cc folder.pb.h
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR}/folder --cpp_out=. folder.proto
+  DEPENDS folder/folder.proto)
+gatherd_library(folder
+  SOURCES folder/checkpoint.cc folder/data_folder.cc folder/disk_file.cc folder/entry_file.cc
+          folder/journal.cc ${CMAKE_CURRENT_BINARY_DIR}/folder.pb.cc
+  PUBLIC gatherd::store protobuf::libprotobuf
+  PRIVATE gatherd::files gatherd::log absl::cleanup xxhash)
+target_include_directories(gatherd_folder SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+
+# It sees no message of the protocol and no transport, since it links none.
 gatherd_library(engine
-  SOURCES engine/admission.cc engine/admission_policy.cc engine/explainer.cc engine/graph.cc
-          engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc engine/lookup.cc
-          engine/planner.cc engine/step.cc engine/value.cc
+  SOURCES engine/admission.cc engine/admission_policy.cc engine/committer.cc engine/explainer.cc
+          engine/graph.cc engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc
+          engine/lookup.cc engine/planner.cc engine/step.cc engine/value.cc
+          engine/written_tensor.cc
   PUBLIC gatherd::store
-  PRIVATE gatherd::files gatherd::log)
+  PRIVATE gatherd::cpu gatherd::files gatherd::folder gatherd::log)
 
 gatherd_library(shared_memory
   SOURCES shared_memory/arena.cc shared_memory/arenas.cc shared_memory/gpu_blocks.cc

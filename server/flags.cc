@@ -114,7 +114,7 @@ void AddAccess(const Section& section, ServerOptions& server) {
       "--token-file", "FILE", server.write_tokens.file,
       "Tokens that may do anything, one on each line; or set GATHERD_TOKEN");
   section.Add("--read-token-file", "FILE", server.read_tokens.file,
-              "Tokens that may not store or drop; or set GATHERD_READ_TOKEN");
+              "Tokens that may only read; or set GATHERD_READ_TOKEN");
   section.Flag("--insecure", server.insecure,
                "Serve other users without a token, and other machines without "
                "both TLS and authentication");
@@ -148,7 +148,7 @@ void AddLimits(const Section& section, Flags& flags) {
   section.Count("--max-rank", limits.rank, "Dims of a tensor", kMaxRank);
   section.Count("--max-key-items", limits.key_items, "Items in a key");
   section.Count("--max-inputs", limits.inputs, "Inputs of a request");
-  section.Count("--max-steps", limits.steps, "Steps of a request");
+  section.Count("--max-steps", limits.steps, "Steps and writes of a request");
   section.Count("--max-outputs", limits.outputs, "Outputs of a request");
   section.Seconds(
       "--stall-timeout", flags.server.stall_timeout,
@@ -164,8 +164,12 @@ void AddOperation(const Section& section, Flags& flags) {
               "repeatable; SIGHUP reloads");
   section.Add("--load-device", "DEVICE", flags.load_device,
               "Where to keep those tensors (default: cpu)");
-  section.Flag("--replica", flags.server.replica,
-               "Be one of several alike: refuse to store or drop tensors");
+  section.Add("--data-dir", "DIR", flags.data_dir,
+              "Keep named tensors and writes in this folder, so that they "
+              "survive a crash");
+  section.Flag(
+      "--replica", flags.server.replica,
+      "Be one of several alike: refuse to store, write or drop tensors");
   section.Add("--metrics-listen", "HOST:PORT", flags.server.metrics_listen,
               "Serve Prometheus metrics here, at /metrics");
   section
@@ -248,6 +252,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
     app.parse(argc, argv);
     ReadEnvironment(app);
     CheckTlsFiles(flags.server.tls);
+    if (flags.server.replica && !flags.data_dir.empty())
+      throw CLI::ExcludesError("--replica", "--data-dir");
     if (cpu_only && !flags.workers.empty())
       throw CLI::ExcludesError("--cpu-only", "--worker");
   } catch (const CLI::ParseError& error) {

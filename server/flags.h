@@ -19,6 +19,7 @@ struct Flags {
   Limits limits;
   std::vector<std::string> load;
   std::string load_device;
+  std::string data_dir;
   std::vector<std::string> workers;
   int64_t device_memory_limit = 0;
   std::chrono::milliseconds device_timeout = std::chrono::seconds(30);

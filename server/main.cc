@@ -107,6 +107,12 @@ absl::Status Serve(const Flags& flags, const UniqueFd& signals) {
   GATHERD_RETURN_IF_ERROR(engine.devices.Discover(
       flags.workers, {.memory_limit = flags.device_memory_limit,
                       .watchdog = flags.device_timeout}));
+  if (!flags.data_dir.empty()) {
+    const absl::Status opened =
+        engine.committer.OpenFolder(flags.data_dir, engine.devices);
+    if (!opened.ok())
+      return WithContext("--data-dir " + flags.data_dir, opened);
+  }
   Loader loader(engine, flags.load, flags.load_device);
   GATHERD_RETURN_IF_ERROR(loader.Load());
   GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> addresses,
@@ -123,7 +129,7 @@ absl::Status Serve(const Flags& flags, const UniqueFd& signals) {
   }
   Log(LogLevel::kInfo, "draining");
   server->Drain();
-  return absl::OkStatus();
+  return engine.committer.CloseFolder();
 }
 
 int Run(const Flags& flags) {

@@ -228,23 +228,29 @@ absl::StatusOr<Outputs> Client::Transact(const Transaction& transaction) const {
 
 absl::Status Client::Assign(RemoteTensor target, Key key, Expr values,
                             OpOptions options) const {
-  return Transact({.writes = {Write::Assign(std::move(target), std::move(key),
-                                            std::move(values), std::move(options))}})
+  return Transact(
+             {.writes = {Write::Assign(std::move(target), std::move(key),
+                                       std::move(values), std::move(options))}})
       .status();
 }
 
 absl::Status Client::IndexAdd(RemoteTensor target, int64_t dim, Expr index,
-                              Expr source, Alpha alpha, OpOptions options) const {
-  return Transact({.writes = {Write::IndexAdd(std::move(target), dim, std::move(index),
-                                              std::move(source), alpha, std::move(options))}})
+                              Expr source, Alpha alpha,
+                              OpOptions options) const {
+  return Transact({.writes = {Write::IndexAdd(
+                       std::move(target), dim, std::move(index),
+                       std::move(source), alpha, std::move(options))}})
       .status();
 }
 
 absl::Status Client::Stream(std::span<const Expr> exprs,
                             ResultStream& results) const {
-  return RunBlocking(session_, limits_, [&](Caller caller) {
-    return internal::Run(caller, {.exprs = exprs, .stream = &results});
-  }).status();
+  return RunBlocking(session_, limits_,
+                     [&](Caller caller) {
+                       return internal::Run(
+                           caller, {.exprs = exprs, .stream = &results});
+                     })
+      .status();
 }
 
 void Client::TransactAsync(Transaction transaction,

@@ -36,8 +36,9 @@ struct RemoteTensor {
   // That of the library which it came from. Ops follow OpOptions, not this.
   Convention convention = Convention::kNumpy;
 
-  // The server's history, once this handle or a copy has seen the tensor written
-  // to, and until then 0. A server that has lost those writes refuses the handle.
+  // The server's history, once this handle or a copy has seen the tensor
+  // written to, and until then 0. A server that has lost those writes refuses
+  // the handle.
   std::shared_ptr<std::atomic<uint64_t>> written_in = nullptr;
 };
 

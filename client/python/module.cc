@@ -143,7 +143,9 @@ void BindClient(nb::module_& module) {
           nb::arg(), nb::arg().none())
       .def("explain",
            [](const Client& self, const Transaction& asked) {
-             return Blocking([&] { return self.Explain(asked.exprs, asked.stores, asked.to); });
+             return Blocking([&] {
+               return self.Explain(asked.exprs, asked.stores, asked.to);
+             });
            })
       .def("open",
            [](const Client& self, const std::string& name) {

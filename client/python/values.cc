@@ -89,22 +89,29 @@ void BindHandle(nb::module_& module) {
       .def_prop_ro(
           "shape",
           [](const RemoteTensor& self) { return ToTuple(self.type.shape); })
-      .def("__init__",
-           [](RemoteTensor* self, std::string address, std::string name,
-              std::string id, int dtype, const nb::tuple& shape,
-              std::string device, uint64_t generation, uint64_t written_in) {
-             new (self) RemoteTensor{std::move(address),   std::move(name),
-                                     std::move(id),        ToType(dtype, shape),
-                                     std::move(device),    generation,
-                                     /*ownership=*/nullptr};
- self->written_in = std::make_shared<std::atomic<uint64_t>>(written_in);
-           })
+      .def(
+          "__init__",
+          [](RemoteTensor* self, std::string address, std::string name,
+             std::string id, int dtype, const nb::tuple& shape,
+             std::string device, uint64_t generation, uint64_t written_in) {
+            new (self) RemoteTensor{std::move(address),   std::move(name),
+                                    std::move(id),        ToType(dtype, shape),
+                                    std::move(device),    generation,
+                                    /*ownership=*/nullptr};
+            self->written_in =
+                std::make_shared<std::atomic<uint64_t>>(written_in);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg(),
+          nb::arg("written_in") = 0)  // Users' older pickles lack it.
+
       .def("__reduce__", [](const RemoteTensor& self) {
-        return nb::make_tuple(nb::type<RemoteTensor>(),
-                              nb::make_tuple(self.address, self.name, self.id,
-                                             static_cast<int>(self.type.dtype),
-                                             ToTuple(self.type.shape),
-                                             self.device, self.generation, self.written_in->load()));
+        return nb::make_tuple(
+            nb::type<RemoteTensor>(),
+            nb::make_tuple(self.address, self.name, self.id,
+                           static_cast<int>(self.type.dtype),
+                           ToTuple(self.type.shape), self.device,
+                           self.generation, self.written_in->load()));
       });
 }
 
@@ -144,9 +151,12 @@ void BindExpr(nb::module_& module) {
       });
 
   nb::class_<Write>(module, "Write")
-      .def("__init__", [](Write* self, Expr where, Expr values, std::optional<Alpha> alpha) {
-        new (self) Write{std::move(where), std::move(values), alpha};
-      }, nb::arg(), nb::arg(), nb::arg().none());
+      .def(
+          "__init__",
+          [](Write* self, Expr where, Expr values, std::optional<Alpha> alpha) {
+            new (self) Write{std::move(where), std::move(values), alpha};
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
 
   nb::class_<Transaction>(module, "Transaction")
       .def(nb::init<std::vector<Expr>, std::vector<Store>, std::vector<Write>,

@@ -5,6 +5,7 @@
 #include "kernels/ascend/stream.h"
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "base/status.h"
 #include "kernels/ascend/launch.h"
 #include "kernels/ascend/lower.h"
+#include "kernels/plan/sectors.h"
 
 namespace gatherd::ascend {
 namespace {
@@ -76,6 +78,21 @@ class Stream final : public DeviceStream {
   absl::Status Upload(std::span<const std::byte> bytes,
                       DeviceMemory& memory) override {
     return context_.CopyToDevice(bytes, NpuMemory::BytesOf(memory).data());
+  }
+
+  // One copy for each stretch of neighbouring sectors.
+  absl::Status Patch(const DevicePatch& patch, DeviceMemory& memory) override {
+    const std::span<std::byte> tensor = NpuMemory::BytesOf(memory);
+    const std::byte* from = patch.bytes.data();
+    const auto neighbours = [](int64_t a, int64_t b) { return a + 1 == b; };
+    for (const auto stretch : std::views::chunk_by(patch.sectors, neighbours)) {
+      const std::span<std::byte> rest =
+          tensor.subspan(stretch.front() * kSectorBytes);
+      const size_t size = std::min(stretch.size() * kSectorBytes, rest.size());
+      GATHERD_RETURN_IF_ERROR(context_.CopyToDevice({from, size}, rest.data()));
+      from += size;
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Run(const DevicePlan& plan, Range range,

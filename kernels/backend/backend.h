@@ -75,8 +75,15 @@ struct DeviceOutput {
   std::optional<int64_t> index_limit = std::nullopt;
 };
 
-// Belongs to the thread that opened it. Streams run side by side. Upload and
-// Run have synchronised by the time they return, so a fault is tied to its
+// New contents for some of a tensor's sectors. Both parts lie in the stream's
+// area, as operands do, and `bytes` comes after `sectors`.
+struct DevicePatch {
+  std::span<const int64_t> sectors;  // In order, and not empty.
+  std::span<const std::byte> bytes;  // As PackSectors gives them.
+};
+
+// Belongs to the thread that opened it. Streams run side by side. Upload, Patch
+// and Run have synchronised by the time they return, so a fault is tied to its
 // call.
 class DeviceStream {
  public:
@@ -90,6 +97,10 @@ class DeviceStream {
   // Fills all of `memory` from ordinary, read-only host memory.
   virtual absl::Status Upload(std::span<const std::byte> bytes,
                               DeviceMemory& memory) = 0;
+
+  // No other call may be using `memory`.
+  virtual absl::Status Patch(const DevicePatch& patch,
+                             DeviceMemory& memory) = 0;
 
   // `range` is not empty, and may have any size.
   virtual absl::Status Run(const DevicePlan& plan, Range range,

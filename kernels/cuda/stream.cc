@@ -16,6 +16,8 @@
 #include "kernels/cuda/handles.h"
 #include "kernels/cuda/index_check.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/patch.h"
+#include "kernels/plan/sectors.h"
 
 namespace gatherd::cuda {
 namespace {
@@ -101,6 +103,10 @@ class Stream final : public DeviceStream {
     return Finish(EnqueueUpload(bytes, GpuMemory::Of(memory).data()));
   }
 
+  absl::Status Patch(const DevicePatch& patch, DeviceMemory& memory) override {
+    return Finish(EnqueuePatch(patch, GpuMemory::Of(memory)));
+  }
+
   absl::Status Run(const DevicePlan& plan, Range range,
                    const DeviceOutput& output) override {
     *outside() = 0;
@@ -137,6 +143,20 @@ class Stream final : public DeviceStream {
                                           size, cudaMemcpyHostToDevice, track));
     }
     return absl::OkStatus();
+  }
+
+  absl::Status EnqueuePatch(const DevicePatch& patch, const GpuMemory& memory) {
+    const std::byte* const start = std::as_bytes(patch.sectors).data();
+    GATHERD_ASSIGN_OR_RETURN(
+        const std::byte* const there,
+        BringOperands({start, std::to_address(patch.bytes.end())},
+                      std::ssize(patch.bytes)));
+    tracks_[0].busy = true;
+    const PatchOperands operands{
+        reinterpret_cast<const int64_t*>(there), std::ssize(patch.sectors),
+        there + (patch.bytes.data() - start), memory.data(), memory.size()};
+    return Check("launching a patch",
+                 LaunchPatch(operands, kSectorBytes, tracks_[0].stream.get()));
   }
 
   absl::Status EnqueueRun(const DevicePlan& plan, Range range,

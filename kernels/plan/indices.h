@@ -33,9 +33,12 @@ class IndexBound {
   }
   // A race may keep the longer of two axes, which is true as well.
   void Note(int64_t size) { size_.store(size, std::memory_order_relaxed); }
+  void Forget() { size_.store(kUnknown, std::memory_order_relaxed); }
 
  private:
-  std::atomic<uint64_t> size_ = std::numeric_limits<uint64_t>::max();
+  static constexpr uint64_t kUnknown = std::numeric_limits<uint64_t>::max();
+
+  std::atomic<uint64_t> size_ = kUnknown;
 };
 
 // Returns `index` as a position in [0, size), or OUT_OF_RANGE.

@@ -1,33 +1,17 @@
 #include "server/devices/cpu_device.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "kernels/cpu/gather.h"
-#include "server/async/waiter.h"
 #include "server/devices/pass.h"
 
 namespace gatherd {
 namespace {
 
-absl::Status Gather(const Pass& pass, Range range, std::byte* destination,
-                    const Requester& requester) {
-  constexpr int64_t kBytesBetweenChecks = int64_t{64} << 20;
-  const int64_t width = WidthOf(pass.plan.type.dtype);
-  while (range.size() > 0) {
-    GATHERD_RETURN_IF_ERROR(CheckNotStopped(requester.stop));
-    const int64_t count = std::min(range.size(), kBytesBetweenChecks / width);
-    cpu::Gather(pass.plan, pass.source.bytes().bytes(),
-                {range.begin, range.begin + count}, destination);
-    range.begin += count;
-    destination += count * width;
-  }
-  return absl::OkStatus();
-}
-
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(MemoryPool pool) : pool_(std::move(pool)) {}
+  CpuDevice(MemoryPool pool, ThreadPool& threads)
+      : pool_(std::move(pool)), threads_(threads) {}
 
   const std::string& name() const override { return name_; }
 
@@ -40,8 +24,7 @@ class CpuDevice final : public Device {
   }
 
   std::shared_ptr<DeviceCopy> NewCopy(
-      const Buffer& /*bytes*/,
-      std::shared_ptr<const Origin> /*origin*/) override {
+      std::shared_ptr<Storage> /*storage*/) override {
     return nullptr;
   }
 
@@ -62,14 +45,13 @@ class CpuDevice final : public Device {
   Task<absl::Status> Run(const Pass& pass, Range range,
                          const Destination& destination,
                          const Requester& requester) override {
-    co_return Gather(pass, range, std::get<Buffer>(destination).data(),
-                     requester);
+    return Gather(pass, range, std::get<Buffer>(destination).data(), requester);
   }
 
   Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
                              const Requester& requester) override {
-    co_return Gather(pass, {0, pass.plan.size()}, result.bytes().data(),
-                     requester);
+    return Gather(pass, {0, pass.plan.size()}, result.bytes().data(),
+                  requester);
   }
 
   Task<absl::StatusOr<std::string>> NameKernel(
@@ -78,14 +60,25 @@ class CpuDevice final : public Device {
   }
 
  private:
+  Task<absl::Status> Gather(const Pass& pass, Range range,
+                            std::byte* destination,
+                            const Requester& requester) {
+    // A thread that polls does not wait for a write, which may be long.
+    co_await threads_.Enter(
+        /*quick=*/!pass.source.storage()->gate().has_writer(),
+        requester.client);
+    co_return RunOnHost(pass, range, destination, requester.stop);
+  }
+
   const std::string name_ = "cpu";
   const MemoryPool pool_;
+  ThreadPool& threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> MakeCpuDevice(MemoryPool pool) {
-  return std::make_unique<CpuDevice>(std::move(pool));
+std::unique_ptr<Device> MakeCpuDevice(MemoryPool pool, ThreadPool& threads) {
+  return std::make_unique<CpuDevice>(std::move(pool), threads);
 }
 
 }  // namespace gatherd

@@ -9,7 +9,7 @@
 namespace gatherd {
 
 // The device named "cpu". Its memory is the host's, that of `pool`.
-std::unique_ptr<Device> MakeCpuDevice(MemoryPool pool);
+std::unique_ptr<Device> MakeCpuDevice(MemoryPool pool, ThreadPool& threads);
 
 }  // namespace gatherd
 

@@ -73,7 +73,7 @@ class Device {
 
   // For Storage, unless the device is local.
   virtual std::shared_ptr<DeviceCopy> NewCopy(
-      const Buffer& bytes, std::shared_ptr<const Origin> origin) = 0;
+      std::shared_ptr<Storage> storage) = 0;
 
   // For Pass.
   virtual Cost CostOf(const Plan& plan) const = 0;

@@ -46,7 +46,9 @@ absl::StatusOr<worker::Census> AwaitCensus(const Inquiry& inquiry, int stop) {
 }  // namespace
 
 DeviceSet::DeviceSet(MemoryPool pool, ThreadPool& threads)
-    : pool_(std::move(pool)), threads_(threads), cpu_(MakeCpuDevice(pool_)) {}
+    : pool_(std::move(pool)),
+      threads_(threads),
+      cpu_(MakeCpuDevice(pool_, threads)) {}
 
 absl::Status DeviceSet::Discover(const std::vector<std::string>& programs,
                                  const WorkerOptions& options) {

@@ -1,6 +1,8 @@
 #ifndef GATHERD_SERVER_DEVICES_PASS_H_
 #define GATHERD_SERVER_DEVICES_PASS_H_
 
+#include <cstddef>
+#include <stop_token>
 #include <vector>
 
 #include "kernels/plan/plan.h"
@@ -22,6 +24,11 @@ struct Pass {
   // the plan's own buffers.
   std::vector<Snapshot> tables = {};
 };
+
+// Writes `range` of the output, on this thread and from the host's bytes, which
+// must not be absent. A write to the source waits for one piece of it.
+absl::Status RunOnHost(const Pass& pass, Range range, std::byte* destination,
+                       const std::stop_token& stop = {});
 
 }  // namespace gatherd
 

@@ -6,26 +6,107 @@
 
 namespace gatherd {
 
+Snapshot Snapshot::On(Device& device) const {
+  Snapshot there = *this;
+  there.copy_ = storage_->CopyOn(device);
+  return there;
+}
+
+Snapshot Snapshot::Unpinned() const {
+  Snapshot unpinned = *this;
+  unpinned.copy_.reset();
+  return unpinned;
+}
+
+std::optional<Snapshot> Snapshot::Frozen() const {
+  if (generation_ == nullptr) return *this;
+  Snapshot frozen = At(nullptr);
+  const MutexLock lock(storage_->mutex_);
+  if (storage_->reserved_ || generation_->outdated()) return std::nullopt;
+  frozen.claim_ = storage_->NewClaim();
+  return frozen;
+}
+
+Snapshot Snapshot::Thawed() const {
+  const MutexLock lock(storage_->mutex_);
+  std::shared_ptr<Generation> newest = storage_->newest_.lock();
+  if (newest == nullptr)
+    storage_->newest_ = newest = std::make_shared<Generation>();
+  return At(std::move(newest));
+}
+
+Snapshot Snapshot::At(std::shared_ptr<Generation> generation) const {
+  Snapshot snapshot;
+  snapshot.storage_ = storage_;
+  snapshot.copy_ = copy_;
+  snapshot.generation_ = std::move(generation);
+  return snapshot;
+}
+
 Snapshot Storage::Create(Buffer bytes, Device& device) {
-  return std::make_shared<Storage>(std::move(bytes))->Pin(device);
+  Snapshot snapshot;
+  snapshot.storage_ = std::make_shared<Storage>(std::move(bytes));
+  snapshot.copy_ = snapshot.storage_->CopyOn(device);
+  return snapshot;
 }
 
 Snapshot Storage::Create(int64_t size, Origin origin, Device& device) {
-  return std::make_shared<Storage>(Buffer::Absent(size),
-                                   std::make_shared<Origin>(std::move(origin)))
-      ->Pin(device);
+  Snapshot snapshot;
+  snapshot.storage_ = std::make_shared<Storage>(
+      Buffer::Absent(size), std::make_unique<Origin>(std::move(origin)));
+  return snapshot.On(device);
 }
 
-Snapshot Storage::Pin(Device& device) {
-  if (device.is_local() || bytes_.size() == 0)
-    return {shared_from_this(), nullptr};
+std::shared_ptr<const void> Storage::Claim() {
+  const MutexLock lock(mutex_);
+  return NewClaim();
+}
+
+std::shared_ptr<const void> Storage::TryToReserve() {
+  const MutexLock lock(mutex_);
+  if (claims_ > 1) return nullptr;
+  reserved_ = true;
+  return {this, [self = shared_from_this()](const void*) {
+            const MutexLock lock(self->mutex_);
+            self->reserved_ = false;
+          }};
+}
+
+std::weak_ptr<Generation> Storage::Begin(
+    const std::shared_ptr<Generation>& next) {
+  index_bound_.Forget();
+  const MutexLock lock(mutex_);
+  if (const auto ended = newest_.lock()) ended->outdated_ = true;
+  return std::exchange(newest_, next);
+}
+
+std::vector<std::shared_ptr<DeviceCopy>> Storage::copies() {
+  std::vector<std::shared_ptr<DeviceCopy>> live;
+  const MutexLock lock(mutex_);
+  for (const auto& [device, weak] : copies_) {
+    if (auto copy = weak.lock()) live.push_back(std::move(copy));
+  }
+  return live;
+}
+
+std::shared_ptr<DeviceCopy> Storage::CopyOn(Device& device) {
+  if (device.is_local() || bytes_.size() == 0) return nullptr;
   const MutexLock lock(mutex_);
   auto entry = std::ranges::find_if(
       copies_, [&](const auto& each) { return each.first == &device; });
   if (entry == copies_.end()) entry = copies_.insert(entry, {&device, {}});
   std::shared_ptr<DeviceCopy> copy = entry->second.lock();
-  if (copy == nullptr) entry->second = copy = device.NewCopy(bytes_, origin_);
-  return {shared_from_this(), std::move(copy)};
+  if (copy == nullptr)
+    entry->second = copy = device.NewCopy(shared_from_this());
+  return copy;
+}
+
+std::shared_ptr<const void> Storage::NewClaim() {
+  ++claims_;
+  return {this, [self = shared_from_this()](const void*) {
+            const MutexLock lock(self->mutex_);
+            --self->claims_;
+          }};
 }
 
 }  // namespace gatherd

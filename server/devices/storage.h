@@ -1,29 +1,90 @@
 #ifndef GATHERD_SERVER_DEVICES_STORAGE_H_
 #define GATHERD_SERVER_DEVICES_STORAGE_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "base/gate.h"
 #include "base/mutex.h"
 #include "base/unique_fd.h"
 #include "kernels/plan/indices.h"
 #include "kernels/plan/plan.h"
 #include "kernels/tensor/buffer.h"
+#include "server/devices/generation.h"
 
 namespace gatherd {
 
 class Device;
 class Storage;
 
+// A Storage's place on one device. Destroying it frees that place.
+class DeviceCopy {
+ public:
+  virtual ~DeviceCopy() = default;
+
+  // Says that the host has written to those sectors. The next pass that needs
+  // the copy brings them over, so a write never waits for a device.
+  virtual void MarkChanged(std::span<const int64_t> sectors) = 0;
+};
+
+// What every reader of a Storage holds. While it lives, passes see the bytes as
+// they were when it was taken. Cheap to copy.
+class Snapshot {
+ public:
+  Snapshot() = default;
+
+  const std::shared_ptr<Storage>& storage() const { return storage_; }
+  IndexBound* index_bound() const;
+
+  // Absent if the host lacks them. If there is a generation, writes may change
+  // them, and only a pass may read them.
+  Buffer bytes() const;
+  int64_t size() const;
+  const std::shared_ptr<Generation>& generation() const { return generation_; }
+  bool outdated() const {
+    return generation_ != nullptr && generation_->outdated();
+  }
+
+  // Null if the device reads the host's bytes, or there are none.
+  DeviceCopy* copy() const { return copy_.get(); }
+
+  // The same bytes, for another device or the same.
+  Snapshot On(Device& device) const;
+
+  // The same, but keeping no device's memory.
+  Snapshot Unpinned() const;
+
+  // The same without a generation: a write copies the tensor first. Nothing if
+  // that is too late.
+  std::optional<Snapshot> Frozen() const;
+
+  // The same for a resident, which writes may change. The resident must hold a
+  // claim.
+  Snapshot Thawed() const;
+
+  // A resident's, once a write has made this the newest generation.
+  Snapshot At(std::shared_ptr<Generation> generation) const;
+
+ private:
+  friend class Storage;
+
+  std::shared_ptr<Storage> storage_;
+  std::shared_ptr<DeviceCopy> copy_;
+  std::shared_ptr<Generation> generation_;
+  std::shared_ptr<const void> claim_;
+};
+
 // The pass that made bytes which the host lacks. A new worker runs it again. It
 // holds no device memory, so a long program's earlier results can go.
 struct Recipe {
   Plan plan;
-  std::shared_ptr<Storage> source;
-  std::vector<std::shared_ptr<Storage>> tables;
+  Snapshot source;
+  std::vector<Snapshot> tables;
   // If set, the bytes are indices that the device must find to be below this.
   std::optional<int64_t> index_limit;
   // The recipes under this one, and the index tables that they keep on the
@@ -36,39 +97,6 @@ struct Recipe {
 // a client's device memory, of which this is the descriptor.
 using Origin = std::variant<Recipe, UniqueFd>;
 
-// A Storage's place on one device. Destroying it frees that place.
-class DeviceCopy {
- public:
-  virtual ~DeviceCopy() = default;
-};
-
-// What every reader of a Storage holds. While it lives, the bytes stay as they
-// are: on the host, and once they have got there, on the device that it was
-// pinned for. Cheap to copy.
-class Snapshot {
- public:
-  Snapshot() = default;
-
-  const std::shared_ptr<Storage>& storage() const { return storage_; }
-  const Buffer& bytes() const;  // Absent if the host lacks them.
-  IndexBound* index_bound() const;
-
-  // Null if the device reads the host's bytes, or there are none.
-  DeviceCopy* copy() const { return copy_.get(); }
-
-  // The same bytes, for another device or the same.
-  Snapshot On(Device& device) const;
-
- private:
-  friend class Storage;
-
-  Snapshot(std::shared_ptr<Storage> storage, std::shared_ptr<DeviceCopy> copy)
-      : storage_(std::move(storage)), copy_(std::move(copy)) {}
-
-  std::shared_ptr<Storage> storage_;
-  std::shared_ptr<DeviceCopy> copy_;
-};
-
 // The bytes of one tensor or index table. The host has the truth, unless they
 // serve one request only and have an Origin. Each device has at most one copy,
 // which all the snapshots for that device share. Thread-safe.
@@ -80,34 +108,58 @@ class Storage : public std::enable_shared_from_this<Storage> {
   // The same for `size` bytes that only `device` can have, which is not local.
   static Snapshot Create(int64_t size, Origin origin, Device& device);
 
-  explicit Storage(Buffer bytes, std::shared_ptr<const Origin> origin = nullptr)
+  explicit Storage(Buffer bytes, std::unique_ptr<const Origin> origin = nullptr)
       : bytes_(std::move(bytes)), origin_(std::move(origin)) {}
+
+  const Buffer& bytes() const { return bytes_; }
 
   // Null if the host has the bytes.
   const Origin* origin() const { return origin_.get(); }
 
-  // Uploads nothing: the first pass that needs the copy does.
-  Snapshot Pin(Device& device);
+  // Stands between a write and those who read the host's bytes.
+  Gate& gate() { return gate_; }
+
+  // Held by each resident with these bytes, and each frozen snapshot. A write
+  // may change them in place only while its own resident holds the only one.
+  std::shared_ptr<const void> Claim();
+
+  // Null unless that is so. While the result lives, nobody can freeze them.
+  std::shared_ptr<const void> TryToReserve();
+
+  // These two are for a write that has reserved the bytes and locked the gate.
+  // The first returns the generation that has ended.
+  std::weak_ptr<Generation> Begin(const std::shared_ptr<Generation>& next);
+  std::vector<std::shared_ptr<DeviceCopy>> copies();
 
  private:
   friend class Snapshot;
 
+  // Uploads nothing: the first pass that needs the copy does.
+  std::shared_ptr<DeviceCopy> CopyOn(Device& device);
+  std::shared_ptr<const void> NewClaim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   const Buffer bytes_;
-  const std::shared_ptr<const Origin> origin_;
+  const std::unique_ptr<const Origin> origin_;
   IndexBound index_bound_;
+  Gate gate_;
   Mutex mutex_;
   std::vector<std::pair<const Device*, std::weak_ptr<DeviceCopy>>> copies_
       ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<Generation> newest_ ABSL_GUARDED_BY(mutex_);
+  int claims_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool reserved_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-inline const Buffer& Snapshot::bytes() const { return storage_->bytes_; }
+// Whatever keeps the buffer, as a plan may, keeps it frozen.
+inline Buffer Snapshot::bytes() const {
+  return claim_ == nullptr ? storage_->bytes_
+                           : storage_->bytes_.OwnedBy(claim_);
+}
+
+inline int64_t Snapshot::size() const { return storage_->bytes_.size(); }
 
 inline IndexBound* Snapshot::index_bound() const {
   return &storage_->index_bound_;
-}
-
-inline Snapshot Snapshot::On(Device& device) const {
-  return storage_->Pin(device);
 }
 
 }  // namespace gatherd

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/mutex.h"
 #include "base/status.h"
+#include "kernels/plan/sectors.h"
 #include "kernels/tensor/block.h"
 
 namespace gatherd {
@@ -52,27 +54,51 @@ struct WorkerCommands::Register {
 // One of the worker's buffers. A new worker lacks it until it is placed again.
 struct WorkerCommands::Copy final : DeviceCopy,
                                     std::enable_shared_from_this<Copy> {
-  Copy(WorkerCommands& commands, Buffer bytes,
-       std::shared_ptr<const Origin> origin)
+  // Without a storage, it stands for a mapping of the host's memory.
+  Copy(WorkerCommands& commands, std::shared_ptr<Storage> storage)
       : all(commands.register_),
         id(++commands.last_id_),
-        size(bytes.size()),
-        origin(std::move(origin)),
-        host(std::move(bytes)) {}
+        size(storage == nullptr ? 0 : storage->bytes().size()),
+        origin(storage == nullptr ? nullptr : storage->origin()),
+        storage(std::move(storage)) {}
 
   ~Copy() override {
     const MutexLock lock(all->mutex);
     if (all->placed.erase(id) > 0 && all->free != nullptr) all->free(id);
   }
 
+  void MarkChanged(std::span<const int64_t> sectors) override {
+    const MutexLock lock(changes_mutex);
+    for (const int64_t sector : sectors) changes.Add(sector);
+  }
+
+  // Waits for a write that is under way, which marks its sectors before it
+  // ends.
+  std::vector<int64_t> TakeChanges() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    const std::shared_lock reading(storage->gate());
+    changes_mutex.Lock();
+    std::vector<int64_t> sectors = changes.Take();
+    changes_mutex.Unlock();
+    if (twin.size() == 0) return sectors;
+    for (const int64_t sector : sectors) {
+      std::ranges::copy(SectorOf(storage->bytes().bytes(), sector),
+                        twin.data() + sector * kSectorBytes);
+    }
+    return sectors;
+  }
+
   const std::shared_ptr<Register> all;
   const worker::BufferId id;
   const int64_t size;
-  const std::shared_ptr<const Origin> origin;
+  const Origin* const origin;
+  const std::shared_ptr<Storage> storage;
   std::atomic<int64_t> generation = 0;  // Of the last worker that had it.
   Mutex mutex;                          // Held while it is being placed.
-  // Once it has been uploaded, these bytes are in a memfd.
-  Buffer host ABSL_GUARDED_BY(mutex);
+  // The host's bytes once more, in a memfd, unless they lie in one themselves.
+  Buffer twin ABSL_GUARDED_BY(mutex);
+  Gate gate;  // Between a patch and the commands that read the device's bytes.
+  Mutex changes_mutex;
+  SectorSet changes ABSL_GUARDED_BY(changes_mutex);
 };
 
 WorkerCommands::WorkerCommands(Device& device, MemoryPool pool,
@@ -90,8 +116,8 @@ void WorkerCommands::Close() {
 }
 
 std::shared_ptr<DeviceCopy> WorkerCommands::NewCopy(
-    const Buffer& bytes, std::shared_ptr<const Origin> origin) {
-  return std::make_shared<Copy>(*this, bytes, std::move(origin));
+    std::shared_ptr<Storage> storage) {
+  return std::make_shared<Copy>(*this, std::move(storage));
 }
 
 absl::Status WorkerCommands::Place(const Snapshot& snapshot, Lane& lane) {
@@ -109,6 +135,7 @@ absl::Status WorkerCommands::Run(const Pass& pass, Range range,
                                  const Snapshot* keep, Lane& lane) {
   const int64_t size = range.size() * WidthOf(pass.plan.type.dtype);
   GATHERD_ASSIGN_OR_RETURN(Command command, Prepare(pass, range, lane));
+  GATHERD_ASSIGN_OR_RETURN(const auto reading, HoldSource(pass));
   if (const auto* slot = std::get_if<DeviceSlot>(&destination)) {
     GATHERD_RETURN_IF_ERROR(Place(slot->block, lane));
     Describe(*command.mutable_to_device(), CopyOf(slot->block).id,
@@ -180,38 +207,80 @@ WorkerCommands::Copy& WorkerCommands::CopyOf(const Snapshot& snapshot) {
 
 absl::Status WorkerCommands::Place(Copy& copy, Lane& lane) {
   const MutexLock lock(copy.mutex);
-  if (copy.generation == lane.generation()) return absl::OkStatus();
-  if (const auto* recipe = std::get_if<Recipe>(copy.origin.get()))
+  if (copy.storage == nullptr) return absl::OkStatus();  // See Map.
+  const std::vector<int64_t> changes = copy.TakeChanges();
+  if (copy.generation == lane.generation()) {
+    const absl::Status status = Patch(copy, changes, lane);
+    if (!status.ok()) copy.MarkChanged(changes);
+    return status;
+  }
+  if (const auto* recipe = std::get_if<Recipe>(copy.origin))
     return Recompute(*recipe, copy, lane);
 
-  Command command;
-  if (const auto* fd = std::get_if<UniqueFd>(copy.origin.get())) {
+  if (const auto* fd = std::get_if<UniqueFd>(copy.origin)) {
+    Command command;
     command.set_kind(Command::KIND_IMPORT);
     absl::Status status = Make(copy, command, fd->get(), lane);
     if (status.ok() || IsWorkerLost(status)) return status;
     return WithReason(Reason::kGpuBlockRefused,
                       absl::FailedPreconditionError(status.message()));
   }
-  if (copy.host.size() == 0) return absl::OkStatus();  // See Map.
-  if (copy.host.fd() < 0) {
-    GATHERD_ASSIGN_OR_RETURN(Buffer shared,
+  return Upload(copy, lane);
+}
+
+// A write may tear what the worker reads here, but marks those sectors.
+absl::Status WorkerCommands::Upload(Copy& copy, Lane& lane) {
+  copy.mutex.AssumeHeld();
+  const Buffer& host = copy.storage->bytes();
+  if (host.fd() < 0 && copy.twin.size() == 0) {
+    GATHERD_ASSIGN_OR_RETURN(copy.twin,
                              pool_.Allocate(copy.size, Sharing::kShared));
-    std::ranges::copy(copy.host.bytes(), shared.data());
-    copy.host = std::move(shared);
+    const std::shared_lock reading(copy.storage->gate());
+    std::ranges::copy(host.bytes(), copy.twin.data());
   }
+  Command command;
   command.set_kind(Command::KIND_UPLOAD);
-  GATHERD_RETURN_IF_ERROR(Make(copy, command, copy.host.fd(), lane));
+  GATHERD_RETURN_IF_ERROR(
+      Make(copy, command, std::max(host.fd(), copy.twin.fd()), lane));
   bytes_uploaded_ += copy.size;
+  return absl::OkStatus();
+}
+
+absl::Status WorkerCommands::Patch(Copy& copy, std::span<const int64_t> sectors,
+                                   Lane& lane) {
+  constexpr int64_t kMostSectors =
+      kMaxAreaOperandBytes / (kSectorBytes + sizeof(int64_t)) - 1;
+  if (sectors.empty()) return absl::OkStatus();
+  const std::unique_lock patching(copy.gate);
+  for (const std::span<const int64_t> part :
+       std::views::chunk(sectors, kMostSectors)) {
+    const auto list_size = static_cast<int64_t>(part.size_bytes());
+    const int64_t size = std::ssize(part) * kSectorBytes;
+    const int64_t at = worker::kAreaResultBytes + (list_size + 63) / 64 * 64;
+    std::memcpy(lane.area() + worker::kAreaResultBytes, part.data(), list_size);
+    {
+      const std::shared_lock reading(copy.storage->gate());
+      PackSectors(copy.storage->bytes().bytes(), part, lane.area() + at);
+    }
+    Command command;
+    command.set_kind(Command::KIND_PATCH);
+    Describe(*command.add_tables(), 0, worker::kAreaResultBytes, list_size);
+    Describe(*command.mutable_source(), 0, at, size);
+    command.mutable_to_device()->set_buffer(copy.id);
+    GATHERD_RETURN_IF_ERROR(Call(command, -1, lane));
+    bytes_uploaded_ += size;
+  }
   return absl::OkStatus();
 }
 
 absl::Status WorkerCommands::Recompute(const Recipe& recipe, Copy& copy,
                                        Lane& lane) {
-  Pass pass{&device_, recipe.plan, recipe.source->Pin(device_)};
-  for (const std::shared_ptr<Storage>& table : recipe.tables)
-    pass.tables.push_back(table->Pin(device_));
+  Pass pass{&device_, recipe.plan, recipe.source.On(device_)};
+  for (const Snapshot& table : recipe.tables)
+    pass.tables.push_back(table.On(device_));
   GATHERD_ASSIGN_OR_RETURN(Command command,
                            Prepare(pass, {0, pass.plan.size()}, lane));
+  GATHERD_ASSIGN_OR_RETURN(const auto reading, HoldSource(pass));
   if (recipe.index_limit) command.set_index_limit(*recipe.index_limit);
   return Make(copy, command, -1, lane);
 }
@@ -227,7 +296,7 @@ absl::StatusOr<Command> WorkerCommands::Prepare(const Pass& pass, Range range,
   // What has never been on the device, and serves this command only, travels in
   // the area. That is filled last, since placing the rest may use it too.
   const bool only_command = range.size() == pass.plan.size();
-  std::vector<std::pair<const Buffer*, int64_t>> in_area;
+  std::vector<std::pair<Storage*, int64_t>> in_area;
   int64_t area_end = worker::kAreaResultBytes;
   const auto bring = [&](const Snapshot& operand, Region& region) {
     Copy& copy = CopyOf(operand);
@@ -237,18 +306,28 @@ absl::StatusOr<Command> WorkerCommands::Prepare(const Pass& pass, Range range,
       return Place(copy, lane);
     }
     Describe(region, 0, area_end, copy.size);
-    in_area.emplace_back(&operand.bytes(), area_end);
+    in_area.emplace_back(copy.storage.get(), area_end);
     area_end += (copy.size + 63) / 64 * 64;
     return absl::OkStatus();
   };
   for (const Snapshot& table : pass.tables)
     GATHERD_RETURN_IF_ERROR(bring(table, *command.add_tables()));
   GATHERD_RETURN_IF_ERROR(bring(pass.source, *command.mutable_source()));
-  for (const auto& [bytes, offset] : in_area) {
-    std::memcpy(lane.area() + offset, bytes->data(), bytes->size());
-    bytes_uploaded_ += bytes->size();
+  for (const auto& [storage, offset] : in_area) {
+    const std::shared_lock reading(storage->gate());
+    std::ranges::copy(storage->bytes().bytes(), lane.area() + offset);
+    bytes_uploaded_ += storage->bytes().size();
   }
   return command;
+}
+
+// If no write has begun by now, all that Prepare has brought is of the pass's
+// generation.
+absl::StatusOr<std::shared_lock<Gate>> WorkerCommands::HoldSource(
+    const Pass& pass) {
+  std::shared_lock reading(CopyOf(pass.source).gate);
+  if (pass.source.outdated()) return GenerationLostError();
+  return reading;
 }
 
 absl::Status WorkerCommands::Map(const Buffer& buffer, Region& region,
@@ -256,7 +335,7 @@ absl::Status WorkerCommands::Map(const Buffer& buffer, Region& region,
   Block& block = *buffer.shared_block();
   // It has no host bytes, which would keep the block alive for ever.
   const auto copy = std::static_pointer_cast<Copy>(block.AttachmentOf(
-      this, [&] { return std::make_shared<Copy>(*this, Buffer(), nullptr); }));
+      this, [&] { return std::make_shared<Copy>(*this, nullptr); }));
   Describe(region, copy->id, buffer.data() - block.data(), buffer.size());
   const MutexLock lock(copy->mutex);
   if (copy->generation == lane.generation()) return absl::OkStatus();

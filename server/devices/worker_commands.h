@@ -1,5 +1,3 @@
-
-
 #ifndef GATHERD_SERVER_DEVICES_WORKER_COMMANDS_H_
 #define GATHERD_SERVER_DEVICES_WORKER_COMMANDS_H_
 
@@ -7,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <shared_mutex>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -29,8 +29,7 @@ class WorkerCommands {
   // From now on, `free` is not called.
   void Close();
 
-  std::shared_ptr<DeviceCopy> NewCopy(const Buffer& bytes,
-                                      std::shared_ptr<const Origin> origin);
+  std::shared_ptr<DeviceCopy> NewCopy(std::shared_ptr<Storage> storage);
 
   // Makes sure that the worker has the snapshot's bytes.
   absl::Status Place(const Snapshot& snapshot, Lane& lane);
@@ -39,7 +38,8 @@ class WorkerCommands {
   static int64_t PieceBytes(const Destination& destination);
 
   // Writes `range` of the output at byte `offset` of `destination`. With
-  // `keep`, whose host bytes that is, it also stays on the device.
+  // `keep`, whose host bytes that is, it also stays on the device. A device has
+  // only a tensor's newest generation, so an earlier one is lost to it.
   absl::Status Run(const Pass& pass, Range range,
                    const Destination& destination, int64_t offset,
                    const Snapshot* keep, Lane& lane);
@@ -58,11 +58,17 @@ class WorkerCommands {
   static Copy& CopyOf(const Snapshot& snapshot);
 
   absl::Status Place(Copy& copy, Lane& lane);
+  absl::Status Upload(Copy& copy, Lane& lane);
+  absl::Status Patch(Copy& copy, std::span<const int64_t> sectors, Lane& lane);
   absl::Status Recompute(const Recipe& recipe, Copy& copy, Lane& lane);
 
   // A command for `range` of the pass, whose operands the worker can now reach.
   absl::StatusOr<worker::Command> Prepare(const Pass& pass, Range range,
                                           Lane& lane);
+
+  // Comes between that and sending it. No patch reaches the source while the
+  // result lives.
+  static absl::StatusOr<std::shared_lock<Gate>> HoldSource(const Pass& pass);
 
   // Has the worker map the block around `buffer`, and says where that lies.
   absl::Status Map(const Buffer& buffer, worker::Region& region, Lane& lane);

@@ -1,9 +1,11 @@
 #include "server/devices/worker_device.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 #include <vector>
 
+#include "kernels/plan/sectors.h"
 #include "server/devices/supervisor.h"
 #include "server/devices/worker_commands.h"
 
@@ -19,7 +21,9 @@ class WorkerDevice final : public Device {
                Broadcast& health_changes)
       : name_(std::move(name)),
         uuid_(options.uuid),
-        commands_(*this, std::move(pool),
+        pool_(std::move(pool)),
+        threads_(threads),
+        commands_(*this, pool_,
                   [this](worker::BufferId id) { supervisor_.Free(id); }),
         supervisor_(
             name_, std::move(options), std::move(areas),
@@ -40,8 +44,8 @@ class WorkerDevice final : public Device {
   }
 
   std::shared_ptr<DeviceCopy> NewCopy(
-      const Buffer& bytes, std::shared_ptr<const Origin> origin) override {
-    return commands_.NewCopy(bytes, std::move(origin));
+      std::shared_ptr<Storage> storage) override {
+    return commands_.NewCopy(std::move(storage));
   }
 
   // The lanes' threads do all the work.
@@ -89,20 +93,62 @@ class WorkerDevice final : public Device {
     const int64_t width = WidthOf(pass.plan.type.dtype);
     const int64_t most = WorkerCommands::PieceBytes(destination) / width;
     for (int64_t first = range.begin; first < range.end; first += most) {
-      const auto run_piece = [&](Lane& lane) {
-        return commands_.Run(pass, {first, std::min(first + most, range.end)},
-                             destination, (first - range.begin) * width, keep,
-                             lane);
-      };
-      GATHERD_CO_RETURN_IF_ERROR(
-          co_await supervisor_.Perform(run_piece, requester));
-      supervisor_.NoteSuccess();
+      const Range piece{first, std::min(first + most, range.end)};
+      const int64_t offset = (first - range.begin) * width;
+      if (!pass.source.outdated()) {
+        const auto run_piece = [&](Lane& lane) {
+          return commands_.Run(pass, piece, destination, offset, keep, lane);
+        };
+        const absl::Status status =
+            co_await supervisor_.Perform(run_piece, requester);
+        if (status.ok()) {
+          supervisor_.NoteSuccess();
+          continue;
+        }
+        if (ReasonOf(status) != Reason::kGenerationLost) co_return status;
+      }
+      GATHERD_CO_RETURN_IF_ERROR(co_await RunOutdated(pass, piece, destination,
+                                                      offset, keep, requester));
     }
     co_return absl::OkStatus();
   }
 
+  // Only the host has the before-images, so it computes the piece.
+  Task<absl::Status> RunOutdated(const Pass& pass, Range piece,
+                                 const Destination& destination, int64_t offset,
+                                 const Snapshot* keep,
+                                 const Requester& requester) {
+    if (!pass.source.outdated() ||
+        std::ranges::any_of(TablesOf(pass.plan), &Buffer::absent))
+      co_return GenerationLostError();
+    co_await threads_.Enter(/*quick=*/false, requester.client);
+    const TensorType type{pass.plan.type.dtype, {piece.size()}};
+    if (const auto* host = std::get_if<Buffer>(&destination)) {
+      GATHERD_CO_RETURN_IF_ERROR(
+          RunOnHost(pass, piece, host->data() + offset, requester.stop));
+      if (keep == nullptr) co_return absl::OkStatus();
+      const Range sectors = SectorsOver(offset, type.byte_size());
+      keep->copy()->MarkChanged(std::ranges::to<std::vector>(
+          std::views::iota(sectors.begin, sectors.end)));
+      co_return absl::OkStatus();
+    }
+    GATHERD_CO_ASSIGN_OR_RETURN(const Tensor rows,
+                                Tensor::Allocate(type, pool_, sharing()));
+    GATHERD_CO_RETURN_IF_ERROR(
+        RunOnHost(pass, piece, rows.buffer.data(), requester.stop));
+    const Pass copy{this, Plan::Identity(type),
+                    Storage::Create(rows.buffer, *this)};
+    const auto run_copy = [&](Lane& lane) {
+      return commands_.Run(copy, {0, piece.size()}, destination, offset,
+                           nullptr, lane);
+    };
+    co_return co_await supervisor_.Perform(run_copy, requester);
+  }
+
   const std::string name_;
   const std::string uuid_;
+  const MemoryPool pool_;
+  ThreadPool& threads_;
   WorkerCommands commands_;
   Supervisor supervisor_;  // Last, since its threads use the rest.
 };

@@ -9,6 +9,7 @@
 #include "server/async/thread_pool.h"
 #include "server/devices/device_set.h"
 #include "server/engine/admission.h"
+#include "server/engine/committer.h"
 #include "server/engine/limits.h"
 #include "server/store/store.h"
 
@@ -26,7 +27,8 @@ struct Engine {
   ThreadPool threads{static_cast<int>(limits.threads)};
   Admission admission{pool, reclaimable_bytes, threads};
   DeviceSet devices{pool, threads};
-  Store store{limits.tensors};  // Last, since its tensors refer to the devices.
+  Store store{limits.tensors};  // Its tensors refer to the devices.
+  Committer committer{store, pool, threads};
 };
 
 }  // namespace gatherd

@@ -62,6 +62,12 @@ std::vector<Uses> CountUses(const Program& program) {
   }
   for (const Output& output : program.outputs)
     use(output.value, Boundary::kOutput);
+  for (const WriteStep& write : program.writes) {
+    use(write.where.data, Boundary::kNone);
+    write.where.ForEachIndex(
+        [&](uint32_t value) { use(value, Boundary::kIndex); });
+    use(write.values, Boundary::kOutput);
+  }
   return uses;
 }
 

@@ -26,7 +26,7 @@ enum class Boundary : uint8_t {
 };
 
 struct Uses {
-  int count = 0;  // By steps and outputs.
+  int count = 0;  // By steps, outputs and writes.
   Boundary boundary = Boundary::kNone;
 
   // Whether the value must exist whole. A lone output is computed as it leaves.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <variant>
 
+#include "absl/strings/str_cat.h"
 #include "server/engine/item.h"
 
 namespace gatherd {
@@ -21,8 +22,10 @@ const TensorType* SentType(const Input& input) {
 absl::StatusOr<std::vector<ResidentPtr>> FindResidents(const JobContext& job) {
   std::vector<ResidentKey> keys;
   for (const Input& input : job.program.inputs) {
-    if (const auto* key = std::get_if<ResidentKey>(&input))
-      keys.push_back(*key);
+    const auto* ref = std::get_if<ResidentRef>(&input);
+    if (ref == nullptr) continue;
+    GATHERD_RETURN_IF_ERROR(CheckHistory(*ref, job.engine.committer.history()));
+    keys.push_back(ref->key);
   }
   return job.engine.store.Find(keys);
 }
@@ -44,9 +47,17 @@ const Device* FindAccelerator(const JobContext& job,
   return found;
 }
 
+bool IsWrittenTo(const Program& program, uint32_t input) {
+  return !program.explain &&
+         std::ranges::any_of(program.writes, [&](const WriteStep& write) {
+           return write.where.data == input;
+         });
+}
+
 // The client can still write to its shared memory. Data that is only moved back
-// to it may stay there, and so may an index, which the planner copies as it
-// checks it: but it would do that once for each reader.
+// to it, or into a tensor that it writes to, may stay there, and so may an
+// index, which the planner copies as it checks it: but it would do that once
+// for each reader.
 bool MayStayShared(const Tensor& tensor, const Uses& uses) {
   return uses.boundary != Boundary::kIndex || uses.count == 1 ||
          !IsInteger(tensor.dtype());
@@ -62,6 +73,18 @@ int64_t SentBytes(const Program& program) {
                       std::numeric_limits<int64_t>::max() - sum);
   }
   return sum;
+}
+
+absl::Status CheckHistory(const ResidentRef& ref, uint64_t history) {
+  if (ref.written_in.value_or(0) == 0 || ref.written_in == history)
+    return absl::OkStatus();
+  return WithReason(Reason::kWritesLost,
+                    absl::FailedPreconditionError(
+                        absl::StrCat("the writes to ", Quote(ref.key.text),
+                                     " were lost when the server restarted; "
+                                     "open the tensor again to go on with the "
+                                     "rows that it has now, and give the "
+                                     "server a --data-dir to keep them")));
 }
 
 Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
@@ -85,6 +108,9 @@ Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
       const Resident& resident = **next_resident++;
       inputs.values.emplace_back(resident.type, resident.data,
                                  *resident.device);
+      if (std::get<ResidentRef>(program.inputs[n]).written_in == 0 &&
+          (resident.written_in != 0 || IsWrittenTo(program, n)))
+        inputs.written.push_back(n);
       continue;
     }
     const Tensor* const sent = std::get_if<Tensor>(&program.inputs[n]);

@@ -21,7 +21,12 @@ struct Inputs {
   // The first accelerator that the program involves, or else the CPU. Inputs
   // lie where it can read them without a copy.
   const Device* device = nullptr;
+  // As in gatherd.v1.Written, if the request succeeds.
+  std::vector<uint32_t> written;
 };
+
+// Fails if the reference has seen writes that this server does not have.
+absl::Status CheckHistory(const ResidentRef& ref, uint64_t history);
 
 // Takes a snapshot of the resident inputs, all at one moment. Copies those that
 // came with the program if it must, and makes room for the others.

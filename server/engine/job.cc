@@ -43,9 +43,13 @@ class Job : JobContext {
     Explainer explainer(program);
     Explainer* const wanted = program.explain ? &explainer : nullptr;
     GATHERD_CO_ASSIGN_OR_RETURN(
-        outputs_, co_await PlanProgram(*this, std::move(inputs_.values),
-                                       std::move(uses), wanted));
-    Outcome outcome;
+        PlannedProgram planned,
+        co_await PlanProgram(*this, std::move(inputs_.values), std::move(uses),
+                             wanted));
+    outputs_ = std::move(planned.outputs);
+    change_.writes = std::move(planned.writes);
+    Outcome outcome{.written = std::move(inputs_.written),
+                    .history = engine.committer.history()};
     if (program.explain) {
       outcome.explanation = explainer.Finish();
       outputs_.clear();
@@ -58,15 +62,11 @@ class Job : JobContext {
     GATHERD_CO_ASSIGN_OR_RETURN(const int64_t returned, co_await Deliver());
 
     GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(requester.stop));
-    GATHERD_CO_ASSIGN_OR_RETURN(
-        Store::Committed committed,
-        engine.store.Commit(std::move(to_store_), program.lease,
-                            program.ticket));
-    for (const ResidentPtr& removed : committed.removed)
-      co_await slice.Spend(CostOfBytes(removed->data.bytes().size()));
+    if (program.changes()) {
+      GATHERD_CO_ASSIGN_OR_RETURN(outcome.stored, co_await Commit());
+    }
     usage_.bytes_received = sent_bytes;
     usage_.bytes_returned = returned;
-    outcome.stored = std::move(committed.stored);
     co_return std::move(outcome);
   }
 
@@ -84,6 +84,21 @@ class Job : JobContext {
             "an earlier output is named ", Quote(output.store->name), " too")));
       }
       GATHERD_RETURN_IF_ERROR(InItem("output", n++, status));
+    }
+    for (int n = 0; const WriteStep& write : program.writes) {
+      const uint32_t input = write.where.data;
+      const auto* target =
+          input < program.inputs.size()
+              ? std::get_if<ResidentRef>(&program.inputs[input])
+              : nullptr;
+      if (target != nullptr && target->key.named &&
+          names.contains(target->key.text)) {
+        return InItem("write", n,
+                      absl::InvalidArgumentError(absl::StrCat(
+                          "the request also stores another tensor as ",
+                          Quote(target->key.text))));
+      }
+      ++n;
     }
     return absl::OkStatus();
   }
@@ -111,8 +126,8 @@ class Job : JobContext {
     GATHERD_CO_ASSIGN_OR_RETURN(
         Device* const device, engine.devices.Find(keep.device, &value.home()));
     GATHERD_CO_RETURN_IF_ERROR(
-        co_await value.Compute(engine.pool, slice, requester));
-    Resident& resident = to_store_.emplace_back();
+        co_await value.Freeze(engine.pool, slice, requester));
+    Resident& resident = change_.update.stored.emplace_back();
     resident.key.named = !keep.name.empty();
     resident.key.text = keep.name;
     resident.type = value.type();
@@ -171,12 +186,32 @@ class Job : JobContext {
     co_return bytes;
   }
 
+  Task<absl::StatusOr<std::vector<ResidentPtr>>> Commit() {
+    outputs_.clear();  // Or its own writes would keep before-images for it.
+    change_.update.lease = program.lease;
+    change_.update.ticket = program.ticket;
+    if (!program.writes.empty()) change_.id = program.write_id;
+    GATHERD_CO_ASSIGN_OR_RETURN(
+        Receipt receipt,
+        co_await engine.committer.Commit(std::move(change_), requester));
+    if (receipt.repeated && !program.outputs.empty()) {
+      co_return WithReason(
+          Reason::kAlreadyApplied,
+          absl::FailedPreconditionError("the request has taken effect, but its "
+                                        "answer was lost, and its outputs "
+                                        "cannot be given again"));
+    }
+    for (const ResidentPtr& removed : receipt.removed)
+      co_await slice.Spend(CostOfBytes(removed->data.size()));
+    co_return std::move(receipt.stored);
+  }
+
   Caller& caller_;
   Usage& usage_;
   Admission::Claim claim_{engine.admission};  // Goes after the memory does.
   Inputs inputs_;
   std::vector<Value> outputs_;
-  std::vector<Resident> to_store_;
+  Change change_;
 };
 
 }  // namespace

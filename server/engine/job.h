@@ -15,8 +15,11 @@ namespace gatherd {
 
 // What a request that succeeded has done, beside filling its Sink.
 struct Outcome {
-  std::vector<ResidentPtr> stored;
-  std::vector<ExplainedGroup> explanation;  // If the program asked for it.
+  std::vector<ResidentPtr> stored = {};
+  std::vector<ExplainedGroup> explanation = {};  // If the program asked for it.
+  std::vector<uint32_t> written =
+      {};  // These two are as in gatherd.v1.Written.
+  uint64_t history = 0;
 };
 
 // For the metrics and the log.

@@ -63,6 +63,12 @@ absl::Status MakeRoom(const std::vector<std::string>& files,
     const uintmax_t bytes = fs::file_size(file, error);
     if (!error) size += static_cast<int64_t>(bytes);
   }
+  // Stored tensors may hide that much of the files. If not, reading will tell.
+  for (const ResidentPtr& resident : engine.store.List()) {
+    if (engine.committer.has_folder() && !resident->from_file)
+      size -= std::min(size, resident->data.size());
+  }
+  if (size == 0) return absl::OkStatus();
   const int64_t limit = engine.limits.memory;
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("bytes in the files and the resident tensors",
@@ -87,8 +93,7 @@ absl::Status Loader::Load() {
   Files files;
   std::vector<std::string> outdated;
   for (const auto& [path, file] : loaded_) {
-    if (std::ranges::binary_search(paths, path) &&
-        FileMatches(path, file.fingerprint)) {
+    if (std::ranges::binary_search(paths, path) && IsCurrent(path, file)) {
       files.emplace(path, file);
     } else {
       std::ranges::copy(file.names, std::back_inserter(outdated));
@@ -99,12 +104,12 @@ absl::Status Loader::Load() {
 
   Admission::Claim claim(engine_.admission);
   if (!paths.empty()) GATHERD_RETURN_IF_ERROR(MakeRoom(paths, engine_, claim));
-  GATHERD_ASSIGN_OR_RETURN(std::vector<Resident> residents,
+  Change change{.update = {.outdated = std::move(outdated)}};
+  GATHERD_ASSIGN_OR_RETURN(change.update.stored,
                            Read(paths, *device, claim, files));
   GATHERD_ASSIGN_OR_RETURN(
-      const Store::Committed committed,
-      engine_.store.Commit(std::move(residents), /*lease=*/"", /*ticket=*/0,
-                           outdated));
+      const Receipt committed,
+      BlockOn(engine_.committer.Commit(std::move(change), {})));
   loaded_ = std::move(files);
   for (const ResidentPtr& removed : committed.removed) {
     if (removed->from_file) continue;
@@ -116,6 +121,24 @@ absl::Status Loader::Load() {
        {"tensors", std::ssize(committed.stored)},
        {"unchanged_files", unchanged}});
   return absl::OkStatus();
+}
+
+bool Loader::IsStored(const std::string& name) const {
+  const ResidentKey key{.text = name};
+  const auto found = engine_.store.Find({&key, 1});
+  return engine_.committer.has_folder() && found.ok() &&
+         !found->front()->from_file;
+}
+
+bool Loader::IsCurrent(const std::string& path, const File& file) const {
+  // Once a stored tensor is dropped, the file's takes its place.
+  const auto is_served = [&](const std::string& name) {
+    const ResidentKey key{.text = name};
+    return engine_.store.Find({&key, 1}).ok();
+  };
+  return (!engine_.committer.has_folder() ||
+          std::ranges::all_of(file.names, is_served)) &&
+         FileMatches(path, file.fingerprint);
 }
 
 absl::StatusOr<std::vector<Resident>> Loader::Read(
@@ -132,8 +155,16 @@ absl::StatusOr<std::vector<Resident>> Loader::Read(
   for (const std::string& path : paths) {
     File& file = files[path];
     // At start-up there is no older version to go on serving instead.
-    const ReadOptions options{.refuse_if_open_for_writing = !loaded_.empty(),
-                              .fingerprint = &file.fingerprint};
+    ReadOptions options{.refuse_if_open_for_writing = !loaded_.empty(),
+                        .fingerprint = &file.fingerprint};
+    options.skip = [&](const std::string& name) {
+      if (!IsStored(name)) return false;
+      Log(LogLevel::kWarn,
+          "a stored tensor wins over the file's, until it is dropped",
+          {{"tensor", name}, {"file", path}});
+      file.names.push_back(name);
+      return true;
+    };
     GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
                              ReadTensorFile(path, allocator, options));
     for (const NamedTensor& named : tensors) {

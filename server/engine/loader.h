@@ -27,9 +27,15 @@ class Loader {
  private:
   struct File {
     Fingerprint fingerprint;
-    std::vector<std::string> names;
+    std::vector<std::string> names;  // With those that stored tensors hide.
   };
   using Files = std::map<std::string, File>;  // By path.
+
+  // Whether the data folder has a tensor of that name, which wins.
+  bool IsStored(const std::string& name) const;
+
+  // Whether there is nothing to read from the file.
+  bool IsCurrent(const std::string& path, const File& file) const;
 
   // Returns the tensors at `paths`, and adds those files to `files`.
   absl::StatusOr<std::vector<Resident>> Read(

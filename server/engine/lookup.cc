@@ -6,18 +6,19 @@
 #include <variant>
 
 #include "kernels/plan/bounds.h"
+#include "server/engine/inputs.h"
 #include "server/engine/step.h"
 
 namespace gatherd {
 
 bool LooksRowsUp(const Program& program) {
   if (program.inputs.size() != 2 || program.steps.size() != 1 ||
-      program.outputs.size() != 1 || program.explain)
+      program.outputs.size() != 1 || !program.writes.empty() || program.explain)
     return false;
   const Step& step = program.steps.front();
   const Output& output = program.outputs.front();
   const auto* index = std::get_if<TensorType>(&program.inputs[1]);
-  return std::holds_alternative<ResidentKey>(program.inputs[0]) &&
+  return std::holds_alternative<ResidentRef>(program.inputs[0]) &&
          index != nullptr && !index->shape.empty() &&
          (index->dtype == DType::kInt32 || index->dtype == DType::kInt64) &&
          step.malformed.ok() && step.scope.empty() &&
@@ -31,12 +32,17 @@ std::optional<Tensor> TryLookup(Engine& engine, const Program& program,
                                 const Tensor& index, int64_t most_bytes) {
   Device& cpu = engine.devices.cpu();
   const Step& step = program.steps.front();
-  const auto found =
-      engine.store.Find({&std::get<ResidentKey>(program.inputs.front()), 1});
+  const auto& ref = std::get<ResidentRef>(program.inputs.front());
+  const auto found = engine.store.Find({&ref.key, 1});
   if (!found.ok() || found->front()->device != &cpu ||
       (!step.device.empty() && step.device != cpu.name()))
     return std::nullopt;
   const Resident& table = *found->front();
+  // A job tells the client of writes, or of their loss, and waits for one.
+  if (!CheckHistory(ref, engine.committer.history()).ok() ||
+      (ref.written_in == 0 && table.written_in != 0) ||
+      table.data.storage()->gate().has_writer())
+    return std::nullopt;
   const std::array values = {Value(table.type, table.data, cpu),
                              Value(index, cpu)};
   std::optional<Plan> plan =
@@ -51,10 +57,7 @@ std::optional<Tensor> TryLookup(Engine& engine, const Program& program,
   absl::StatusOr<Tensor> rows = Tensor::Allocate(plan->type, engine.pool);
   if (!rows.ok()) return std::nullopt;
   const Pass pass{&cpu, *std::move(plan), table.data};
-  const Destination destination = rows->buffer;
-  const Requester nobody;
-  if (!RunInline(cpu.Run(pass, {0, pass.plan.size()}, destination, nobody))
-           .ok())
+  if (!RunOnHost(pass, {0, pass.plan.size()}, rows->buffer.data()).ok())
     return std::nullopt;
   return *std::move(rows);
 }

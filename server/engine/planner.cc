@@ -41,7 +41,7 @@ class Planner {
         GATHERD_CO_RETURN_IF_ERROR(
             co_await Compute(step.data, Boundary::kChangesDevice));
       }
-      if (HasIndexInSlot(step))
+      if (HasIndexThatMayChange(step))
         GATHERD_CO_RETURN_IF_ERROR(co_await FetchIndices(step, *device));
       // Runs twice at most: any step fuses with computed data.
       while (true) {
@@ -57,6 +57,47 @@ class Planner {
           co_await Compute(result, uses_[result].boundary));
     }
     co_return absl::OkStatus();
+  }
+
+  Task<absl::StatusOr<PlannedWrite>> PlanWrite(const WriteStep& write) {
+    const Step& where = write.where;
+    GATHERD_CO_RETURN_IF_ERROR(where.malformed);
+    GATHERD_CO_RETURN_IF_ERROR(CheckReferences(where, write.values));
+    const auto& inputs = job_.program.inputs;
+    const auto* target = where.data < inputs.size()
+                             ? std::get_if<ResidentRef>(&inputs[where.data])
+                             : nullptr;
+    if (target == nullptr ||
+        InfoOf(where.op).arguments == Arguments::kDiagonal) {
+      co_return absl::InvalidArgumentError(
+          "`where` must be an index, an index_select or a gather on a resident "
+          "input");
+    }
+    GATHERD_CO_RETURN_IF_ERROR(co_await FreezeIndices(where));
+    co_await job_.slice.Spend(CostOfPlanning(where, values_));
+    GATHERD_CO_ASSIGN_OR_RETURN(std::optional<Plan> plan,
+                                PlanStep(where, values_, job_.engine.pool));
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): any step fuses with
+    // an input.
+    Plan& selected = *plan;
+    const TensorType& type = values_[where.data].type();
+    GATHERD_CO_RETURN_IF_ERROR(
+        job_.engine.limits.CheckRank(Rank(selected.shape())));
+    // A few broadcast indices could otherwise keep all others waiting for
+    // hours.
+    GATHERD_CO_RETURN_IF_ERROR(
+        CheckLimit("bytes to write", selected.type.byte_size(),
+                   job_.engine.pool.limit_bytes(), "--memory-limit"));
+    if (kChecksPlans)
+      GATHERD_CO_RETURN_IF_ERROR(
+          CheckBounds(selected, ElementCount(type.shape)));
+    Value values = Take(write.values);
+    GATHERD_CO_RETURN_IF_ERROR(
+        co_await values.Freeze(job_.engine.pool, job_.slice, job_.requester));
+    GATHERD_CO_ASSIGN_OR_RETURN(
+        Scatter scatter,
+        PlanScatter(std::move(selected), values.tensor(), write.alpha));
+    co_return PlannedWrite{target->key, type, std::move(scatter)};
   }
 
   // For an explanation, if there is to be one.
@@ -75,8 +116,8 @@ class Planner {
   }
 
  private:
-  absl::Status CheckReferences(const Step& step) const {
-    uint32_t last = step.data;
+  absl::Status CheckReferences(const Step& step, uint32_t other = 0) const {
+    uint32_t last = std::max(step.data, other);
     step.ForEachIndex([&](uint32_t value) { last = std::max(last, value); });
     if (last < values_.size()) return absl::OkStatus();
     return absl::InvalidArgumentError(
@@ -91,13 +132,21 @@ class Planner {
     return found;
   }
 
-  // Copies the step's indices out of their client's reach, to be checked: on
-  // the device, if no later planning can need their values.
+  bool HasIndexThatMayChange(const Step& step) const {
+    bool found = false;
+    step.ForEachIndex(
+        [&](uint32_t index) { found |= !values_[index].frozen(); });
+    return found;
+  }
+
+  // Takes the step's indices out of the reach of their client and of writes, to
+  // be checked: on the device, if no later planning can need their values.
   Task<absl::Status> FetchIndices(const Step& step, Device& device) {
     const Uses& result = uses_[values_.size()];
     const std::optional<int64_t> limit = LimitForDeviceCheck(step, values_);
     const uint32_t only = step.OnlyIndex().value_or(0);
-    if (limit && uses_[only].count == 1 && &values_[only].device() == &device &&
+    if (limit && !values_[only].on_host() && uses_[only].count == 1 &&
+        &values_[only].device() == &device &&
         result.boundary != Boundary::kNone) {
       absl::StatusOr<Value> checked =
           co_await values_[only].CheckedOnDevice(*limit, job_.requester);
@@ -105,10 +154,16 @@ class Planner {
       // The host names a bad element, and wraps negative ones.
       if (!absl::IsOutOfRange(checked.status())) co_return checked.status();
     }
-    std::vector<uint32_t> indices;
+    co_return co_await FreezeIndices(step);
+  }
+
+  Task<absl::Status> FreezeIndices(const Step& step) {
+    absl::InlinedVector<uint32_t, 4> indices;
     step.ForEachIndex([&](uint32_t index) { indices.push_back(index); });
-    for (const uint32_t index : indices)
-      GATHERD_CO_RETURN_IF_ERROR(co_await Compute(index, Boundary::kIndex));
+    for (const uint32_t index : indices) {
+      GATHERD_CO_RETURN_IF_ERROR(co_await values_[index].Freeze(
+          job_.engine.pool, job_.slice, job_.requester));
+    }
     co_return absl::OkStatus();
   }
 
@@ -121,8 +176,7 @@ class Planner {
     const Value& data = values_[step.data];
     if (kChecksPlans && !HasIndexInSlot(step)) {
       GATHERD_RETURN_IF_ERROR(CheckBounds(
-          *plan,
-          data.pass().source.bytes().size() / WidthOf(plan->type.dtype)));
+          *plan, data.pass().source.size() / WidthOf(plan->type.dtype)));
     }
     absl::InlinedVector<const Value*, 4> indices;
     step.ForEachIndex(
@@ -141,7 +195,7 @@ class Planner {
           co_await NotePass(value, reason, /*allocated=*/true));
     const bool host_needs_it =
         reason == Boundary::kIndex || reason == Boundary::kChangesDevice ||
-        (reason == Boundary::kOutput && job_.program.stores());
+        (reason == Boundary::kOutput && job_.program.changes());
     const auto compute =
         host_needs_it ? &Value::Compute : &Value::ComputeWhereItIs;
     co_return co_await (values_[value].*compute)(job_.engine.pool, job_.slice,
@@ -166,9 +220,9 @@ std::string TableUnder(const Program& program, int step) {
   uint32_t value = program.steps[step].data;
   if (value >= inputs + step) return "";  // That is the step's fault.
   while (value >= inputs) value = program.steps[value - inputs].data;
-  const auto* key = std::get_if<ResidentKey>(&program.inputs[value]);
-  if (key == nullptr || !key->named) return "";
-  return " (in tensor " + Quote(key->text) + ")";
+  const auto* ref = std::get_if<ResidentRef>(&program.inputs[value]);
+  if (ref == nullptr || !ref->key.named) return "";
+  return " (in tensor " + Quote(ref->key.text) + ")";
 }
 
 absl::Status InStep(const Program& program, int step,
@@ -181,25 +235,35 @@ absl::Status InStep(const Program& program, int step,
 
 }  // namespace
 
-Task<absl::StatusOr<std::vector<Value>>> PlanProgram(JobContext& job,
-                                                     std::vector<Value> inputs,
-                                                     std::vector<Uses> uses,
-                                                     Explainer* explainer) {
+Task<absl::StatusOr<PlannedProgram>> PlanProgram(JobContext& job,
+                                                 std::vector<Value> inputs,
+                                                 std::vector<Uses> uses,
+                                                 Explainer* explainer) {
   const Program& program = job.program;
   Planner planner(job, std::move(inputs), std::move(uses), explainer);
   int step = 0;
   const absl::Status status = co_await planner.AddSteps(step);
   if (!status.ok()) co_return InStep(program, step, status);
-  std::vector<Value> outputs;
-  outputs.reserve(program.outputs.size());
+  PlannedProgram planned;
+  for (int n = 0; const WriteStep& write : program.writes) {
+    absl::StatusOr<PlannedWrite> one = co_await planner.PlanWrite(write);
+    if (!one.ok()) {
+      const absl::Status named =
+          WithContext(write.alpha ? "index_add" : "assign", one.status());
+      co_return program.writes.size() == 1 ? named : InItem("write", n, named);
+    }
+    planned.writes.push_back(*std::move(one));
+    ++n;
+  }
+  planned.outputs.reserve(program.outputs.size());
   for (const Output& output : program.outputs) {
     if (planner.MustNote(output.value)) {
       GATHERD_CO_RETURN_IF_ERROR(co_await planner.NotePass(
           output.value, Boundary::kOutput, output.store.has_value()));
     }
-    outputs.push_back(planner.Take(output.value));
+    planned.outputs.push_back(planner.Take(output.value));
   }
-  co_return std::move(outputs);
+  co_return std::move(planned);
 }
 
 }  // namespace gatherd

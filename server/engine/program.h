@@ -18,6 +18,7 @@
 #include "kernels/tensor/op.h"
 #include "kernels/tensor/tensor.h"
 #include "server/store/store.h"
+#include "server/store/write_ids.h"
 
 namespace gatherd {
 
@@ -68,9 +69,15 @@ struct DeviceTensor {
   DeviceSlot slot;
 };
 
+struct ResidentRef {
+  ResidentKey key;
+  std::optional<uint64_t> written_in =
+      std::nullopt;  // As in gatherd.v1.TensorRef.
+};
+
 // A Tensor has come with the request, and may borrow from its message or lie in
 // the client's shared memory. A bare type's bytes come from Caller::Receive.
-using Input = std::variant<Tensor, TensorType, ResidentKey, DeviceTensor>;
+using Input = std::variant<Tensor, TensorType, ResidentRef, DeviceTensor>;
 
 struct Output {
   struct Keep {
@@ -83,8 +90,16 @@ struct Output {
   std::optional<Keep> store = std::nullopt;  // If not, it is returned.
 };
 
+struct WriteStep {
+  Step where;  // Its data is a resident input.
+  uint32_t values = 0;
+  std::optional<Alpha> alpha = std::nullopt;  // If set, the values are added.
+};
+
 struct Program {
   // Whether running it changes the store.
+  bool changes() const { return stores() || (!explain && !writes.empty()); }
+
   bool stores() const {
     return !explain && std::ranges::any_of(outputs, [](const Output& output) {
       return output.store.has_value();
@@ -94,9 +109,11 @@ struct Program {
   std::vector<Input> inputs = {};
   std::vector<Step> steps = {};
   std::vector<Output> outputs = {};
+  std::vector<WriteStep> writes = {};
+  std::optional<WriteId> write_id = std::nullopt;
   std::string lease = {};
   uint64_t ticket = 0;  // By which the lease's client can take its stores back.
-  bool explain = false;  // Plans and reports, but returns and stores nothing.
+  bool explain = false;  // Plans and reports, but returns and changes nothing.
 };
 
 }  // namespace gatherd

@@ -1,6 +1,7 @@
 #include "server/engine/value.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace gatherd {
 
@@ -20,7 +21,7 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
   const auto pin = [&](const Buffer& table) {
     const auto holds = [&](const Snapshot& known) {
       return known.bytes().data() == table.data() &&
-             known.bytes().size() == table.size();
+             known.size() == table.size();
     };
     for (const Snapshot& earlier : pass_.tables) {
       if (holds(earlier)) return earlier.On(device);
@@ -41,6 +42,20 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
 Task<absl::Status> Value::Compute(const MemoryPool& pool, TimeSlice& slice,
                                   const Requester& requester) {
   if (on_host()) co_return absl::OkStatus();
+  co_return co_await CopyToHost(pool, slice, requester);
+}
+
+Task<absl::Status> Value::Freeze(const MemoryPool& pool, TimeSlice& slice,
+                                 const Requester& requester) {
+  std::optional<Snapshot> frozen =
+      on_host() ? pass_.source.Frozen() : std::nullopt;
+  if (!frozen) co_return co_await CopyToHost(pool, slice, requester);
+  pass_.source = *std::move(frozen);
+  co_return absl::OkStatus();
+}
+
+Task<absl::Status> Value::CopyToHost(const MemoryPool& pool, TimeSlice& slice,
+                                     const Requester& requester) {
   co_await slice.Spend(pass_.cost() + CostOfBytes(type().byte_size()));
   GATHERD_CO_ASSIGN_OR_RETURN(
       const Tensor tensor, Tensor::Allocate(type(), pool, device().sharing()));
@@ -65,10 +80,12 @@ Task<absl::Status> Value::ComputeWhereItIs(const MemoryPool& pool,
     Recipe recipe = ToRecipe();
     if (recipe.depth < kMaxDepth &&
         recipe.retained_bytes <= std::max(type().byte_size(), kFewBytes)) {
-      GATHERD_CO_ASSIGN_OR_RETURN(
-          Value result, co_await Follow(std::move(recipe), requester));
-      pass_ = std::move(result.pass_);
-      co_return absl::OkStatus();
+      absl::StatusOr<Value> result =
+          co_await Follow(std::move(recipe), requester);
+      if (result.ok()) pass_ = std::move(result->pass_);
+      // The host still has a generation that the device has lost.
+      if (ReasonOf(result.status()) != Reason::kGenerationLost)
+        co_return result.status();
     }
   }
   co_return co_await Compute(pool, slice, requester);
@@ -85,10 +102,11 @@ Task<absl::StatusOr<Value>> Value::CheckedOnDevice(
 }
 
 Recipe Value::ToRecipe() const {
-  Recipe recipe{plan(), pass_.source.storage(), {}, {}};
+  Recipe recipe{plan(), pass_.source.Unpinned(), {}, {}};
   for (const Snapshot& table : pass_.tables)
-    recipe.tables.push_back(table.storage());
-  if (const auto* under = std::get_if<Recipe>(recipe.source->origin())) {
+    recipe.tables.push_back(table.Unpinned());
+  if (const auto* under =
+          std::get_if<Recipe>(recipe.source.storage()->origin())) {
     recipe.depth = under->depth + 1;
     recipe.retained_bytes = under->retained_bytes + TableBytes(under->plan);
   }

@@ -42,16 +42,26 @@ class Value {
 
   // Whether the elements exist as tensor(). Its bytes may be absent.
   bool computed() const {
-    return plan().IsIdentity() &&
-           type().byte_size() == pass_.source.bytes().size();
+    return plan().IsIdentity() && type().byte_size() == pass_.source.size();
   }
-  bool on_host() const { return computed() && !pass_.source.bytes().absent(); }
+  bool on_host() const {
+    return computed() && !pass_.source.storage()->bytes().absent();
+  }
+
+  // Whether they are on the host, and stay as they are for as long as needed.
+  bool frozen() const {
+    return on_host() && pass_.source.generation() == nullptr;
+  }
   Tensor tensor() const { return {type(), pass_.source.bytes()}; }
   IndexBound* index_bound() const { return pass_.source.index_bound(); }
 
   // Makes on_host() true.
   Task<absl::Status> Compute(const MemoryPool& pool, TimeSlice& slice,
                              const Requester& requester);
+
+  // Makes frozen() true. It copies a resident only if a write has come first.
+  Task<absl::Status> Freeze(const MemoryPool& pool, TimeSlice& slice,
+                            const Requester& requester);
 
   // Makes computed() true, and spares the host a copy where it can.
   Task<absl::Status> ComputeWhereItIs(const MemoryPool& pool, TimeSlice& slice,
@@ -63,6 +73,8 @@ class Value {
                                               const Requester& requester) const;
 
  private:
+  Task<absl::Status> CopyToHost(const MemoryPool& pool, TimeSlice& slice,
+                                const Requester& requester);
   Recipe ToRecipe() const;
   Task<absl::StatusOr<Value>> Follow(Recipe recipe,
                                      const Requester& requester) const;

@@ -167,7 +167,7 @@ absl::StatusOr<uint32_t> Take(Numbers& unused, absl::string_view name) {
 absl::StatusOr<uint32_t> TakeData(const Model& model, Numbers& unused,
                                   Program& program) {
   if (model.tensor) {
-    program.inputs.emplace_back(ResidentKey{.text = *model.tensor});
+    program.inputs.emplace_back(ResidentRef{{.text = *model.tensor}});
     return program.inputs.size() - 1;
   }
   GATHERD_ASSIGN_OR_RETURN(const uint32_t data, Take(unused, kData));

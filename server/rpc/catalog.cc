@@ -1,6 +1,7 @@
 #include "server/rpc/catalog.h"
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/random_id.h"
@@ -30,12 +31,19 @@ absl::StatusOr<v1::ListTensorsResponse> ListTensors(
   return response;
 }
 
-absl::StatusOr<v1::DropTensorResponse> DropTensor(
-    Frontend& frontend, const v1::DropTensorRequest& request) {
-  GATHERD_ASSIGN_OR_RETURN(const ResidentKey key, ReadRef(request.ref()));
-  GATHERD_RETURN_IF_ERROR(frontend.engine.store.Drop(key));
-  frontend.engine.admission.Reconsider();
-  return v1::DropTensorResponse();
+Task<absl::StatusOr<v1::DropTensorResponse>> DropTensor(
+    RequestScope& scope, const v1::DropTensorRequest& request) {
+  Engine& engine = scope.frontend.engine;
+  GATHERD_CO_RETURN_IF_ERROR(scope.CheckMayWrite());
+  Change change;
+  GATHERD_CO_ASSIGN_OR_RETURN(change.update.dropped.emplace_back(),
+                              ReadRef(request.ref()));
+  co_await engine.threads.Enter();  // Freeing gigabytes takes a while.
+  GATHERD_CO_RETURN_IF_ERROR(
+      (co_await engine.committer.Commit(std::move(change), scope.requester))
+          .status());
+  engine.admission.Reconsider();
+  co_return v1::DropTensorResponse();
 }
 
 absl::StatusOr<v1::ListDevicesResponse> ListDevices(
@@ -63,6 +71,7 @@ absl::StatusOr<v1::DescribeServerResponse> DescribeServer(
   v1::DescribeServerResponse response;
   response.set_version(GATHERD_VERSION);
   response.set_replica(frontend.options.replica);
+  response.set_history(frontend.engine.committer.history());
   v1::LocalChannel& channel = *response.mutable_local_channel();
   channel.set_space(frontend.local_address.space());
   channel.set_socket(frontend.local_address.socket());
@@ -132,6 +141,7 @@ v1::ResidentTensor Describe(const Resident& resident) {
   wire::WriteType(resident.type, *described.mutable_type());
   described.set_device(resident.device->name());
   described.set_generation(resident.generation);
+  described.set_written_in(resident.written_in);
   described.set_convention(wire::WriteConvention(resident.convention));
   return described;
 }

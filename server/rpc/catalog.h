@@ -14,8 +14,8 @@ absl::StatusOr<v1::GetTensorResponse> GetTensor(
     Frontend& frontend, const v1::GetTensorRequest& request);
 absl::StatusOr<v1::ListTensorsResponse> ListTensors(
     Frontend& frontend, const v1::ListTensorsRequest& request);
-absl::StatusOr<v1::DropTensorResponse> DropTensor(
-    Frontend& frontend, const v1::DropTensorRequest& request);
+Task<absl::StatusOr<v1::DropTensorResponse>> DropTensor(
+    RequestScope& scope, const v1::DropTensorRequest& request);
 absl::StatusOr<v1::ListDevicesResponse> ListDevices(
     Frontend& frontend, const v1::ListDevicesRequest& request);
 

@@ -23,6 +23,13 @@ absl::StatusOr<Input> ReadInline(const v1::Tensor& message) {
                 Buffer::Borrow(std::as_bytes(std::span(message.data())))};
 }
 
+absl::StatusOr<Input> ReadResident(const v1::TensorRef& message) {
+  ResidentRef ref;
+  GATHERD_ASSIGN_OR_RETURN(ref.key, ReadRef(message));
+  if (message.has_written_in()) ref.written_in = message.written_in();
+  return ref;
+}
+
 // Returns the space that a tensor takes at the start of `room` bytes.
 absl::StatusOr<int64_t> SpaceFor(const TensorType& type, int64_t room) {
   const int64_t size = type.byte_size();
@@ -53,7 +60,7 @@ absl::StatusOr<Input> ReadInput(const v1::Input& message, const Limits& limits,
   GATHERD_RETURN_IF_ERROR(limits.CheckRank(
       std::max({message.tensor().shape_size(), message.streamed().shape_size(),
                 message.on_gpu().shape_size()})));
-  if (message.has_resident()) return ReadRef(message.resident());
+  if (message.has_resident()) return ReadResident(message.resident());
   if (message.has_tensor()) return ReadInline(message.tensor());
   if (message.has_on_gpu()) {
     if (!shared.gpu_slot)
@@ -167,6 +174,34 @@ absl::Status ReadOutput(const v1::Output& message, const Limits& limits,
   return absl::OkStatus();
 }
 
+absl::Status ReadWrites(const v1::RunRequest& request, const Limits& limits,
+                        Program& program) {
+  constexpr int64_t kLongestWriter = 64;
+  GATHERD_RETURN_IF_ERROR(CheckLimit(
+      "steps and writes", request.steps_size() + request.writes_size(),
+      limits.steps, "--max-steps"));
+  for (int n = 0; const v1::Write& message : request.writes()) {
+    GATHERD_RETURN_IF_ERROR(
+        InItem("write", n++,
+               limits.CheckKeyItems(message.where().index().key_size())));
+    WriteStep& write = program.writes.emplace_back();
+    write.where.malformed = ReadStep(message.where(), write.where);
+    write.values = message.values();
+    if (message.has_add()) write.alpha = 1;
+    if (message.add().has_integer()) write.alpha = message.add().integer();
+    if (message.add().has_real()) write.alpha = message.add().real();
+  }
+  if (!request.has_write_id()) return absl::OkStatus();
+  const v1::WriteId& id = request.write_id();
+  if (id.writer().empty() || std::ssize(id.writer()) > kLongestWriter) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("write_id.writer has ", id.writer().size(),
+                     " bytes, but must have 1 to ", kLongestWriter));
+  }
+  program.write_id = {id.writer(), id.number(), id.history()};
+  return absl::OkStatus();
+}
+
 void WritePass(const ExplainedPass& pass, v1::Pass& message) {
   message.set_step(pass.step);
   message.set_op(std::string(InfoOf(pass.op).name));
@@ -212,6 +247,7 @@ absl::StatusOr<Program> ReadProgram(const v1::RunRequest& request,
         InItem("output", n,
                ReadOutput(request.outputs(n), limits, program.outputs[n])));
   }
+  GATHERD_RETURN_IF_ERROR(ReadWrites(request, limits, program));
   return program;
 }
 
@@ -219,6 +255,12 @@ void WriteOutcome(const Program& program, const Outcome& outcome,
                   v1::Outcome& message) {
   for (const ResidentPtr& resident : outcome.stored)
     *message.add_stored() = Describe(*resident);
+  if (!outcome.written.empty()) {
+    v1::Written& written = *message.mutable_written();
+    written.mutable_inputs()->Assign(outcome.written.begin(),
+                                     outcome.written.end());
+    written.set_history(outcome.history);
+  }
   if (!program.explain) return;
   v1::Explanation& explanation = *message.mutable_explanation();
   for (const ExplainedGroup& group : outcome.explanation) {

@@ -41,14 +41,15 @@ absl::Status RequestScope::CheckMayWrite() const {
   if (access_ != Access::kWrite) {
     return WithReason(
         Reason::kReadOnlyToken,
-        absl::PermissionDeniedError(
-            "the token is read-only, so it cannot store or drop tensors"));
+        absl::PermissionDeniedError("the token is read-only, so it cannot "
+                                    "store, write or drop tensors"));
   }
   if (!frontend.options.replica) return absl::OkStatus();
   return WithReason(
       Reason::kReplica,
       absl::FailedPreconditionError(
-          "the server is one of several replicas, so it cannot store or drop "
+          "the server is one of several replicas, so it cannot store, write or "
+          "drop "
           "tensors; change the files that the replicas --load, and send each "
           "SIGHUP"));
 }

@@ -15,6 +15,7 @@ namespace {
 // For the metrics and the log.
 absl::string_view LabelOf(const Program& program) {
   if (program.explain) return "explain";
+  if (!program.writes.empty()) return "write";
   if (program.steps.size() > 1) return "program";
   if (program.stores()) return "put";
   if (program.steps.size() == 1) return InfoOf(program.steps[0].op).name;
@@ -82,6 +83,7 @@ grpc::ByteBuffer EncodeResponse(const Program& program,
   v1::RunResponse rest;
   rest.mutable_stored()->Swap(outcome.mutable_stored());
   rest.set_allocated_explanation(outcome.release_explanation());
+  rest.set_allocated_written(outcome.release_written());
   writer.AddFields(rest.SerializeAsString());
   return writer.Finish();
 }
@@ -121,7 +123,7 @@ Task<absl::StatusOr<Outcome>> RunProgram(RequestScope& scope,
                                          const Program& program,
                                          Caller& caller) {
   scope.record.op = LabelOf(program);
-  if (program.stores()) GATHERD_CO_RETURN_IF_ERROR(scope.CheckMayWrite());
+  if (program.changes()) GATHERD_CO_RETURN_IF_ERROR(scope.CheckMayWrite());
   co_return co_await RunJob(scope.frontend.engine, program, caller,
                             scope.requester, scope.record.usage);
 }

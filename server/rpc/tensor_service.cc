@@ -26,15 +26,17 @@ using Raw = WithMethods<
     Generated::WithRawMethod_DropTensor, Generated::WithRawMethod_ListDevices,
     Generated::WithRawMethod_DescribeServer>;
 
-enum class Work : char { kQuick, kSlow, kWrite };
+enum class Work : char { kQuick, kSlow };
 
 template <auto kAnswer, Work kWork, typename Request>
 Task<Answer> AnswerFromCatalog(RequestScope& scope, const Request& request) {
-  const absl::Status allowed =
-      kWork == Work::kWrite ? scope.CheckMayWrite() : absl::OkStatus();
-  if (!allowed.ok()) co_return allowed;
   co_await scope.frontend.engine.threads.Enter(kWork == Work::kQuick);
   co_return Encode(kAnswer(scope.frontend, request));
+}
+
+Task<Answer> AnswerDrop(RequestScope& scope,
+                        const v1::DropTensorRequest& request) {
+  co_return Encode(co_await DropTensor(scope, request));
 }
 
 using Send = absl::FunctionRef<void(wire::MessageWriter&)>;
@@ -119,7 +121,7 @@ constexpr auto kUnaryMethods = std::to_array<UnaryMethod>({
     {"ListTensors", &Raw::RequestListTensors, "tensors",
      FromCatalog<v1::ListTensorsRequest, ListTensors, Work::kSlow>},
     {"DropTensor", &Raw::RequestDropTensor, "drop",
-     FromCatalog<v1::DropTensorRequest, DropTensor, Work::kWrite>},
+     ParseAndAnswer<v1::DropTensorRequest, AnswerDrop>},
     {"ListDevices", &Raw::RequestListDevices, "devices",
      FromCatalog<v1::ListDevicesRequest, ListDevices, Work::kQuick>},
     {"DescribeServer", &Raw::RequestDescribeServer, "describe_server",

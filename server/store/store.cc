@@ -4,6 +4,7 @@
 #include "server/store/store.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -39,38 +40,61 @@ std::vector<ResidentPtr> Store::EndLease(const std::string& lease,
   return TakeUnnamed(leases_.End(lease, std::move(cause)));
 }
 
-absl::StatusOr<Store::Committed> Store::Commit(
-    std::vector<Resident> residents, const std::string& lease, uint64_t ticket,
-    std::span<const std::string> outdated) {
-  Committed committed;
-  if (residents.empty() && outdated.empty()) return committed;
+absl::Status Store::Check(const Update& update) const {
   const bool needs_lease = std::ranges::any_of(
-      residents, [](const Resident& resident) { return !resident.key.named; });
-
+      update.stored,
+      [](const Resident& resident) { return !resident.key.named; });
   const MutexLock lock(mutex_);
-  if (needs_lease) GATHERD_RETURN_IF_ERROR(leases_.CheckTakes(lease, ticket));
-  absl::flat_hash_set<ResidentKey> leaving;
-  for (const std::string& name : outdated) {
-    const auto entry = residents_.find(ResidentKey{.text = name});
-    if (entry != residents_.end() && entry->second->from_file)
-      leaving.insert(entry->first);
+  if (needs_lease)
+    GATHERD_RETURN_IF_ERROR(leases_.CheckTakes(update.lease, update.ticket));
+  for (const ResidentKey& key : update.dropped) {
+    if (!residents_.contains(key)) return NotFound(key);
   }
-  int64_t count = std::ssize(residents_) - std::ssize(leaving);
-  for (const Resident& resident : residents)
-    count +=
-        !residents_.contains(resident.key) || leaving.contains(resident.key)
-            ? 1
-            : 0;
-  GATHERD_RETURN_IF_ERROR(CheckLimit("tensors with the new ones", count,
-                                     max_tensors_, "--max-tensors"));
+  const auto leaving =
+      std::ranges::to<absl::flat_hash_set<ResidentKey>>(Leaving(update));
+  const int64_t added =
+      std::ranges::count_if(update.stored, [&](const Resident& resident) {
+        mutex_.AssumeHeld();
+        return !residents_.contains(resident.key) ||
+               leaving.contains(resident.key);
+      });
+  return CheckLimit("tensors with the new ones",
+                    std::ssize(residents_) - std::ssize(leaving) + added,
+                    max_tensors_, "--max-tensors");
+}
 
-  for (const ResidentKey& key : leaving)
-    committed.removed.push_back(residents_.extract(key).mapped());
-  for (Resident& resident : residents) {
+Store::Committed Store::Commit(Update update) {
+  for (Resident& resident : update.stored) {
+    resident.claim = resident.data.storage()->Claim();
+    resident.data = resident.data.Thawed();
+  }
+  Committed committed;
+  std::vector<ResidentPtr> superseded;
+  const MutexLock lock(mutex_);
+  for (const ResidentKey& key : Leaving(update)) {
+    auto entry = residents_.extract(key);
+    if (!entry) continue;
+    committed.removed.push_back(std::move(entry.mapped()));
+    if (!key.named) leases_.Remove(key.text);
+  }
+  for (Resident& resident : update.written) {
+    const auto entry = residents_.find(resident.key);
+    if (entry == residents_.end()) continue;
     resident.generation = ++generation_;
-    if (!resident.key.named) resident.key.text = leases_.Add(lease, ticket);
+    superseded.push_back(std::exchange(
+        entry->second, std::make_shared<Resident>(std::move(resident))));
+  }
+  for (Resident& resident : update.stored) {
+    resident.generation = ++generation_;
+    const bool kept = resident.key.named ||
+                      leases_.CheckTakes(update.lease, update.ticket).ok();
+    if (!resident.key.named) {
+      resident.key.text = kept ? leases_.Add(update.lease, update.ticket)
+                               : std::string(Leases::TagOf(update.lease));
+    }
     const ResidentPtr& stored = committed.stored.emplace_back(
         std::make_shared<Resident>(std::move(resident)));
+    if (!kept) continue;
     if (ResidentPtr old = std::exchange(residents_[stored->key], stored))
       committed.removed.push_back(std::move(old));
   }
@@ -108,18 +132,18 @@ Store::Totals Store::totals() const {
   const MutexLock lock(mutex_);
   Totals totals{.tensors = std::ssize(residents_)};
   for (const auto& [key, resident] : residents_)
-    totals.bytes += resident->data.bytes().size();
+    totals.bytes += resident->data.size();
   return totals;
 }
 
-absl::Status Store::Drop(const ResidentKey& key) {
-  ResidentPtr dropped;
-  const MutexLock lock(mutex_);
-  auto entry = residents_.extract(key);
-  if (!entry) return NotFound(key);
-  dropped = std::move(entry.mapped());
-  if (!key.named) leases_.Remove(key.text);
-  return absl::OkStatus();
+std::vector<ResidentKey> Store::Leaving(const Update& update) const {
+  std::vector<ResidentKey> leaving = update.dropped;
+  for (const std::string& name : update.outdated) {
+    const auto entry = residents_.find(ResidentKey{.text = name});
+    if (entry != residents_.end() && entry->second->from_file)
+      leaving.push_back(entry->first);
+  }
+  return leaving;
 }
 
 absl::Status Store::NotFound(const ResidentKey& key) const {

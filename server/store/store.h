@@ -38,14 +38,19 @@ struct Resident {
   Device* device = nullptr;
   Snapshot data;                               // Pinned for that device.
   Convention convention = Convention::kNumpy;  // Of the library that made it.
-  bool from_file = false;                      // Or else a client stored it.
+  bool from_file = false;  // Or else it is as a client left it.
   uint64_t generation = 0;
+  uint64_t written_in =
+      0;  // The server's history, once it has been written to.
+  std::shared_ptr<const void> claim =
+      nullptr;  // On the bytes; the store takes it.
 };
 
-// A resident never changes, and stays readable after it is dropped or replaced.
+// One generation of a tensor. It stays readable after a drop, a put or a write.
 using ResidentPtr = std::shared_ptr<const Resident>;
 
 // The tensors that live on the server. Thread-safe; each method is atomic.
+// Only the Committer commits.
 class Store {
  public:
   explicit Store(int64_t max_tensors) : max_tensors_(max_tensors) {}
@@ -66,18 +71,27 @@ class Store {
   std::vector<ResidentPtr> EndLease(const std::string& lease,
                                     std::string cause);
 
+  struct Update {
+    std::vector<Resident> stored = {};
+    std::string lease = {};  // Of those among them that are unnamed.
+    uint64_t ticket = 0;
+    std::vector<ResidentKey> dropped = {};
+    std::vector<std::string> outdated = {};  // Dropped if they are from files.
+    std::vector<Resident> written = {};      // Their next generations.
+  };
+
   struct Committed {
     std::vector<ResidentPtr> stored;
     std::vector<ResidentPtr> removed;  // Replaced or dropped.
   };
 
-  // Stores all of `residents`, or none if they are too many, or `lease` is
-  // needed and does not take them. Fills in their generations, and the ids of
-  // the unnamed ones. Drops those of the named tensors `outdated` that are from
-  // files.
-  absl::StatusOr<Committed> Commit(std::vector<Resident> residents,
-                                   const std::string& lease, uint64_t ticket,
-                                   std::span<const std::string> outdated = {});
+  // Fails if a tensor to drop is missing, the tensors would be too many, or the
+  // lease is needed and does not take them.
+  absl::Status Check(const Update& update) const;
+
+  // Follows Check, and cannot fail: what a lease has let go of meanwhile counts
+  // as gone just after. Fills in the generations, and the unnamed tensors' ids.
+  Committed Commit(Update update);
 
   // NOT_FOUND unless all of them exist.
   absl::StatusOr<std::vector<ResidentPtr>> Find(
@@ -85,8 +99,6 @@ class Store {
 
   // The named tensors, sorted by name.
   std::vector<ResidentPtr> List() const;
-
-  absl::Status Drop(const ResidentKey& key);
 
   struct Totals {
     int64_t tensors = 0;
@@ -96,6 +108,8 @@ class Store {
 
  private:
   absl::Status NotFound(const ResidentKey& key) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<ResidentKey> Leaving(const Update& update) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<ResidentPtr> TakeUnnamed(std::span<const std::string> ids)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

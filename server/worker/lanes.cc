@@ -120,6 +120,8 @@ class Lane {
         return MapAndPin(fd, command.size(), made);
       case Command::KIND_IMPORT:
         return Import(fd, command.size(), made);
+      case Command::KIND_PATCH:
+        return Patch(command);
       case Command::KIND_RUN:
       case Command::KIND_NAME:
         return Run(command, fd, made);
@@ -163,6 +165,13 @@ class Lane {
     GATHERD_ASSIGN_OR_RETURN(buffer.memory,
                              context_.backend().Import(fd, size));
     return absl::OkStatus();
+  }
+
+  absl::Status Patch(const Command& command) {
+    const Tensor sectors{{}, OnHost(command.tables(0))};
+    return stream_->Patch(
+        {sectors.values<const int64_t>(), OnHost(command.source()).bytes()},
+        *context_.At(command.to_device().buffer()).memory);
   }
 
   absl::Status Run(const Command& command, int fd, DeviceBuffer& made) {

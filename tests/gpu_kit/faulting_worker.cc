@@ -34,6 +34,10 @@ class FaultingStream final : public DeviceStream {
     return real_->Upload(bytes, memory);
   }
 
+  absl::Status Patch(const DevicePatch& patch, DeviceMemory& memory) override {
+    return real_->Patch(patch, memory);
+  }
+
   absl::Status Run(const DevicePlan& plan, Range range,
                    const DeviceOutput& output) override {
     if (plan.plan.size() == kMarkedSize) WriteToIllegalAddress();

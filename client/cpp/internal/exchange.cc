@@ -75,11 +75,12 @@ wire::Buffers Exchange::TakeChunk() {
 }
 
 absl::Status Exchange::Expect(const v1::RunStreamResponse& header) {
-  const bool in_chunks = header.outcome().result_block() == 0 &&
-                         !header.outcome().has_gpu_offer();
+  const bool in_chunks =
+      header.outcome().result_block() == 0 && !header.outcome().has_gpu_offer();
   for (const v1::TensorType& result : header.results()) {
     GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(result));
-    if (in_chunks && __builtin_add_overflow(result_bytes_, type.byte_size(), &result_bytes_))
+    if (in_chunks &&
+        __builtin_add_overflow(result_bytes_, type.byte_size(), &result_bytes_))
       return BadAnswer();
     if (!in_chunks || request_.stream != nullptr) {
       answer_.results.push_back({std::move(type), {}});
@@ -118,8 +119,8 @@ absl::Status Exchange::Receive(const v1::RunStreamResponse& header,
 }
 
 void Exchange::NoteProgress() {
-  patience_.NoteProgress(
-bytes_sent_ + received_, request_.input_bytes + result_bytes_);
+  patience_.NoteProgress(bytes_sent_ + received_,
+                         request_.input_bytes + result_bytes_);
 }
 
 absl::StatusOr<Answer> Exchange::TakeAnswer() {
@@ -130,8 +131,7 @@ absl::StatusOr<Answer> Exchange::TakeAnswer() {
     return std::move(answer_);
   const auto& outputs = request_.first->request().outputs();
   const int64_t stored = std::ranges::count_if(outputs, &v1::Output::has_store);
-  if (received_ < result_bytes_ ||
-      answer_.outcome().stored_size() != stored ||
+  if (received_ < result_bytes_ || answer_.outcome().stored_size() != stored ||
       std::ssize(answer_.results) != outputs.size() - stored) {
     return BadAnswer();
   }

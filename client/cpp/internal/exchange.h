@@ -33,7 +33,8 @@ struct Answer {
 };
 
 // One request and its answer: what to send, and what to make of what arrives.
-// Results arrive straight in their final buffers, or go to the request's stream.
+// Results arrive straight in their final buffers, or go to the request's
+// stream.
 class Exchange {
  public:
   // The payload is sent unless the request names an input block.

@@ -120,7 +120,8 @@ absl::Status AddWrite(const Write& write, const Numbers& numbers,
                       v1::Write& message) {
   const Node& where = write.where.node();
   if (where.operands.empty())
-    return absl::InvalidArgumentError("a write's `where` must be an op on a handle");
+    return absl::InvalidArgumentError(
+        "a write's `where` must be an op on a handle");
   v1::Step& step = *message.mutable_where() = std::get<v1::Step>(where.what);
   step.clear_device();
   step.clear_scope();
@@ -163,7 +164,8 @@ bool LooksFewRowsUp(const Node& node) {
 
 }  // namespace
 
-absl::StatusOr<Request> BuildRequest(const ProgramView& view, Session& session) {
+absl::StatusOr<Request> BuildRequest(const ProgramView& view,
+                                     Session& session) {
   const auto& [results, stores, to, writes, stream] = view;
   absl::InlinedVector<Expr, 4> outputs(results.begin(), results.end());
   for (const Store& store : stores) outputs.push_back(store.value);

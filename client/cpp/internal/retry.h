@@ -30,7 +30,8 @@ inline bool MayPass(const absl::Status& status) {
 // until the call's timeout, or for kDefaultRetryPeriod.
 template <typename Attempt, typename Repeats = decltype(&MayPass)>
 std::invoke_result_t<Attempt> Retry(Connection& connection, Patience& patience,
-                                    Attempt attempt, Repeats repeats = MayPass) {
+                                    Attempt attempt,
+                                    Repeats repeats = MayPass) {
   using std::chrono::milliseconds;
   constexpr milliseconds kLongestPause{100};
   constexpr milliseconds kTimeToBeRefused{20};

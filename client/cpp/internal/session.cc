@@ -93,15 +93,17 @@ Task<absl::StatusOr<Answer>> Session::RunWrites(Request& request,
     if (attempt > 0 || id.history() == 0) {
       const v1::DescribeServerRequest question;
       v1::DescribeServerResponse server;
-      GATHERD_CO_RETURN_IF_ERROR(co_await Ask("DescribeServer", question, server,
-                                              Effect::kNone, patience));
+      GATHERD_CO_RETURN_IF_ERROR(co_await Ask("DescribeServer", question,
+                                              server, Effect::kNone, patience));
       if (server.history() == 0)
-        co_return absl::UnimplementedError("the server is too old to take writes");
+        co_return absl::UnimplementedError(
+            "the server is too old to take writes");
       id.set_history(history_ = server.history());
     }
     answer = co_await links_->routes.Take(run);
     // A restart before the first attempt has lost nothing of this request.
-    if (ReasonOf(answer.status()) != Reason::kRestarted || request.retried) break;
+    if (ReasonOf(answer.status()) != Reason::kRestarted || request.retried)
+      break;
   }
   if (ReasonOf(answer.status()) != Reason::kLeaseEnded) writers.GiveBack(id);
   co_return std::move(answer);
@@ -218,7 +220,8 @@ absl::Status Session::Admit(Effect effect, Patience& patience) {
         Reason::kReplica,
         absl::FailedPreconditionError(absl::StrCat(
             "this client spreads its calls over the replicas at ", address(),
-            ", so a put, a write or a drop would reach only one of them; start each "
+            ", so a put, a write or a drop would reach only one of them; start "
+            "each "
             "with --load and send it SIGHUP to reload, or connect to the IP "
             "address of one server that is not a --replica")));
   }

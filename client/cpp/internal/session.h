@@ -20,7 +20,7 @@ namespace gatherd::internal {
 
 // What a call does to the server, which decides whether it may be repeated.
 enum class Effect : char {
-  kNone,      // Retried while the server is unavailable.
+  kNone,  // Retried while the server is unavailable.
   // Sent on a connection that was just seen to work, and after a lost answer
   // again only if it has writes, whose id makes that safe.
   kChanges,

@@ -14,15 +14,16 @@ namespace {
 absl::StatusOr<RemoteTensor> ReadHandle(const v1::ResidentTensor& message,
                                         const std::string& address) {
   GATHERD_ASSIGN_OR_RETURN(TensorType type, wire::ReadType(message.type()));
-  return RemoteTensor{address,
-                      message.ref().name(),
-                      message.ref().id(),
-                      std::move(type),
-                      message.device(),
-                      message.generation(),
-                      nullptr,
-                      wire::ReadConvention(message.convention()),
- std::make_shared<std::atomic<uint64_t>>(message.written_in())};
+  return RemoteTensor{
+      address,
+      message.ref().name(),
+      message.ref().id(),
+      std::move(type),
+      message.device(),
+      message.generation(),
+      nullptr,
+      wire::ReadConvention(message.convention()),
+      std::make_shared<std::atomic<uint64_t>>(message.written_in())};
 }
 
 absl::StatusOr<Explanation::Group> ReadGroup(const v1::Group& message) {
@@ -57,13 +58,13 @@ std::shared_ptr<const void> ReleaseWhenUnused(
 
 Task<absl::StatusOr<Outputs>> Run(Caller caller, ProgramView program) {
   Session& session = *caller.session;
-  GATHERD_CO_ASSIGN_OR_RETURN(
-      Request request, BuildRequest(program, session));
+  GATHERD_CO_ASSIGN_OR_RETURN(Request request, BuildRequest(program, session));
   const bool needs_lease = std::ranges::any_of(
       program.stores,
       [](const Store& store) { return store.options.name.empty(); });
   const Effect effect = program.stores.empty() && program.writes.empty()
-                            ? Effect::kNone : Effect::kChanges;
+                            ? Effect::kNone
+                            : Effect::kChanges;
   // NOLINTNEXTLINE(misc-const-correctness): awaiting it changes it.
   Task<absl::StatusOr<Answer>> task =
       needs_lease ? session.RunUnderLease(request, caller.patience)
@@ -81,9 +82,8 @@ Task<absl::StatusOr<Outputs>> Run(Caller caller, ProgramView program) {
 }
 
 Task<absl::StatusOr<Explanation>> Explain(Caller caller, ProgramView program) {
-  GATHERD_CO_ASSIGN_OR_RETURN(
-      Request request,
-      BuildRequest(program, *caller.session));
+  GATHERD_CO_ASSIGN_OR_RETURN(Request request,
+                              BuildRequest(program, *caller.session));
   request.first->mutable_request()->set_explain(true);
   GATHERD_CO_ASSIGN_OR_RETURN(
       const Answer answer,

@@ -23,7 +23,18 @@ _Start: TypeAlias = Callable[..., _core.PendingCall]
 _SMALL_BYTES = 256 << 10
 _SHORT_LIST = 1024
 
-_NEED_NO_CONVERSION = (int, float, slice, Lazy, Stored, Write, Handle, np.generic, NoneType, EllipsisType)
+_NEED_NO_CONVERSION = (
+    int,
+    float,
+    slice,
+    Lazy,
+    Stored,
+    Write,
+    Handle,
+    np.generic,
+    NoneType,
+    EllipsisType,
+)
 
 
 class _Call:

@@ -13,7 +13,15 @@ import numpy as np
 
 from . import _core, _gpu
 from ._errors import InvalidArgumentError, InvalidKeyError, InvalidTypeError, OutOfRangeError
-from ._libraries import Library, Unnamed, as_ndarray, convert, encode, encode_ndarray, is_torch_tensor
+from ._libraries import (
+    Library,
+    Unnamed,
+    as_ndarray,
+    convert,
+    encode,
+    encode_ndarray,
+    is_torch_tensor,
+)
 
 _INT64_MIN = -(2**63)
 _INT64_MAX = 2**63 - 1

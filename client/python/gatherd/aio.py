@@ -76,9 +76,7 @@ class Client(ClientVerbs[_Pending]):
     ) -> _core.Explanation:
         outputs = await _sorted(values, to)
         core = await self._dialled(timeout)
-        explanation: _core.Explanation = await call(
-            Mailbox.explain, core, outputs.to_explain()
-        )
+        explanation: _core.Explanation = await call(Mailbox.explain, core, outputs.to_explain())
         return explanation
 
     async def put(

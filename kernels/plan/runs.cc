@@ -1,0 +1,73 @@
+#include "kernels/plan/runs.h"
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <utility>
+
+#include "kernels/plan/evaluate.h"
+
+namespace gatherd {
+namespace {
+
+constexpr int64_t kBatch = 256;
+constexpr int64_t kZeroed = -1;
+
+// Turns the plan into one with an element for each run. Returns their length.
+int64_t CollapseRuns(Plan& plan) {
+  if (plan.mask) return plan.size() / plan.shape().front();
+  plan = MergeAxes(std::move(plan));
+  if (!plan.guards.empty() || !EndsInRun(plan)) return 1;
+  const int64_t length = std::exchange(plan.type.shape.back(), 1);
+  plan = MergeAxes(std::move(plan));
+  return length;
+}
+
+// Finds where the runs from number `first` on start in the source.
+void Locate(const Plan& runs, int64_t first, std::span<int64_t> offsets) {
+  if (runs.mask) {
+    const Affine& row = runs.offset.affine;
+    runs.mask->Find(first, offsets);
+    for (int64_t& offset : offsets)
+      offset = row.constant + row.strides.front() * offset;
+    return;
+  }
+  Evaluate(runs.offset, runs.shape(), first, offsets);
+  std::array<int64_t, kBatch> cuts;
+  for (const Formula& guard : runs.guards) {
+    Evaluate(guard, runs.shape(), first, std::span(cuts).first(offsets.size()));
+    for (size_t n = 0; n < offsets.size(); ++n) {
+      if (cuts[n] > 0) offsets[n] = kZeroed;
+    }
+  }
+}
+
+}  // namespace
+
+void ForEachRun(const Plan& plan, Range range,
+                absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
+  if (range.size() == 0) return;
+  const int64_t width = WidthOf(plan.type.dtype);
+  Plan runs = plan;
+  const int64_t length = CollapseRuns(runs);
+  const int64_t end = (range.end - 1) / length + 1;
+  std::array<int64_t, kBatch> offsets;
+  std::array<ByteRun, kBatch> batch;
+  for (int64_t first = range.begin / length; first < end; first += kBatch) {
+    const int64_t count = std::min(kBatch, end - first);
+    Locate(runs, first, std::span(offsets).first(count));
+    size_t kept = 0;
+    for (int64_t n = 0; n < count; ++n) {
+      if (offsets[n] == kZeroed) continue;
+      const int64_t start = (first + n) * length;
+      const Range part{std::max(start, range.begin),
+                       std::min(start + length, range.end)};
+      batch[kept++] = {(part.begin - range.begin) * width,
+                       (offsets[n] + part.begin - start) * width,
+                       part.size() * width};
+    }
+    visit(std::span(batch).first(kept));
+  }
+}
+
+}  // namespace gatherd
