@@ -46,6 +46,28 @@ class ClientTest : public testing::Test {
   const Tensor matrix_ = Tensor::View(six_, {2, 3});
 };
 
+TEST_F(ClientTest, WritesAloneAndInATransaction) {
+  const RemoteTensor table = client_.Put(matrix_).value();
+  const std::array<int64_t, 2> ids = {1, 1};
+  const Expr first_row = Expr(table).Index({0});
+  ASSERT_THAT(client_.Assign(table, {1}, first_row), IsOk());
+  ASSERT_THAT(
+      client_.IndexAdd(table, 0, Tensor::View(ids), matrix_, /*alpha=*/10),
+      IsOk());
+  const Outputs outputs =
+      client_
+          .Transact(
+              {.exprs = {table},
+               .writes = {Write::Assign(table, {0}, first_row.Index({2}))}})
+          .value();
+  EXPECT_THAT(ValuesOf(outputs.results.front()),
+              ElementsAre(0, 1, 2, 30, 51, 72));
+  EXPECT_THAT(ValuesOf(client_.Run(table)), ElementsAre(2, 2, 2, 30, 51, 72));
+  EXPECT_THAT(
+      client_.Transact({.writes = {{table, matrix_}}}).status(),
+      StatusIs(absl::StatusCode::kInvalidArgument, "an op on a handle"));
+}
+
 TEST_F(ClientTest, RunsEachOp) {
   const std::array<int64_t, 2> ids = {-1, 0};
   EXPECT_THAT(ValuesOf(client_.Index(matrix_, {1, Slice{.step = -1}})),

@@ -54,6 +54,13 @@ def test_the_uuid_is_pytorchs(gd):
     assert state_of(gd, GPU).uuid == f"GPU-{torch.cuda.get_device_properties(0).uuid}"
 
 
+def test_writes_take_cuda_tensors(table):
+    ids, rows = IDS[:5000].cuda(), -TABLE[:5000].cuda()
+    table[ids] = rows
+    table.index_add_(0, ids, rows)
+    assert_there(table.index(ids, to=GPU), 2 * rows)
+
+
 def test_results_and_inputs_stay_off_the_host(gd, table):
     before = state_of(gd, GPU)
     ids, data = IDS.cuda(), TABLE.cuda()

@@ -13,6 +13,9 @@ class Proxy(contextlib.AbstractContextManager):
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.refusing = False
         self.losing_answers = False
+        self.losing_answers_after = None  # Bytes of a request that set `losing_answers`.
+        self._flowing = threading.Event()
+        self._flowing.set()
         self._sockets = []
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -20,6 +23,14 @@ class Proxy(contextlib.AbstractContextManager):
         while self._sockets:
             with contextlib.suppress(OSError), self._sockets.pop() as each:
                 each.shutdown(socket.SHUT_RDWR)
+
+    @contextlib.contextmanager
+    def holding_answers(self):
+        self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._flowing.set()
 
     def __exit__(self, *_):
         self._sockets.append(self._listener)
@@ -41,6 +52,10 @@ class Proxy(contextlib.AbstractContextManager):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
+                if answers:
+                    self._flowing.wait()
+                elif (mark := self.losing_answers_after) and mark in data:
+                    self.losing_answers = True
                 if not (answers and self.losing_answers):
                     sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)

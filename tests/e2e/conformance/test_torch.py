@@ -168,3 +168,16 @@ def test_a_tensor_that_cannot_be_read_gets_our_error(torch, gd, device):
             gd.index([1, 2], key, device=device)
     torch.vmap(send)(torch.ones(2, 2, 2))
     torch.func.grad(lambda x: send(x).sum())(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float16", "bfloat16", "float32", "complex64"])
+def test_writes_are_pytorchs(torch, gd, device, dtype):
+    x = torch.arange(60).reshape(3, 4, 5).to(getattr(torch, dtype))
+    table, ids, source = gd.put(x, device=device), torch.tensor([3, 0, 3]), x[:, :3].clone()
+    for each in (x, table):
+        each[0, :, torch.tensor([0, 1, 2, 4])] = torch.arange(16).reshape(4, 4).to(x.dtype)
+        each[2, 1] = 2.75
+        each.index_add_(1, ids, source, alpha=2)
+    assert_same(torch, table[:], x)
+    with pytest.raises(gatherd.OutOfRangeError):
+        table.index_add_(1, -ids, source)

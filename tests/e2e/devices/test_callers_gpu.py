@@ -1,6 +1,7 @@
 """Results and inputs on the caller's GPU, which is a stand-in. The GPU kit has PyTorch's side."""
 
 import asyncio
+import itertools
 import os
 import socket
 import struct
@@ -44,6 +45,19 @@ def assert_on_gpu(actual, expected):
 
 def blocks_in(pid):
     return Path(f"/proc/{pid}/maps").read_text().count("stand-in GPU")
+
+
+def test_results_on_the_gpu_are_whole_generations_beside_a_writer(gd):
+    table = gd.put(np.zeros_like(TABLE), device=GPU)
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(lambda: [table.assign(..., n) for n in range(300)])
+        for ids in itertools.cycle([IDS, gd.put(IDS, device=GPU)]):
+            last = writer.done()
+            rows = gpu.download(table.index(ids, to=GPU))
+            assert rows.min() == rows.max()
+            if last:
+                break
+    assert rows[0, 0] == 299
 
 
 def test_every_op_returns_there_without_the_host(gd, table):

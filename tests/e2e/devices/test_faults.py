@@ -79,7 +79,7 @@ def health(server, service):
 
 
 def exercise(gd, device):
-    """Takes each path through a back end: uploads, each kind of plan, a stored result, frees."""
+    """Takes each path through a back end: uploads, each kind of plan, a store, a write, frees."""
     x, ids = TABLE[:9, :7], np.array([8, 0, 3])
     handle = gd.put(x, device=device)
     assert_same(handle[ids], x[ids])
@@ -93,6 +93,8 @@ def exercise(gd, device):
     expected = np.tril(x[ids])[2], np.triu(np.tril(x[ids]))[1], np.triu(np.tril(x[ids]))[2]
     for result, wanted in zip(gd.run(lower[2], upper[1], upper[2]), expected, strict=True):
         assert_same(result, wanted)
+    handle[ids] = -x[ids]
+    assert_same(handle[ids], -x[ids])
     # Frees reach the server before a put, and its worker with that put's command.
     del handle, lower, upper
     gd.put(x, name="last", device=device)
