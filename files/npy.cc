@@ -60,20 +60,6 @@ void SwapByteOrder(const Tensor& tensor) {
   if (width == 8) ReverseEach<8>(tensor.buffer.bytes());
 }
 
-absl::Status Write(const std::string& path, const Tensor& tensor) {
-  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
-  GATHERD_ASSIGN_OR_RETURN(std::string header, FormatNpyHeader(tensor.type));
-  // Version 1.0 has room for any shape.
-  while ((kSizeOffset + 2 + header.size() + 1) % kNpyAlignment != 0)
-    header += ' ';
-  header += '\n';
-  const std::string version_and_size = {1, 0,
-                                        static_cast<char>(header.size() % 256),
-                                        static_cast<char>(header.size() / 256)};
-  return WriteWholeFile(path, absl::StrCat(kNpyMagic, version_and_size, header),
-                        tensor.buffer.bytes());
-}
-
 }  // namespace
 
 absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
@@ -97,9 +83,22 @@ absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
   return tensor;
 }
 
+absl::StatusOr<std::string> NpyPreamble(const TensorType& type) {
+  GATHERD_ASSIGN_OR_RETURN(std::string header, FormatNpyHeader(type));
+  // Version 1.0 has room for any shape.
+  while ((kSizeOffset + 2 + header.size() + 1) % kNpyAlignment != 0)
+    header += ' ';
+  header += '\n';
+  const std::string version_and_size = {1, 0,
+                                        static_cast<char>(header.size() % 256),
+                                        static_cast<char>(header.size() / 256)};
+  return absl::StrCat(kNpyMagic, version_and_size, header);
+}
+
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
-  const absl::Status status = Write(path, tensor);
-  return status.ok() ? status : WithContext(path, status);
+  GATHERD_ASSIGN_OR_RETURN(const std::string preamble,
+                           NpyPreamble(tensor.type));
+  return WriteWholeFile(path, preamble, tensor.buffer.bytes());
 }
 
 }  // namespace gatherd

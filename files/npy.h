@@ -19,8 +19,10 @@ class InputFile;
 absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
                                const TensorAllocator& allocator);
 
-// Never leaves a half-written file. Refuses bfloat16 and float8, which the
-// format cannot name. Errors start with the path.
+// All the bytes before the data. Refuses bfloat16 and float8, which the format
+// cannot name.
+absl::StatusOr<std::string> NpyPreamble(const TensorType& type);
+
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
 
 }  // namespace gatherd

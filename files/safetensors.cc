@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -16,7 +17,6 @@ namespace {
 
 constexpr int64_t kHeaderOffset = sizeof(int64_t);
 constexpr int64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr int64_t kDataAlignment = 8;
 
 absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
   GATHERD_ASSIGN_OR_RETURN(const std::string field,
@@ -55,10 +55,10 @@ absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
         {std::move(name), *std::move(tensor),
          contents.from_torch ? Convention::kTorch : Convention::kNumpy});
   }
-  int64_t offset = contents.data_offset;
-  for (const NamedTensor& named : tensors) {
-    GATHERD_RETURN_IF_ERROR(file.Read(offset, named.tensor.buffer.bytes()));
-    offset += named.tensor.buffer.size();
+  for (const auto& [entry, named] :
+       std::views::zip(contents.entries, tensors)) {
+    GATHERD_RETURN_IF_ERROR(file.Read(contents.data_offset + entry.bytes.begin,
+                                      named.tensor.buffer.bytes()));
   }
   GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
   return tensors;
@@ -67,26 +67,44 @@ absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
 }  // namespace
 
 absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator, bool exactly_one) {
+    const InputFile& file, const TensorAllocator& allocator,
+    const ReadOptions& options) {
   GATHERD_ASSIGN_OR_RETURN(Contents contents, ReadContents(file));
-  if (exactly_one && contents.entries.size() != 1) {
+  if (options.exactly_one && contents.entries.size() != 1) {
     return absl::InvalidArgumentError(
         absl::StrCat("it holds ", contents.entries.size(),
                      " tensors, but must hold exactly one"));
   }
+  if (options.skip) {
+    std::erase_if(contents.entries, [&](const SafetensorsEntry& entry) {
+      return options.skip(entry.name);
+    });
+  }
   return ReadTensors(file, std::move(contents), allocator);
+}
+
+absl::StatusOr<std::string> SafetensorsPreamble(
+    std::span<const NamedType> tensors, Convention convention,
+    int64_t alignment) {
+  SafetensorsHeader header{{}, /*from_torch=*/convention == Convention::kTorch};
+  for (int64_t begin = 0; const auto& [name, type] : tensors) {
+    header.entries.push_back({name, type, {begin, begin + type.byte_size()}});
+    begin += type.byte_size();
+  }
+  GATHERD_ASSIGN_OR_RETURN(std::string text, FormatSafetensorsHeader(header));
+  while ((kHeaderOffset + text.size()) % alignment != 0) text += ' ';
+  const int64_t size = std::ssize(text);
+  GATHERD_RETURN_IF_ERROR(CheckLimit("header bytes", size, kMaxHeaderBytes));
+  text.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
+  return text;
 }
 
 absl::Status WriteSafetensors(const std::string& path,
                               const NamedTensor& named) {
-  const Tensor& tensor = named.tensor;
-  GATHERD_RETURN_IF_ERROR(CheckPayloadSize(tensor.type, tensor.buffer.size()));
-  GATHERD_ASSIGN_OR_RETURN(std::string header,
-                           FormatSafetensorsHeader(named.name, tensor.type));
-  while (header.size() % kDataAlignment != 0) header += ' ';
-  const int64_t size = std::ssize(header);
-  header.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
-  return WriteWholeFile(path, header, tensor.buffer.bytes());
+  const NamedType type{named.name, named.tensor.type};
+  GATHERD_ASSIGN_OR_RETURN(const std::string preamble,
+                           SafetensorsPreamble({&type, 1}, named.convention));
+  return WriteWholeFile(path, preamble, named.tensor.buffer.bytes());
 }
 
 }  // namespace gatherd

@@ -3,6 +3,8 @@
 #ifndef GATHERD_FILES_SAFETENSORS_H_
 #define GATHERD_FILES_SAFETENSORS_H_
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,7 +17,19 @@ namespace gatherd {
 
 // Returns the tensors in the order of their bytes, each in its own buffer.
 absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator, bool exactly_one);
+    const InputFile& file, const TensorAllocator& allocator,
+    const ReadOptions& options);
+
+struct NamedType {
+  std::string name;
+  TensorType type;
+};
+
+// All the bytes before the data of `tensors`, which follow in that order, from
+// a multiple of `alignment` on.
+absl::StatusOr<std::string> SafetensorsPreamble(
+    std::span<const NamedType> tensors, Convention convention,
+    int64_t alignment = 8);
 
 absl::Status WriteSafetensors(const std::string& path,
                               const NamedTensor& named);

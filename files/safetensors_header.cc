@@ -221,21 +221,29 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
   return header;
 }
 
-absl::StatusOr<std::string> FormatSafetensorsHeader(const std::string& name,
-                                                    const TensorType& type) {
-  const auto* found =
-      std::ranges::find(kTypeCodes, type.dtype, &TypeCode::dtype);
-  if (found == kTypeCodes.end() || name == kMetadata) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "a .safetensors file cannot hold ",
-        name == kMetadata ? "a tensor named __metadata__" : NameOf(type.dtype),
-        "; write a .npy file instead"));
+absl::StatusOr<std::string> FormatSafetensorsHeader(
+    const SafetensorsHeader& header) {
+  Json json = Json::object();
+  if (header.from_torch) json[std::string(kMetadata)] = {{"format", "pt"}};
+  for (const auto& [name, type, bytes] : header.entries) {
+    const auto* found =
+        std::ranges::find(kTypeCodes, type.dtype, &TypeCode::dtype);
+    if (found == kTypeCodes.end() || name == kMetadata) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "tensor ", Quote(name), ": a .safetensors file cannot hold ",
+          name == kMetadata ? "a tensor named __metadata__"
+                            : NameOf(type.dtype),
+          "; write a .npy file instead"));
+    }
+    if (json.contains(name)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("two tensors are named ", Quote(name)));
+    }
+    json[name] = {{"dtype", std::string(found->code)},
+                  {"shape", type.shape},
+                  {"data_offsets", {bytes.begin, bytes.end}}};
   }
-  const Json entry = {{"dtype", std::string(found->code)},
-                      {"shape", type.shape},
-                      {"data_offsets", {0, type.byte_size()}}};
-  return Json::object({{name, entry}})
-      .dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace gatherd

@@ -28,9 +28,9 @@ struct SafetensorsHeader {
 absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
     absl::string_view text);
 
-// The header of a file with one tensor, if the format can hold that.
-absl::StatusOr<std::string> FormatSafetensorsHeader(const std::string& name,
-                                                    const TensorType& type);
+// Fails for an entry that the format cannot hold.
+absl::StatusOr<std::string> FormatSafetensorsHeader(
+    const SafetensorsHeader& header);
 
 }  // namespace gatherd
 

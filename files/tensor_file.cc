@@ -25,11 +25,12 @@ absl::StatusOr<std::vector<NamedTensor>> OpenAndRead(
   GATHERD_ASSIGN_OR_RETURN(const Format format, FormatOf(file));
   std::vector<NamedTensor> tensors;
   if (format == Format::kSafetensors) {
-    GATHERD_ASSIGN_OR_RETURN(
-        tensors, ReadSafetensors(file, allocator, options.exactly_one));
-  } else {
+    GATHERD_ASSIGN_OR_RETURN(tensors,
+                             ReadSafetensors(file, allocator, options));
+  } else if (std::string name = std::filesystem::path(path).stem();
+             !options.skip || !options.skip(name)) {
     GATHERD_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(file, allocator));
-    tensors.push_back({std::filesystem::path(path).stem(), std::move(tensor)});
+    tensors.push_back({std::move(name), std::move(tensor)});
   }
   if (options.fingerprint != nullptr) *options.fingerprint = file.fingerprint();
   return tensors;
@@ -60,13 +61,6 @@ absl::StatusOr<NamedTensor> ReadSoleTensor(const std::string& path,
       std::vector<NamedTensor> tensors,
       ReadTensorFile(path, allocator, {.exactly_one = true}));
   return std::move(tensors.front());
-}
-
-absl::Status WriteTensorFile(const std::string& path,
-                             const NamedTensor& named) {
-  if (!path.ends_with(".safetensors")) return WriteNpy(path, named.tensor);
-  const absl::Status status = WriteSafetensors(path, named);
-  return status.ok() ? status : WithContext(path, status);
 }
 
 }  // namespace gatherd

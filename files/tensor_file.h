@@ -4,6 +4,7 @@
 #ifndef GATHERD_FILES_TENSOR_FILE_H_
 #define GATHERD_FILES_TENSOR_FILE_H_
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ struct ReadOptions {
   // cannot tell a writer that has finished from one that pauses half way.
   bool refuse_if_open_for_writing = false;
   Fingerprint* fingerprint = nullptr;  // If set, receives the file's.
+  // A tensor for which this is true is neither allocated, read nor returned.
+  std::function<bool(const std::string& name)> skip = nullptr;
 };
 
 bool HasTensorSuffix(absl::string_view path);
@@ -47,11 +50,6 @@ bool FileMatches(const std::string& path, const Fingerprint& fingerprint);
 // Likewise, for a file that must hold exactly one tensor.
 absl::StatusOr<NamedTensor> ReadSoleTensor(const std::string& path,
                                            const TensorAllocator& allocator);
-
-// Writes .safetensors if `path` ends so, and otherwise .npy, which keeps no
-// name. Refuses a dtype that the format lacks. Never leaves a half-written
-// file.
-absl::Status WriteTensorFile(const std::string& path, const NamedTensor& named);
 
 }  // namespace gatherd
 

@@ -12,6 +12,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <numeric>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,11 +20,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/random_id.h"
+#include "base/status.h"
 #include "base/unique_fd.h"
 #include "files/fortran_order.h"
 #include "files/input_file.h"
 #include "files/npy.h"
 #include "files/tensor_file.h"
+#include "files/tensor_writer.h"
 #include "gtest/gtest.h"
 #include "tests/support/status_matchers.h"
 
@@ -73,6 +76,17 @@ std::string BytesOf(const Tensor& tensor) {
 std::string Contents(const std::string& path) {
   std::ifstream file(path);
   return {std::istreambuf_iterator<char>(file), {}};
+}
+
+absl::Status Write(const std::string& path, const NamedTensor& named) {
+  TensorWriter writer(path, path.ends_with(".safetensors")
+                                ? Format::kSafetensors
+                                : Format::kNpy);
+  const NamedType type{named.name, named.tensor.type};
+  GATHERD_RETURN_IF_ERROR(writer.Open());
+  GATHERD_RETURN_IF_ERROR(writer.Start({&type, 1}, named.convention));
+  GATHERD_RETURN_IF_ERROR(writer.Append(named.tensor.buffer.bytes()));
+  return writer.Commit();
 }
 
 class FilesTest : public testing::Test {
@@ -371,6 +385,74 @@ TEST_F(FilesTest, AFilePastTheBudgetLeavesNothingAllocated) {
   EXPECT_EQ(small.bytes_in_use(), 0);
 }
 
+TEST_F(FilesTest, ASkippedTensorIsNeitherAllocatedNorRead) {
+  const auto contents = [](const std::string& data) {
+    return Safetensors(Object({Entry("a", 0, 1), Entry("skipped", 1, 9001),
+                               Entry("c", 9001, 9003)}),
+                       data);
+  };
+  const std::string path = Put(contents("a" + std::string(9000, 'b') + "cd"));
+  Fingerprint fingerprint;
+  const ReadOptions options{
+      .fingerprint = &fingerprint,
+      .skip = [](const std::string& name) { return name == "skipped"; }};
+  std::vector<int64_t> sizes;
+  const TensorAllocator allocator(pool, Sharing::kPrivate,
+                                  [&](int64_t size) { sizes.push_back(size); });
+  const auto tensors = ReadTensorFile(path, allocator, options).value();
+  ASSERT_EQ(tensors.size(), 2);
+  EXPECT_EQ(tensors[1].name, "c");
+  EXPECT_EQ(BytesOf(tensors[1].tensor), "cd");
+  EXPECT_TRUE(FileMatches(Put(contents("a" + std::string(9000, 'x') + "cd")),
+                          fingerprint));
+  EXPECT_FALSE(FileMatches(Put(contents("a" + std::string(9000, 'b') + "cx")),
+                           fingerprint));
+
+  const std::string npy = Put(Npy(Dict("'|u1'", "(3,)"), "abc"), "skipped.npy");
+  EXPECT_THAT(ReadTensorFile(npy, allocator, options).value(),
+              testing::IsEmpty());
+  EXPECT_TRUE(FileMatches(npy, fingerprint));
+  EXPECT_THAT(sizes, ElementsAre(1, 2));
+}
+
+TEST_F(FilesTest, APreambleKeepsTheOrderTheAlignmentAndTheConvention) {
+  std::vector<NamedType> types{{"z", {DType::kInt16, {1}}},
+                               {"a", {DType::kUint8, {3}}}};
+  const std::string preamble =
+      SafetensorsPreamble(types, Convention::kTorch, 4096).value();
+  EXPECT_EQ(preamble.size(), 4096);
+  const auto tensors = ReadTensorFile(Put(preamble + "vwxyz"), pool).value();
+  ASSERT_EQ(tensors.size(), 2);
+  EXPECT_EQ(tensors[1].name, "a");
+  EXPECT_EQ(BytesOf(tensors[1].tensor), "xyz");
+  EXPECT_EQ(tensors[1].convention, Convention::kTorch);
+
+  types[0].name = "a";
+  EXPECT_THAT(SafetensorsPreamble(types, Convention::kNumpy),
+              StatusIs(StatusCode::kInvalidArgument, "two tensors are named"));
+}
+
+TEST_F(FilesTest, AWriterStartsAgainAndCommitsOnlyAllTheBytes) {
+  const std::string path = Put("old");
+  const Tensor tensor = Pattern(DType::kInt8, {4});
+  const std::vector<NamedType> before{{"long name", {DType::kInt8, {1000}}}};
+  const std::vector<NamedType> after{{"t", tensor.type}};
+  TensorWriter writer(path, Format::kSafetensors);
+  ASSERT_THAT(writer.Open(), IsOk());
+  ASSERT_THAT(writer.Start(before, Convention::kNumpy), IsOk());
+  ASSERT_THAT(writer.Append(Pattern(DType::kInt8, {999}).buffer.bytes()),
+              IsOk());
+  EXPECT_THAT(writer.Commit(), StatusIs(StatusCode::kDataLoss, "999 came"));
+  EXPECT_EQ(Contents(path), "old");
+
+  ASSERT_THAT(writer.Start(after, Convention::kNumpy), IsOk());
+  ASSERT_THAT(writer.Append(tensor.buffer.bytes().first(1)), IsOk());
+  ASSERT_THAT(writer.Append(tensor.buffer.bytes().subspan(1)), IsOk());
+  ASSERT_THAT(writer.Commit(), IsOk());
+  EXPECT_EQ(BytesOf(ReadSoleTensor(path, pool).value().tensor),
+            BytesOf(tensor));
+}
+
 TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
   std::vector<std::string> refused;
   for (int number = 1; const auto dtype = DTypeNumbered(number); ++number) {
@@ -379,8 +461,7 @@ TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
           {"t.safetensors", ".npy file instead"}}) {
       for (const Shape& shape : std::vector<Shape>{{3, 5}, {}, {0}}) {
         const Tensor tensor = Pattern(*dtype, shape);
-        const absl::Status status =
-            WriteTensorFile(directory / name, {"t", tensor});
+        const absl::Status status = Write(directory / name, {"t", tensor});
         if (!status.ok()) {
           EXPECT_THAT(status, StatusIs(StatusCode::kInvalidArgument, other));
           refused.push_back(absl::StrCat(NameOf(*dtype), " ", name));
@@ -396,8 +477,8 @@ TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
   }
   EXPECT_THAT(refused, ElementsAre("bfloat16 t.npy", "complex128 t.safetensors",
                                    "float8_e4m3fn t.npy", "float8_e5m2 t.npy"));
-  EXPECT_THAT(WriteTensorFile(directory / "u.safetensors",
-                              {"__metadata__", Pattern(DType::kInt8, {})}),
+  EXPECT_THAT(Write(directory / "u.safetensors",
+                    {"__metadata__", Pattern(DType::kInt8, {})}),
               StatusIs(StatusCode::kInvalidArgument, "named __metadata__"));
   EXPECT_EQ(FileCount(), 2);
 }
@@ -405,7 +486,7 @@ TEST_F(FilesTest, WritesEachDtypeFaithfullyOrNamesTheFormatThatCan) {
 TEST_F(FilesTest, WritesALargeFileWhole) {
   const Tensor tensor = Pattern(DType::kUint8, {9'000'001});
   const std::string path = directory / "t.npy";
-  ASSERT_THAT(WriteNpy(path, tensor), IsOk());
+  ASSERT_THAT(Write(path, {"t", tensor}), IsOk());
   EXPECT_TRUE(BytesOf(ReadSoleTensor(path, pool).value().tensor) ==
               BytesOf(tensor));
 }
@@ -414,7 +495,8 @@ TEST_F(FilesTest, ReplacingAFileKeepsItsModeAndTheLinksToIt) {
   const std::string path = Put("old");
   fs::permissions(path, fs::perms::owner_all);
   fs::create_symlink("file", directory / "link");
-  ASSERT_THAT(WriteNpy(directory / "link", Pattern(DType::kInt8, {2})), IsOk());
+  ASSERT_THAT(Write(directory / "link", {"t", Pattern(DType::kInt8, {2})}),
+              IsOk());
   EXPECT_TRUE(fs::is_symlink(directory / "link"));
   EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_all);
   EXPECT_EQ(fs::file_size(path), 128 + 2);
@@ -425,13 +507,14 @@ TEST_F(FilesTest, WritesIntoAFifoAndAnOpenDescriptor) {
   const std::string fifo = directory / "fifo";
   ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
   const UniqueFd reader(open(fifo.c_str(), O_RDONLY | O_NONBLOCK));
-  ASSERT_THAT(WriteNpy(fifo, tensor), IsOk());
+  ASSERT_THAT(Write(fifo, {"t", tensor}), IsOk());
   std::array<char, 256> received{};
   EXPECT_EQ(read(reader.get(), received.data(), received.size()), 128 + 2);
 
   const std::string path = Put("log ");
   const UniqueFd log(open(path.c_str(), O_WRONLY));
-  ASSERT_THAT(WriteNpy(absl::StrCat("/dev/fd/", log.get()), tensor), IsOk());
+  ASSERT_THAT(Write(absl::StrCat("/dev/fd/", log.get()), {"t", tensor}),
+              IsOk());
   EXPECT_EQ(Contents(path), "log " + std::string(received.data(), 128 + 2));
 }
 
@@ -442,7 +525,7 @@ TEST_F(FilesTest, AWriteThatFailsOrIsKilledLeavesOnlyTheOldFile) {
     const rlimit limit{50'000, 50'000};
     setrlimit(RLIMIT_FSIZE, &limit);
     std::signal(SIGXFSZ, on_limit);
-    _exit(WriteNpy(path, tensor).ok() ? 0 : 1);
+    _exit(Write(path, {"t", tensor}).ok() ? 0 : 1);
   };
   EXPECT_EXIT(write_past_size_limit(SIG_IGN), testing::ExitedWithCode(1), "");
   EXPECT_EXIT(write_past_size_limit([](int) { std::raise(SIGKILL); }),
@@ -450,7 +533,7 @@ TEST_F(FilesTest, AWriteThatFailsOrIsKilledLeavesOnlyTheOldFile) {
   EXPECT_EQ(Contents(path), "old");
   EXPECT_EQ(FileCount(), 1);
 
-  EXPECT_THAT(WriteNpy(directory / "absent" / "t.npy", tensor),
+  EXPECT_THAT(Write(directory / "absent" / "t.npy", {"t", tensor}),
               StatusIs(StatusCode::kNotFound, "t.npy: cannot write it"));
 }
 
