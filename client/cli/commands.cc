@@ -6,13 +6,16 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text_file.h"
+#include "client/cli/download.h"
 #include "client/cli/load/load.h"
 #include "client/cli/operands.h"
 #include "client/cpp/progress.h"
@@ -22,6 +25,9 @@ namespace gatherd::cli {
 namespace {
 
 constexpr std::chrono::seconds kHealthTimeout{5};
+
+// As an output, it leaves no room for a report.
+constexpr absl::string_view kStdout = "/dev/stdout";
 
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
   if (path.empty()) {
@@ -75,17 +81,81 @@ absl::StatusOr<Expr> Express(const Client& client, const Flags& flags) {
   return data.Apply(flags.op, flags.dim, std::move(index), options);
 }
 
-absl::Status Compute(const Client& client, const Flags& flags,
-                     Printer& printer) {
+absl::Status Print(const Client& client, const Flags& flags, Printer& printer) {
   GATHERD_ASSIGN_OR_RETURN(const Expr expr, Express(client, flags));
   GATHERD_ASSIGN_OR_RETURN(const Tensor result, client.Run(expr));
-  if (flags.output.empty()) {
-    printer.Values(result);
-    return absl::OkStatus();
+  printer.Values(result);
+  return absl::OkStatus();
+}
+
+absl::Status WriteOutput(const Client& client, const Flags& flags,
+                         Printer& printer) {
+  Download download{flags.output, flags.output.ends_with(".safetensors")
+                                      ? Format::kSafetensors
+                                      : Format::kNpy};
+  if (flags.command == Command::kGet) {
+    GATHERD_ASSIGN_OR_RETURN(RemoteTensor tensor, client.Open(flags.name));
+    AddResidents({std::move(tensor)}, download);
+  } else {
+    GATHERD_ASSIGN_OR_RETURN(Expr expr, Express(client, flags));
+    download.names = {"result"};
+    download.exprs = {std::move(expr)};
   }
-  GATHERD_RETURN_IF_ERROR(WriteTensorFile(
-      flags.output, {flags.name.empty() ? "result" : flags.name, result}));
-  if (flags.output != "/dev/stdout") printer.Written(result.type, flags.output);
+  GATHERD_ASSIGN_OR_RETURN(const auto written, RunDownload(client, download));
+  if (flags.output != kStdout)
+    printer.Written(written.front().type, flags.output);
+  return absl::OkStatus();
+}
+
+// All the named ones, if there are no `names`.
+absl::StatusOr<std::vector<RemoteTensor>> OpenAll(
+    const Client& client, const std::vector<std::string>& names) {
+  if (names.empty()) return client.Tensors();
+  std::vector<RemoteTensor> tensors;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    GATHERD_ASSIGN_OR_RETURN(tensors.emplace_back(), client.Open(name));
+  }
+  return tensors;
+}
+
+absl::Status Save(const Client& client, const Flags& flags, Printer& printer) {
+  if (!flags.output.ends_with(".safetensors") && flags.output != kStdout) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("FILE is ", Quote(flags.output),
+                     ", but must end in .safetensors or be /dev/stdout; the "
+                     "order is save FILE NAME..."));
+  }
+  GATHERD_ASSIGN_OR_RETURN(auto tensors, OpenAll(client, flags.names));
+  // After a restart, an empty file would replace the only copy.
+  if (tensors.empty())
+    return absl::NotFoundError("the server has no named tensors to save");
+  Download download{flags.output, Format::kSafetensors};
+  AddResidents(std::move(tensors), download);
+  GATHERD_ASSIGN_OR_RETURN(const auto saved, RunDownload(client, download));
+  if (flags.output != kStdout) printer.Saved(saved, flags.output);
+  return absl::OkStatus();
+}
+
+// What assign or index-add asks for.
+absl::StatusOr<Write> ExpressWrite(const Client& client, const Flags& flags) {
+  GATHERD_ASSIGN_OR_RETURN(const RemoteTensor target, client.Open(flags.name));
+  GATHERD_ASSIGN_OR_RETURN(const Expr values,
+                           ParseValues(client, flags.data, target.type.dtype));
+  if (flags.command == Command::kAssign) {
+    GATHERD_ASSIGN_OR_RETURN(Key key, ParseKey(client, flags.key));
+    return Write::Assign(target, std::move(key), values);
+  }
+  GATHERD_ASSIGN_OR_RETURN(Expr index, ParseIndex(client, flags.key));
+  return Write::IndexAdd(target, flags.dim, std::move(index), values,
+                         flags.alpha);
+}
+
+absl::Status Update(const Client& client, const Flags& flags,
+                    Printer& printer) {
+  GATHERD_ASSIGN_OR_RETURN(Write write, ExpressWrite(client, flags));
+  GATHERD_RETURN_IF_ERROR(
+      client.Transact({.writes = {std::move(write)}}).status());
+  printer.Updated(flags.name);
   return absl::OkStatus();
 }
 
@@ -107,9 +177,11 @@ absl::Status Put(const Client& client, const Flags& flags, Printer& printer) {
   return absl::OkStatus();
 }
 
-bool MovesTensors(Command command) {
-  return command != Command::kDevices && command != Command::kList &&
-         command != Command::kDrop;
+// A result that goes to a file is streamed, which takes no shared memory.
+bool GainsFromSharedMemory(const Flags& flags) {
+  return flags.command != Command::kDevices &&
+         flags.command != Command::kList && flags.command != Command::kDrop &&
+         flags.output.empty();
 }
 
 absl::Status RunOn(const Client& client, const Flags& flags, Printer& printer) {
@@ -130,8 +202,14 @@ absl::Status RunOn(const Client& client, const Flags& flags, Printer& printer) {
       return absl::OkStatus();
     case Command::kPut:
       return Put(client, flags, printer);
+    case Command::kAssign:
+    case Command::kIndexAdd:
+      return Update(client, flags, printer);
+    case Command::kSave:
+      return Save(client, flags, printer);
     default:
-      return Compute(client, flags, printer);
+      return flags.output.empty() ? Print(client, flags, printer)
+                                  : WriteOutput(client, flags, printer);
   }
 }
 
@@ -149,7 +227,7 @@ absl::Status RunCommand(const Flags& flags, Printer& printer) {
   if (flags.command == Command::kLoad)
     return RunLoad(flags.address, options, flags.load, printer);
   // Shared memory takes a second connection, and with TLS a second handshake.
-  options.shared_memory &= MovesTensors(flags.command);
+  options.shared_memory &= GainsFromSharedMemory(flags);
   // Never destroyed: with its last channel gRPC stops a thread pool, and Abseil
   // sleeps for 3 ms to calibrate a clock.
   const auto& client =

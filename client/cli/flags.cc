@@ -6,27 +6,33 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 
 namespace gatherd::cli {
 namespace {
 
-// Newer releases of CLI11 read "[[11]]" as an escape for "[1]". So arguments
-// like that pass through it behind a character that none can contain.
+// CLI11 may read "[a,b]" as two arguments, and "[[11]]" as an escape for "[1]".
+// So arguments like those pass through it behind a character that none can
+// contain.
 constexpr char kGuard = '\0';
 
 std::vector<std::string> GuardedAndReversed(std::span<char*> arguments) {
   std::vector<std::string> guarded(arguments.rbegin(), arguments.rend());
   for (std::string& argument : guarded) {
-    if (argument.starts_with("[[")) argument.insert(0, 1, kGuard);
+    if (argument.starts_with('[')) argument.insert(0, 1, kGuard);
   }
   return guarded;
+}
+
+std::string Unguarded(const std::string& argument) {
+  return argument.substr(argument.starts_with(kGuard) ? 1 : 0);
 }
 
 CLI::Option* AddText(CLI::App& app, const std::string& name, std::string& text,
                      const std::string& type, const std::string& help) {
   const auto store = [&text](const std::string& argument) {
-    text = argument.substr(argument.starts_with(kGuard) ? 1 : 0);
+    text = Unguarded(argument);
   };
   return app.add_option_function<std::string>(name, store, help)
       ->type_name(type)
@@ -101,6 +107,17 @@ void AddData(CLI::App& command, Flags& flags) {
                 "A .npy or .safetensors file, or a resident tensor's name");
 }
 
+void AddKey(CLI::App& command, Flags& flags) {
+  AddPositional(command, "KEY", flags.key,
+                "As in NumPy: '[1, ::2, ..., None, [0, 2], mask.npy]'");
+}
+
+void AddDimAndIndex(CLI::App& command, Flags& flags) {
+  command.add_option("DIM", flags.dim, "The axis")->required();
+  AddPositional(command, "INDEX", flags.key,
+                "Positions such as 0,2,-1, a file, or a tensor's name");
+}
+
 void AddOp(CLI::App& app, Flags& flags, const OpInfo& op) {
   CLI::App& command =
       AddCommand(app, flags, Command::kOp,
@@ -112,13 +129,10 @@ void AddOp(CLI::App& app, Flags& flags, const OpInfo& op) {
           "Where to run (default: where the data lives)");
   switch (op.arguments) {
     case Arguments::kKey:
-      AddPositional(command, "KEY", flags.key,
-                    "As in NumPy: '[1, ::2, ..., None, [0, 2], mask.npy]'");
+      AddKey(command, flags);
       break;
     case Arguments::kDimAndIndex:
-      command.add_option("DIM", flags.dim, "The axis")->required();
-      AddPositional(command, "INDEX", flags.key,
-                    "Positions such as 0,2,-1, a file, or a tensor's name");
+      AddDimAndIndex(command, flags);
       break;
     case Arguments::kDiagonal:
       command.add_option("-k,--diagonal", flags.diagonal,
@@ -143,6 +157,44 @@ void AddTensorCommands(CLI::App& app, Flags& flags) {
   AddPositional(
       AddCommand(app, flags, Command::kDrop, "drop", "Remove a tensor"), "NAME",
       flags.name, "Its name");
+}
+
+void AddSave(CLI::App& app, Flags& flags) {
+  CLI::App& save = AddCommand(app, flags, Command::kSave, "save",
+                              "Write tensors to a file, as of one moment");
+  AddPositional(save, "FILE", flags.output, "A .safetensors file");
+  save.add_option("NAME", flags.names,
+                  "The tensors (default: all that have a name)")
+      ->transform(Unguarded)
+      ->type_name("");
+}
+
+Alpha ParseAlpha(const std::string& text) {
+  if (int64_t integer = 0; absl::SimpleAtoi(text, &integer)) return integer;
+  if (double real = 0; absl::SimpleAtod(text, &real)) return real;
+  throw CLI::ValidationError("--alpha", text + " is not a number");
+}
+
+void AddWriteCommands(CLI::App& app, Flags& flags) {
+  const auto add = [&](Command command, const char* name, const char* help,
+                       auto add_place) -> CLI::App& {
+    CLI::App& write = AddCommand(app, flags, command, name, help);
+    AddPositional(write, "NAME", flags.name, "The tensor to change");
+    add_place(write, flags);
+    AddPositional(
+        write, "VALUES", flags.data,
+        "Numbers such as 0.5 or '[[1, 2]]', a file, or a tensor's name");
+    return write;
+  };
+  add(Command::kAssign, "assign", "Do NAME[KEY] = VALUES", AddKey);
+  add(Command::kIndexAdd, "index-add", "Add values at positions along one axis",
+      AddDimAndIndex)
+      .alias("index_add")
+      ->add_option_function<std::string>(
+          "--alpha",
+          [&](const std::string& text) { flags.alpha = ParseAlpha(text); },
+          "Multiply the values by this (default: 1)")
+      ->type_name("NUMBER");
 }
 
 template <typename T>
@@ -186,6 +238,9 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
   AddNumber(load, "--invalid", options.invalid_share, 0, 1,
             "The share of requests that the server must refuse")
       ->type_name("SHARE");
+  AddNumber(load, "--write-share", options.write_share, 0, 1,
+            "The share of valid requests that assign rows of a generated table")
+      ->type_name("SHARE");
   AddNumbers(load, "--concurrency", options.concurrencies, 1, 1024,
              "Most requests in flight; a stage for each (default: 4)");
   AddNumber(load, "--connections", options.connections, 1, 1024,
@@ -218,6 +273,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
 
   AddCommand(app, flags, Command::kDevices, "devices", "List the devices");
   AddTensorCommands(app, flags);
+  AddWriteCommands(app, flags);
+  AddSave(app, flags);
   for (const OpInfo& op : kOps) AddOp(app, flags, op);
   AddText(AddCommand(app, flags, Command::kHealth, "health",
                      "Succeed only if the server is serving"),

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "client/cli/load/options.h"
 #include "client/cpp/options.h"
@@ -19,6 +20,9 @@ enum class Command : uint8_t {
   kPut,
   kGet,
   kDrop,
+  kAssign,
+  kIndexAdd,
+  kSave,
   kOp,
   kHealth,
   kLoad,
@@ -34,10 +38,12 @@ struct Flags {
   Command command = Command::kDevices;
   Op op = Op::kIndex;
   std::string name;
-  std::string data;
-  std::string key;  // Or the index.
+  std::vector<std::string> names;  // Those to save.
+  std::string data;                // Or the values to write.
+  std::string key;                 // Or the index.
   int64_t dim = 0;
   int64_t diagonal = 0;
+  Alpha alpha = 1;
   std::string device;
   std::string output;
   LoadOptions load;

@@ -22,12 +22,16 @@ Json ToJson(const TensorType& type) {
   return {{"dtype", std::string(NameOf(type.dtype))}, {"shape", type.shape}};
 }
 
-Json ToJson(const RemoteTensor& tensor) {
+Json ToJson(const NamedType& tensor) {
   Json json = {{"name", tensor.name}};
   json.update(ToJson(tensor.type));
-  json.update({{"bytes", tensor.type.byte_size()},
-               {"device", tensor.device},
-               {"generation", tensor.generation}});
+  json["bytes"] = tensor.type.byte_size();
+  return json;
+}
+
+Json ToJson(const RemoteTensor& tensor) {
+  Json json = ToJson(NamedType{tensor.name, tensor.type});
+  json.update({{"device", tensor.device}, {"generation", tensor.generation}});
   return json;
 }
 
@@ -44,20 +48,26 @@ Json ToJson(const DeviceInfo& device) {
           {"uuid", device.uuid}};
 }
 
+Json ToJson(const Histogram& latency) {
+  Json json;
+  if (latency.count() == 0) return json;
+  for (const auto& [name, share] : kPercentiles)
+    json[name] = latency.Milliseconds(share);
+  json["max"] = latency.Milliseconds(1);
+  return json;
+}
+
 Json ToJson(const Stage& stage) {
   const Tally& tally = stage.tally;
-  Json latency;
-  if (tally.latency.count() > 0) {
-    for (const auto& [name, share] : kPercentiles)
-      latency[name] = tally.latency.Milliseconds(share);
-    latency["max"] = tally.latency.Milliseconds(1);
-  }
   return {{"concurrency", stage.pace.concurrency},
           {"rate", stage.pace.rate ? Json(*stage.pace.rate) : Json()},
           {"seconds", stage.seconds},
           {"requests_per_second", stage.Throughput()},
           {"bytes_per_second", stage.Bandwidth()},
-          {"latency_ms", latency},
+          {"latency_ms", ToJson(tally.latency)},
+          {"writes", tally.write_latency.count()},
+          {"writes_per_second", stage.WriteThroughput()},
+          {"write_latency_ms", ToJson(tally.write_latency)},
           {"correct", tally.correct},
           {"refused", tally.refused},
           {"wrong", tally.wrong.count},
@@ -86,6 +96,8 @@ class JsonPrinter final : public Printer {
 
   void Dropped(const std::string& name) override { Print({{"dropped", name}}); }
 
+  void Updated(const std::string& name) override { Print({{"updated", name}}); }
+
   // The values are streamed, since a tree of them could be huge.
   void Values(const Tensor& tensor) override {
     std::string start = Dump(ToJson(tensor.type));
@@ -99,6 +111,11 @@ class JsonPrinter final : public Printer {
     Json json = ToJson(type);
     json["file"] = path;
     Print(json);
+  }
+
+  void Saved(std::span<const NamedType> tensors,
+             const std::string& path) override {
+    Print({{"file", path}, {"tensors", ToJson(tensors)}});
   }
 
   void Health(bool serving) override { Print({{"serving", serving}}); }

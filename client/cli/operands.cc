@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "client/cli/element.h"
 #include "client/cli/id_list.h"
 #include "files/tensor_file.h"
 
@@ -31,23 +32,46 @@ bool HasFileSuffix(absl::string_view text) {
 
 // Numbers or bools in nested lists.
 struct Literal {
+  struct Value {
+    Number number;
+    absl::string_view word;  // As it was typed.
+  };
+
   std::vector<int64_t> shape;
-  std::vector<int64_t> values;
-  bool has_integers = false;
+  std::vector<Value> values;
 };
 
-absl::StatusOr<Expr> ToExpr(const Literal& literal) {
-  const bool is_mask = !literal.has_integers && !literal.values.empty();
+bool IsBool(absl::string_view word) {
+  return word == "True" || word == "False";
+}
+
+// Without a `dtype`, it is an index: positions, or a mask if it has only bools.
+absl::StatusOr<Expr> ToExpr(const Literal& literal,
+                            std::optional<DType> dtype) {
+  const bool is_mask =
+      !literal.values.empty() &&
+      std::ranges::all_of(literal.values, IsBool, &Literal::Value::word);
   GATHERD_ASSIGN_OR_RETURN(
       Tensor tensor,
-      NewTensor({is_mask ? DType::kBool : DType::kInt64,
+      NewTensor({dtype.value_or(is_mask ? DType::kBool : DType::kInt64),
                  Shape(literal.shape.begin(), literal.shape.end())}));
-  if (is_mask) {
-    std::ranges::copy(literal.values, tensor.values<uint8_t>().begin());
-  } else {
-    std::ranges::copy(literal.values, tensor.values<int64_t>().begin());
+  for (int64_t flat = 0; const auto& [number, word] : literal.values) {
+    if (!SetElement(tensor, flat++, number)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(word, " does not fit ", NameOf(tensor.dtype())));
+    }
   }
   return Expr(std::move(tensor));
+}
+
+// Only integers and bools count, unless `any_number`.
+std::optional<Number> ToNumber(absl::string_view word, bool any_number) {
+  if (IsBool(word)) return word == "True" ? 1 : 0;
+  if (int64_t value = 0; absl::SimpleAtoi(word, &value)) return value;
+  if (!any_number) return std::nullopt;
+  if (uint64_t value = 0; absl::SimpleAtoi(word, &value)) return value;
+  if (double value = 0; absl::SimpleAtod(word, &value)) return value;
+  return std::nullopt;
 }
 
 // If `text` is the two `brackets` and what is between them, takes them off.
@@ -66,8 +90,12 @@ bool Unwrap(absl::string_view& text, absl::string_view brackets) {
 // Recursive descent. Between calls, `rest_` never starts with a space.
 class Parser {
  public:
-  Parser(const Client& client, absl::string_view text)
-      : client_(client), rest_(absl::StripAsciiWhitespace(text)) {}
+  // Given a `dtype`, literals are values of it, rather than indices.
+  Parser(const Client& client, absl::string_view text,
+         std::optional<DType> dtype = std::nullopt)
+      : client_(client),
+        dtype_(dtype),
+        rest_(absl::StripAsciiWhitespace(text)) {}
 
   absl::StatusOr<Key> WholeKey() {
     Unwrap(rest_, "[]");
@@ -86,12 +114,13 @@ class Parser {
   absl::StatusOr<Expr> WholeLiteral() {
     GATHERD_ASSIGN_OR_RETURN(const Literal literal, Nested(/*depth=*/0));
     if (!rest_.empty()) return Expected("the end");
-    return ToExpr(literal);
+    return ToExpr(literal, dtype_);
   }
 
   // Whether a file or a name comes next, where nothing else does.
   bool AtOperand() const {
     const absl::string_view word = Word();
+    if (dtype_ && ToNumber(word, /*any_number=*/true)) return false;
     return HasFileSuffix(word) ||
            (!word.empty() && (absl::ascii_isalpha(word[0]) || word[0] == '_'));
   }
@@ -100,7 +129,7 @@ class Parser {
   absl::StatusOr<KeyItem> Item() {
     if (absl::StartsWith(rest_, "[") || absl::StartsWith(rest_, "(")) {
       GATHERD_ASSIGN_OR_RETURN(const Literal literal, Nested(/*depth=*/0));
-      return ToExpr(literal);
+      return ToExpr(literal, dtype_);
     }
     if (TakeWord("...") || TakeWord("Ellipsis")) return Ellipsis{};
     if (TakeWord("True")) return KeyItem(true);
@@ -131,13 +160,17 @@ class Parser {
   }
 
   absl::StatusOr<Literal> Nested(int depth) {
-    if (TakeWord("True")) return Literal{{}, {1}};
-    if (TakeWord("False")) return Literal{{}, {0}};
-    if (const std::optional<int64_t> value = Integer())
-      return Literal{{}, {*value}, /*has_integers=*/true};
+    const absl::string_view word = Word();
+    if (const auto number = ToNumber(word, dtype_.has_value())) {
+      Skip(word.size());
+      return Literal{{}, {{*number, word}}};
+    }
     const bool tuple = Take("(");
-    if (!tuple && !Take("["))
-      return Expected("a 64-bit integer, True, False or a list");
+    if (!tuple && !Take("[")) {
+      return Expected(
+          absl::StrCat(dtype_ ? "a real number" : "a 64-bit integer",
+                       ", True, False or a list"));
+    }
     GATHERD_RETURN_IF_ERROR(CheckDepth(depth + 1));
     const absl::string_view closing = tuple ? ")" : "]";
 
@@ -155,7 +188,6 @@ class Parser {
       list.shape = item.shape;
       list.values.insert(list.values.end(), item.values.begin(),
                          item.values.end());
-      list.has_integers |= item.has_integers;
       if (!Take(",") && !absl::StartsWith(rest_, closing))
         return Expected("a comma or " + Quote(closing));
     }
@@ -200,6 +232,7 @@ class Parser {
   }
 
   const Client& client_;
+  std::optional<DType> dtype_;
   absl::string_view rest_;
 };
 
@@ -208,6 +241,20 @@ absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
                         absl::StatusOr<T> parsed) {
   if (parsed.ok()) return parsed;
   return WithContext(absl::StrCat(what, " ", Quote(text)), parsed.status());
+}
+
+// An operand or a literal, whose outer brackets may be left out.
+absl::StatusOr<Expr> ParseTensor(const Client& client, absl::string_view what,
+                                 absl::string_view text,
+                                 std::optional<DType> dtype) {
+  if (HasFileSuffix(text) || Parser(client, text, dtype).AtOperand())
+    return OpenOperand(client, std::string(text));
+  const bool lacks_brackets =
+      absl::StrContains(text, ',') &&
+      text.find_first_of("[(") == absl::string_view::npos;
+  const std::string literal =
+      lacks_brackets ? absl::StrCat("[", text, "]") : std::string(text);
+  return Blame(what, text, Parser(client, literal, dtype).WholeLiteral());
 }
 
 }  // namespace
@@ -249,14 +296,12 @@ absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text) {
 }
 
 absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text) {
-  if (HasFileSuffix(text) || Parser(client, text).AtOperand())
-    return OpenOperand(client, std::string(text));
-  const bool lacks_brackets =
-      absl::StrContains(text, ',') &&
-      text.find_first_of("[(") == absl::string_view::npos;
-  const std::string literal =
-      lacks_brackets ? absl::StrCat("[", text, "]") : std::string(text);
-  return Blame("index", text, Parser(client, literal).WholeLiteral());
+  return ParseTensor(client, "index", text, std::nullopt);
+}
+
+absl::StatusOr<Expr> ParseValues(const Client& client, absl::string_view text,
+                                 DType dtype) {
+  return ParseTensor(client, "values", text, dtype);
 }
 
 }  // namespace gatherd::cli

@@ -29,6 +29,11 @@ absl::StatusOr<Key> ParseKey(const Client& client, absl::string_view text);
 // Parses an index: "3", "0,2", "[0, 2]" or an operand.
 absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text);
 
+// Parses values to write: an operand, or numbers that become `dtype`, such as
+// "0.5", "1,2" or "[[True], [False]]".
+absl::StatusOr<Expr> ParseValues(const Client& client, absl::string_view text,
+                                 DType dtype);
+
 }  // namespace gatherd::cli
 
 #endif  // GATHERD_CLIENT_CLI_OPERANDS_H_

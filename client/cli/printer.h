@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "client/cli/load/results.h"
 #include "client/cpp/client.h"
+#include "files/safetensors.h"
 
 namespace gatherd::cli {
 
@@ -20,8 +21,11 @@ class Printer {
   virtual void Tensors(std::span<const RemoteTensor> tensors) = 0;
   virtual void Stored(const RemoteTensor& tensor) = 0;
   virtual void Dropped(const std::string& name) = 0;
+  virtual void Updated(const std::string& name) = 0;
   virtual void Values(const Tensor& tensor) = 0;
   virtual void Written(const TensorType& type, const std::string& path) = 0;
+  virtual void Saved(std::span<const NamedType> tensors,
+                     const std::string& path) = 0;
   virtual void Health(bool serving) = 0;
 
   // The first is called whenever a load test has gained a stage.

@@ -75,6 +75,10 @@ class TextPrinter final : public Printer {
     std::cout << "dropped " << Printable(name) << '\n';
   }
 
+  void Updated(const std::string& name) override {
+    std::cout << "updated " << Printable(name) << '\n';
+  }
+
   void Values(const Tensor& tensor) override {
     std::cout << FormatType(tensor.type) << '\n';
     PrintValues(tensor, std::cout);
@@ -84,6 +88,16 @@ class TextPrinter final : public Printer {
   void Written(const TensorType& type, const std::string& path) override {
     std::cout << "wrote " << Printable(path) << ": " << FormatType(type)
               << '\n';
+  }
+
+  void Saved(std::span<const NamedType> tensors,
+             const std::string& path) override {
+    int64_t bytes = 0;
+    for (const NamedType& tensor : tensors) bytes += tensor.type.byte_size();
+    std::cout << "wrote " << Printable(path) << ": "
+              << FormatCount(std::ssize(tensors))
+              << (tensors.size() == 1 ? " tensor, " : " tensors, ")
+              << FormatBytes(bytes) << '\n';
   }
 
   void Health(bool serving) override {

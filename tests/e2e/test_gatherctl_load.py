@@ -24,11 +24,15 @@ TABLE = np.random.default_rng(0).integers(1, 100, (50, 3, 5), np.int16)
 
 
 class Proxy(grpc.GenericRpcHandler):
-    """Relays every call. It notes each program, and lets `tamper` change its answer."""
+    """Relays every call. It notes each read, and lets `tamper` change its answer.
+
+    `tamper_with_write` may change the message of a write on its way to the server.
+    """
 
     def __init__(self, channel):
         self.channel, self.programs, self.streams = channel, [], 0
         self.tamper = lambda response: None
+        self.tamper_with_write = lambda message: None
 
     def service(self, details):
         def relay(requests, _):
@@ -49,12 +53,15 @@ class Proxy(grpc.GenericRpcHandler):
     def note(self, requests, programs):
         self.streams += 1
         for data in requests:
-            for message in pb.RunManyRequest.FromString(data).messages:
+            batch = pb.RunManyRequest.FromString(data)
+            for message in batch.messages:
                 if message.HasField("request"):
                     programs[message.id] = message.request
                     if message.request.steps:
                         self.programs.append((message.request, message.chunk))
-            yield data
+                    if message.request.writes:
+                        self.tamper_with_write(message)
+            yield batch.SerializeToString()
 
     def ids(self):
         """The indices of all lookups in a resident table."""
@@ -314,3 +321,60 @@ def test_the_report_stands_alone_and_keeps_text_as_text(ctl, gd):
 )
 def test_bad_options_are_explained(ctl, flags, complaint):
     assert complaint in ctl.run("load", "--send", *flags, code=2).stderr
+
+
+def as_at_first(ids):
+    """The bits of those rows of a generated table of 8 columns."""
+    return (ids[:, None] * 8 + np.arange(1, 9)).astype(np.uint32)
+
+
+def tear(rows, ids):
+    rows[:, 4:] = as_at_first(ids)[:, 4:]
+
+
+def go_back(rows, ids):
+    rows[:] = as_at_first(ids)
+
+
+def misplace(rows, ids):
+    rows[:] = rows[::-1].copy()
+
+
+def invent(rows, ids):
+    rows += 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (tear, "torn"),
+        (go_back, "lacks an acknowledged write"),
+        (misplace, "was never written to"),
+        (invent, "was never written to"),
+    ],
+)
+def test_it_catches_a_wrong_row_among_writes(proxy, spoil, complaint):
+    def tamper(response):
+        if response.chunk and len(proxy.programs) == 50:
+            rows = np.frombuffer(response.chunk, np.uint32).reshape(-1, 8).copy()
+            spoil(rows, proxy.ids()[-len(rows) :])
+            response.chunk = rows.tobytes()
+
+    proxy.tamper = tamper
+    stage, failures = load_through(proxy, "--write-share", 0.5, requests=51, code=1)
+    assert (stage["wrong"], stage["errors"]) == (1, 0)
+    assert complaint in failures
+
+
+def test_it_catches_lost_writes_that_no_lookup_met(proxy):
+    flags = ["--write-share", 1, "--shape", "100,8", "--no-shared-memory"]
+    assert load(proxy.ctl, *flags)["passed"]
+
+    def lose(message):
+        message.request.ClearField("writes")
+        message.request.ClearField("write_id")
+
+    proxy.tamper_with_write = lose
+    [failure] = load(proxy.ctl, *flags, code=1)["failures"]
+    assert "after the stage" in failure
+    assert "lacks an acknowledged write" in failure

@@ -125,18 +125,18 @@ class Driver {
       lookup->RunAsync(Tensor::View(question.ids), done);
       return;
     }
-    sender.client.RunAsync(
-        {workload_.Express(question)}, {},
+    sender.client.TransactAsync(
+        workload_.Express(question),
         [done](const absl::StatusOr<Outputs>& outputs) {
-          done(outputs.ok() ? absl::StatusOr<Tensor>(outputs->results.front())
-                            : outputs.status());
+          if (!outputs.ok()) return done(outputs.status());
+          done(outputs->results.empty() ? Tensor() : outputs->results.front());
         });
   }
 
   void Receive(const Sender& sender, const absl::StatusOr<Tensor>& answer) {
     const Clock::duration latency = Clock::now() - sender.due;
     if (absl::IsCancelled(answer.status()) && Interrupted()) return;
-    Count(workload_.Judge(sender.question, answer), latency,
+    Count(sender.question, workload_.Judge(sender.question, answer), latency,
           answer.ok() ? answer->buffer.size() : 0);
   }
 
@@ -145,14 +145,16 @@ class Driver {
     while (idle_.size() < senders_.size()) sender_idle_.Wait(mutex_);
   }
 
-  void Count(const Verdict& verdict, Clock::duration latency, int64_t bytes) {
+  void Count(const Question& question, const Verdict& verdict,
+             Clock::duration latency, int64_t bytes) {
     const MutexLock lock(mutex_);
     ++finished_;
     switch (verdict.kind) {
       case Verdict::kCorrect:
         ++tally_.correct;
-        tally_.bytes += bytes;
+        tally_.bytes += bytes + std::span(question.values).size_bytes();
         tally_.latency.Add(latency);
+        if (question.op == Op::kAssign) tally_.write_latency.Add(latency);
         break;
       case Verdict::kRefused:
         ++tally_.refused;

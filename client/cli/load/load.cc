@@ -63,6 +63,10 @@ Stage Measure(std::span<const Client> clients, const Workload& workload,
   // The warm-up's times do not count, but its faults do.
   stage.tally.wrong.Add(warm_up.tally.wrong);
   stage.tally.errors.Add(warm_up.tally.errors);
+  const Verdict audit = workload.Audit(clients.front());
+  if (audit.kind == Verdict::kWrong) stage.tally.wrong.Add({1, audit.problem});
+  if (audit.kind == Verdict::kError && !Interrupted())
+    stage.tally.errors.Add({1, audit.problem});
   return stage;
 }
 

@@ -20,6 +20,7 @@ struct LoadOptions {
   std::string indices = "uniform";
   double zipf_exponent = 1;
   double invalid_share = 0;
+  double write_share = 0;  // Of the valid requests.
 
   // How hard, and for how long.
   std::vector<int> concurrencies = {4};

@@ -79,6 +79,7 @@ std::vector<Cell> LoadResults::Settings() const {
            FormatType(table), options.send ? ", sent with every request" : "")},
       {"Requests", absl::StrCat(absl::StrJoin(options.ops, ", "), "; ",
                                 absl::StrJoin(options.rows, " or "), " rows; ",
+                                100 * options.write_share, "% writes; ",
                                 100 * options.invalid_share, "% invalid")},
       {"Indices", indices},
       {"Stages",
@@ -89,9 +90,9 @@ std::vector<Cell> LoadResults::Settings() const {
 
 std::vector<Cell> LoadResults::Cells(const Stage& stage) const {
   const Tally& tally = stage.tally;
-  const auto latency = [&](double share) {
-    if (tally.latency.count() == 0) return std::string("-");
-    return FormatNumber(tally.latency.Milliseconds(share));
+  const auto latency = [](const Histogram& times, double share) {
+    if (times.count() == 0) return std::string("-");
+    return FormatNumber(times.Milliseconds(share));
   };
   std::vector<Cell> cells{{"Concurrency", FormatCount(stage.pace.concurrency)}};
   if (stage.pace.rate)
@@ -99,8 +100,13 @@ std::vector<Cell> LoadResults::Cells(const Stage& stage) const {
   cells.push_back({"Requests/s", FormatNumber(stage.Throughput())});
   cells.push_back({"MB/s", FormatNumber(stage.Bandwidth() / 1e6)});
   for (const auto& [name, share] : kPercentiles)
-    cells.push_back({absl::StrCat(name, " ms"), latency(share)});
-  cells.push_back({"Max ms", latency(1)});
+    cells.push_back({absl::StrCat(name, " ms"), latency(tally.latency, share)});
+  cells.push_back({"Max ms", latency(tally.latency, 1)});
+  if (options.write_share > 0) {
+    cells.push_back({"Writes/s", FormatNumber(stage.WriteThroughput())});
+    cells.push_back({"Write p50 ms", latency(tally.write_latency, 0.5)});
+    cells.push_back({"Write p99 ms", latency(tally.write_latency, 0.99)});
+  }
   if (options.invalid_share > 0)
     cells.push_back({"Refused", FormatCount(tally.refused)});
   if (stage.pace.rate) cells.push_back({"Unsent", FormatCount(tally.unsent)});

@@ -43,14 +43,15 @@ struct Faults {
 };
 
 struct Tally {
-  Histogram latency;    // Of the correct and the unsent.
-  int64_t correct = 0;  // Valid requests that got the right result.
-  int64_t refused = 0;  // Invalid ones that got the right error.
-  int64_t due = 0;      // At a fixed rate, all that should have been sent.
-  int64_t unsent = 0;   // Those of them that were still waiting at the end.
-  int64_t bytes = 0;    // Of the correct results.
-  Faults wrong;         // Results that should have been others, or errors.
-  Faults errors;        // Errors that should have been others, or results.
+  Histogram latency;        // Of the correct and the unsent.
+  Histogram write_latency;  // Of the writes among the correct.
+  int64_t correct = 0;      // Valid requests that got the right result.
+  int64_t refused = 0;      // Invalid ones that got the right error.
+  int64_t due = 0;          // At a fixed rate, all that should have been sent.
+  int64_t unsent = 0;       // Those of them that were still waiting at the end.
+  int64_t bytes = 0;        // Of the correct results, and the rows written.
+  Faults wrong;             // Results that should have been others, or errors.
+  Faults errors;            // Errors that should have been others, or results.
 };
 
 struct Stage {
@@ -64,6 +65,10 @@ struct Stage {
   }
   double Bandwidth() const {
     return static_cast<double>(tally.bytes) / seconds;
+  }
+
+  double WriteThroughput() const {
+    return static_cast<double>(tally.write_latency.count()) / seconds;
   }
 
   // Whether too many requests went unsent for its rate to count as carried.

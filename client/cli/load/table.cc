@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 #include <optional>
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "client/cli/load/versions.h"
 #include "client/cli/operands.h"
 #include "client/cli/text.h"
 #include "client/cpp/progress.h"
@@ -28,14 +28,12 @@ bool IsZero(const std::byte* data, int64_t size) {
          (*data == std::byte{0} && std::memcmp(data, data + 1, size - 1) == 0);
 }
 
-// Each element's bits are its position, counted from 1, so that none can stand
-// in for another or for a zero.
+// No element can stand in for another, or for a zero.
 absl::StatusOr<Tensor> Generate(const LoadOptions& options) {
   Shape shape(options.shape.begin(), options.shape.end());
   if (shape.empty()) shape = options.send ? Shape{64, 64} : Shape{65536, 128};
   GATHERD_ASSIGN_OR_RETURN(Tensor table, NewTensor({DType::kFloat32, shape}));
-  const std::span<uint32_t> bits = table.values<uint32_t>();
-  std::ranges::iota(bits, 1U);
+  RowVersions::Fill(/*position=*/0, /*version=*/0, table.values<uint32_t>());
   return table;
 }
 
@@ -110,7 +108,7 @@ absl::Status Table::Scan(const Client& client, const Tensor* local,
     return absl::OkStatus();
   }
   const auto progress = TerminalProgress();
-  const int64_t step = std::max<int64_t>(kScanBytes / row_bytes_, 1);
+  const int64_t step = rows_per_scan();
   for (int64_t first = 0; first < rows(); first += step) {
     const int64_t end = std::min(first + step, rows());
     GATHERD_ASSIGN_OR_RETURN(const Tensor part,
@@ -122,9 +120,18 @@ absl::Status Table::Scan(const Client& client, const Tensor* local,
   return absl::OkStatus();
 }
 
+int64_t Table::rows_per_scan() const {
+  return std::max<int64_t>(kScanBytes / row_bytes_, 1);
+}
+
+TensorType Table::TypeOfRows(int64_t rows) const {
+  TensorType type = type_;
+  type.shape[0] = rows;
+  return type;
+}
+
 absl::Status Table::CheckType(const Tensor& result, int64_t rows) const {
-  TensorType expected = type_;
-  expected.shape[0] = rows;
+  const TensorType expected = TypeOfRows(rows);
   if (result.type == expected) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("the result is ",
                                           FormatType(result.type), ", not ",

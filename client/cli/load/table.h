@@ -13,7 +13,7 @@ namespace gatherd::cli {
 
 // The tensor that a load test reads, and what is needed to check any result: a
 // hash of each row, and the first rows themselves. So a resident table is never
-// whole in this process. Immutable.
+// whole in this process. Immutable: RowVersions follows any writes.
 class Table {
  public:
   // Generates it, reads its file, or scans a resident one. What it stores on
@@ -27,6 +27,13 @@ class Table {
   const std::optional<RemoteTensor>& resident() const { return resident_; }
   const TensorType& type() const { return type_; }
   int64_t rows() const { return type_.shape[0]; }
+
+  // The type of that many rows, and whether `result` has it.
+  TensorType TypeOfRows(int64_t rows) const;
+  absl::Status CheckType(const Tensor& result, int64_t rows) const;
+
+  // How many rows to read at a time, to go through all of them.
+  int64_t rows_per_scan() const;
 
   // Whether `result` is table[ids], where none is negative.
   absl::Status CheckRows(const Tensor& result,
@@ -44,8 +51,6 @@ class Table {
   // Looks at all the rows. `local` holds them, unless it is null.
   absl::Status Scan(const Client& client, const Tensor* local,
                     int64_t triangle_rows);
-
-  absl::Status CheckType(const Tensor& result, int64_t rows) const;
 
   Expr expr_;
   std::optional<RemoteTensor> resident_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+#include <span>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -14,7 +16,7 @@ namespace {
 
 using absl::StatusCode;
 
-// In the order of the enum.
+// Those that --ops takes, in the order of the enum.
 constexpr auto kOpNames =
     std::to_array<absl::string_view>({"index-select", "index", "tril", "triu"});
 
@@ -29,6 +31,19 @@ bool IsTriangle(Op op) { return op == Op::kTril || op == Op::kTriu; }
 template <typename Items>
 auto Pick(const Items& items, Random& random) {
   return items[random() % items.size()];
+}
+
+absl::Status CheckWritable(const LoadOptions& options, bool has_triangles) {
+  if (!options.tensor.empty() || options.send) {
+    return absl::InvalidArgumentError(
+        "--write-share changes only a table that the test generates and "
+        "stores, "
+        "so it rules out --tensor and --send");
+  }
+  if (!has_triangles) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "--write-share mixes with index-select and index, but not with tril or "
+      "triu");
 }
 
 }  // namespace
@@ -62,6 +77,8 @@ absl::StatusOr<Workload> Workload::Prepare(const Client& client,
   GATHERD_ASSIGN_OR_RETURN(Mix mix, ParseMix(options.ops));
   const bool has_triangles =
       std::ranges::any_of(mix, IsTriangle, &Mix::value_type::second);
+  if (options.write_share > 0)
+    GATHERD_RETURN_IF_ERROR(CheckWritable(options, has_triangles));
   GATHERD_ASSIGN_OR_RETURN(
       Table table,
       Table::Open(client, options,
@@ -82,6 +99,8 @@ Question Workload::Draw(Random& random) const {
   if (std::bernoulli_distribution(options_.invalid_share)(random)) {
     question.op = Op::kIndexSelect;
     question.expected = Pick(kRefusals, random);
+  } else if (std::bernoulli_distribution(options_.write_share)(random)) {
+    question.op = Op::kAssign;
   }
   if (IsTriangle(question.op)) {
     question.rows = std::min(question.rows, table_.rows());
@@ -90,12 +109,27 @@ Question Workload::Draw(Random& random) const {
   }
   question.ids.resize(question.rows);
   indices_(question.ids, random);
-  if (question.expected == StatusCode::kOutOfRange)
+  if (question.expected == StatusCode::kOutOfRange) {
     question.ids[random() % question.rows] = table_.rows();
+  } else if (question.op == Op::kAssign) {
+    question.values = versions_->BeginWrite(question.ids);
+  } else if (versions_ != nullptr) {
+    question.oldest = versions_->Oldest(question.ids);
+  }
   return question;
 }
 
-Expr Workload::Express(const Question& question) const {
+Transaction Workload::Express(const Question& question) const {
+  if (question.op != Op::kAssign) return {.exprs = {ExpressRead(question)}};
+  const Tensor values{
+      table_.TypeOfRows(question.rows),
+      Buffer::Borrow(std::as_bytes(std::span(question.values)))};
+  return {.writes = {
+              {.where = table_.expr().Index({Expr(Tensor::View(question.ids))}),
+               .values = values}}};
+}
+
+Expr Workload::ExpressRead(const Question& question) const {
   const Expr& data = table_.expr();
   const OpOptions options{.device = question.expected == StatusCode::kNotFound
                                         ? "cuda:9999"
@@ -116,7 +150,7 @@ Expr Workload::Express(const Question& question) const {
 std::optional<RowLookup> Workload::LookupFor(Op op,
                                              const Client& client) const {
   const std::optional<RemoteTensor>& table = table_.resident();
-  if (!table || IsTriangle(op)) return std::nullopt;
+  if (!table || IsTriangle(op) || op == Op::kAssign) return std::nullopt;
   return RowLookup(
       client, *table,
       op == Op::kIndex ? gatherd::Op::kIndex : gatherd::Op::kIndexSelect,
@@ -134,15 +168,42 @@ Verdict Workload::Judge(const Question& question,
                      answer.ok() ? "a result" : FormatError(answer.status()))};
   }
   if (!answer.ok()) return {Verdict::kError, FormatError(answer.status())};
-  const absl::Status check =
-      IsTriangle(question.op)
-          ? table_.CheckTriangle(*answer, question.rows,
-                                 question.op == Op::kTril, question.diagonal)
-          : table_.CheckRows(*answer, question.ids);
+  if (question.op == Op::kAssign) {
+    versions_->EndWrite(question.ids);
+    return {Verdict::kCorrect};
+  }
+  const absl::Status check = CheckResult(question, *answer);
   if (check.ok()) return {Verdict::kCorrect};
   return {Verdict::kWrong,
           absl::StrCat(kOpNames[static_cast<size_t>(question.op)], ": ",
                        check.message())};
+}
+
+absl::Status Workload::CheckResult(const Question& question,
+                                   const Tensor& result) const {
+  if (IsTriangle(question.op)) {
+    return table_.CheckTriangle(result, question.rows, question.op == Op::kTril,
+                                question.diagonal);
+  }
+  if (versions_ == nullptr) return table_.CheckRows(result, question.ids);
+  GATHERD_RETURN_IF_ERROR(table_.CheckType(result, question.rows));
+  return versions_->Check(result, question.ids, question.oldest);
+}
+
+Verdict Workload::Audit(const Client& client) const {
+  if (versions_ == nullptr) return {};
+  Question question;
+  for (int64_t first = 0; first < table_.rows(); first += question.rows) {
+    question.rows = std::min(table_.rows_per_scan(), table_.rows() - first);
+    question.ids.resize(question.rows);
+    std::ranges::iota(question.ids, first);
+    question.oldest = versions_->Oldest(question.ids);
+    Verdict verdict = Judge(question, client.Run(ExpressRead(question)));
+    if (verdict.kind == Verdict::kCorrect) continue;
+    verdict.problem.insert(0, "after the stage, ");
+    return verdict;
+  }
+  return {};
 }
 
 }  // namespace gatherd::cli

@@ -2,6 +2,7 @@
 #define GATHERD_CLIENT_CLI_LOAD_WORKLOAD_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,18 +11,21 @@
 #include "client/cli/load/indices.h"
 #include "client/cli/load/options.h"
 #include "client/cli/load/table.h"
+#include "client/cli/load/versions.h"
 #include "client/cpp/client.h"
 
 namespace gatherd::cli {
 
-enum class Op : uint8_t { kIndexSelect, kIndex, kTril, kTriu };
+enum class Op : uint8_t { kIndexSelect, kIndex, kTril, kTriu, kAssign };
 
 // A request, with what is needed to judge its answer.
 struct Question {
   Op op = Op::kIndexSelect;
   int64_t rows = 0;
-  std::vector<int64_t> ids = {};  // Of a lookup.
-  int64_t diagonal = 0;           // Of a triangle.
+  std::vector<int64_t> ids = {};      // Of a lookup or a write.
+  int64_t diagonal = 0;               // Of a triangle.
+  std::vector<uint32_t> values = {};  // The bits of a write's rows.
+  std::vector<uint32_t> oldest = {};  // The versions that a lookup must reach.
 
   // The error that it must get, which also decides what is wrong with it.
   absl::StatusCode expected = absl::StatusCode::kOk;
@@ -44,14 +48,18 @@ class Workload {
 
   Question Draw(Random& random) const;
 
-  // The expression views the question.
-  Expr Express(const Question& question) const;
+  // The transaction views the question.
+  Transaction Express(const Question& question) const;
 
   // The quicker way to ask the valid questions of `op`, if there is one.
   std::optional<RowLookup> LookupFor(Op op, const Client& client) const;
 
+  // Comes once for each question. A write's answer is an empty tensor.
   Verdict Judge(const Question& question,
                 const absl::StatusOr<Tensor>& answer) const;
+
+  // Reads a table that takes writes, to judge those that no lookup has met.
+  Verdict Audit(const Client& client) const;
 
  private:
   // The ops, each with the sum of its weight and of those before it.
@@ -63,12 +71,20 @@ class Workload {
       : options_(std::move(options)),
         mix_(std::move(mix)),
         table_(std::move(table)),
-        indices_(std::move(indices)) {}
+        indices_(std::move(indices)) {
+    if (options_.write_share > 0)
+      versions_ = std::make_unique<RowVersions>(table_.type());
+  }
+
+  Expr ExpressRead(const Question& question) const;
+  absl::Status CheckResult(const Question& question,
+                           const Tensor& result) const;
 
   LoadOptions options_;
   Mix mix_;
   Table table_;
   IndexSource indices_;
+  std::unique_ptr<RowVersions> versions_;  // Null if there are no writes.
 };
 
 }  // namespace gatherd::cli
