@@ -52,13 +52,19 @@ class FeatureStore(torch_geometric.data.FeatureStore):
         return [TensorAttr(*_split(name.removeprefix(self._prefix))) for name in self._tables]
 
     def update_tensor(self, tensor: Any, *args: Any, **kwargs: Any) -> bool:
-        """The same as put_tensor, which replaces a feature atomically."""
+        """The same as put_tensor, which is atomic."""
         return bool(self.put_tensor(tensor, *args, **kwargs))
 
     def _put_tensor(self, tensor: Any, attr: TensorAttr) -> bool:
         name = self._name_of(attr)
         if not _is_everything(attr.index):
-            tensor = self._with_rows(name, attr.index, torch.as_tensor(tensor, device="cpu"))
+            tensor = torch.as_tensor(tensor, device="cpu")
+            if self._put_rows(name, attr.index, tensor):
+                return True
+            if not _is_every_row(attr.index, tensor.shape):
+                raise InvalidArgumentError(
+                    f"{name!r} is new, so its index must be None or name every row in order"
+                )
         self._client.put(tensor, name, device=self._device)
         self._tables[name] = self._client.tensor(name, library="torch")
         return True
@@ -96,6 +102,13 @@ class FeatureStore(torch_geometric.data.FeatureStore):
     def _remove_tensor(self, attr: TensorAttr) -> bool:
         name = self._name_of(attr)
         try:
+            if not _is_everything(attr.index) and not _is_every_row(
+                attr.index, self._client.tensor(name).shape
+            ):
+                raise InvalidArgumentError(
+                    f"cannot remove part of {name!r}; "
+                    "the index must be None or name every row in order"
+                )
             self._client.drop(name)
             existed = True
         except NotFoundError:
@@ -103,18 +116,15 @@ class FeatureStore(torch_geometric.data.FeatureStore):
         self._tables.pop(name, None)
         return existed
 
-    def _with_rows(self, name: str, index: Any, rows: torch.Tensor) -> torch.Tensor:
-        """Returns the whole feature as it is once `rows` are at `index`."""
+    def _put_rows(self, name: str, index: Any, rows: torch.Tensor) -> bool:
+        """Returns False if there is no such feature."""
         try:
-            whole = self._client.run(self._client.tensor(name, library="torch"))
+            current = self._client.tensor(name, library="torch")
         except NotFoundError:
-            if np.array_equal(index, np.arange(len(rows))):
-                return rows
-            raise InvalidArgumentError(
-                f"{name!r} is new, so its index must be None or name every row in order"
-            ) from None
-        whole[index] = rows
-        return whole
+            return False
+        # Through the handle that it has, which knows if a restart has lost its earlier writes.
+        self._tables.setdefault(name, current)[index] = rows.to(current.dtype)
+        return True
 
     def _table_of(self, attr: TensorAttr) -> RemoteTensor:
         name = self._name_of(attr)
@@ -137,6 +147,10 @@ class FeatureStore(torch_geometric.data.FeatureStore):
 
 def _is_everything(index: object) -> bool:
     return index is None or (isinstance(index, slice) and index == slice(None))
+
+
+def _is_every_row(index: Any, shape: tuple[int, ...]) -> bool:
+    return bool(shape) and np.array_equal(index, np.arange(shape[0]))
 
 
 def _join(*parts: str) -> str:

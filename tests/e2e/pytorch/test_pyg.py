@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, SamplerOut
 
 import gatherd
 from gatherd.pyg import FeatureStore
+from support.servers import Server
 
 pytestmark = pytest.mark.extras
 
@@ -127,6 +129,10 @@ def test_every_kind_of_index(store, index):
     assert_same(store["paper"].x[index], X[index])
     assert store.get_tensor_size("paper", "x", index) == X[index].shape
 
+    expected = X.clone()
+    store["paper", "x", index] = expected[index] = -X[index]
+    assert_same(store["paper", "x", None], expected)
+
 
 def test_put_update_and_remove(store):
     assert store.put_tensor(X, "paper", "x", torch.arange(4))
@@ -141,6 +147,53 @@ def test_put_update_and_remove(store):
     assert store.multi_get_tensor(store.get_all_tensor_attrs()) == []
     with pytest.raises(KeyError, match="no feature 'graph/paper/x'"):
         store.get_tensor("paper", "x", None)
+
+
+@pytest.mark.parametrize("index", [slice(1, 3), torch.tensor([1, 2])])
+def test_rows_take_the_dtype_that_the_feature_has_now(gd, store, index):
+    store["paper", "x", None] = X
+    FeatureStore(gd, "graph")["paper", "x", None] = X.half()
+    store["paper", "x", index] = np.full((2, 3), 0.1)
+    assert_same(store["paper", "x", index], torch.full((2, 3), 0.1).half())
+
+
+def test_no_concurrent_put_is_lost(server, store):
+    def put_rows(first):
+        with gatherd.connect(server.address) as own:
+            features = FeatureStore(own, "graph")
+            for row in range(first, 200, 4):
+                features["paper", "y", torch.tensor([row])] = torch.tensor([row])
+
+    store["paper", "y", None] = torch.full((200,), -1)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(put_rows, range(4)))
+    assert_same(store["paper", "y", None], torch.arange(200))
+
+
+def test_rows_that_a_restart_has_lost_are_reported(tmp_path):
+    address = f"unix:{tmp_path}/s"
+    with Server(listen=address):
+        gd = gatherd.connect(address)
+        store = FeatureStore(gd, "graph")
+        store["paper", "x", None] = X
+        store["paper", "x", 0] = X[1]
+    with Server(listen=address), gd:
+        gd.put(X, "graph/paper/x")
+        with pytest.raises(gatherd.FailedPreconditionError) as caught:
+            store["paper", "x", 2] = X[1]
+        assert caught.value.reason == "writes_lost"
+        store.refresh()
+        assert_same(store["paper", "x", None], X)
+
+
+@pytest.mark.parametrize("index", [0, slice(3), torch.tensor([0, 1, 2]), np.array([], int)])
+def test_part_of_a_feature_cannot_be_removed(store, index):
+    store["paper", "x", None] = X
+    with pytest.raises(gatherd.InvalidArgumentError, match="part of 'graph/paper/x'"):
+        store.remove_tensor("paper", "x", index)
+    assert_same(store["paper", "x", None], X)
+    assert store.remove_tensor("paper", "x", torch.arange(4))
+    assert not store.remove_tensor("paper", "x", index)
 
 
 def test_a_refused_put_changes_nothing(store):
