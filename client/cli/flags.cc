@@ -12,15 +12,17 @@
 namespace gatherd::cli {
 namespace {
 
-// CLI11 may read "[a,b]" as two arguments, and "[[11]]" as an escape for "[1]".
-// So arguments like those pass through it behind a character that none can
-// contain.
+// CLI11 may read "[a,b]" as two arguments, "[[11]]" as an escape for "[1]", and
+// "-inf" or "-.5" as options. So arguments like those pass through it behind a
+// character that none can contain.
 constexpr char kGuard = '\0';
 
 std::vector<std::string> GuardedAndReversed(std::span<char*> arguments) {
   std::vector<std::string> guarded(arguments.rbegin(), arguments.rend());
   for (std::string& argument : guarded) {
-    if (argument.starts_with('[')) argument.insert(0, 1, kGuard);
+    if (argument.starts_with('[') || argument.starts_with("-inf") ||
+        argument.starts_with("-."))
+      argument.insert(0, 1, kGuard);
   }
   return guarded;
 }
@@ -192,7 +194,9 @@ void AddWriteCommands(CLI::App& app, Flags& flags) {
       .alias("index_add")
       ->add_option_function<std::string>(
           "--alpha",
-          [&](const std::string& text) { flags.alpha = ParseAlpha(text); },
+          [&](const std::string& text) {
+            flags.alpha = ParseAlpha(Unguarded(text));
+          },
           "Multiply the values by this (default: 1)")
       ->type_name("NUMBER");
 }

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -69,7 +70,8 @@ std::optional<Number> ToNumber(absl::string_view word, bool any_number) {
   if (IsBool(word)) return word == "True" ? 1 : 0;
   if (int64_t value = 0; absl::SimpleAtoi(word, &value)) return value;
   if (!any_number) return std::nullopt;
-  if (uint64_t value = 0; absl::SimpleAtoi(word, &value)) return value;
+  if (absl::int128 value = 0; absl::SimpleAtoi(word, &value))
+    return static_cast<Number>(value);
   if (double value = 0; absl::SimpleAtod(word, &value)) return value;
   return std::nullopt;
 }

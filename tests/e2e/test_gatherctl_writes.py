@@ -45,6 +45,8 @@ def assert_holds(gd, name, expected):
         ("-1, ::2", "-2.5", np.s_[-1, ::2], -2.5),
         ("1:", "1,2e3,True", np.s_[1:], [1, 2e3, 1]),
         ("0", "nan", 0, np.nan),
+        ("0", "-inf", 0, -np.inf),
+        ("0", "-.5", 0, -0.5),
         ("0", "[inf, -inf, .5]", 0, [np.inf, -np.inf, 0.5]),
         ("[[3, 0]]", "[[1], [2]]", [3, 0], [[1], [2]]),
         ("[[3, 0]]", "rows.npy", [3, 0], ROWS),
@@ -63,7 +65,7 @@ def test_assign_does_what_numpy_does(ctl, gd, typed_key, typed_values, key, valu
     ("arguments", "key", "added"),
     [
         (["index-add", "x", 0, "2,2", "rows.npy"], [2, 2], ROWS),
-        (["index_add", "x", 0, "0,-1", "rows", "--alpha", "-0.5"], [0, -1], ROWS / -2),
+        (["index_add", "x", 0, "0,-1", "rows", "--alpha", "-.5"], [0, -1], ROWS / -2),
         (
             ["index-add", "x", 1, 1, "[[1], [2], [3], [4]]", "--alpha", 3],
             np.s_[:, 1],
