@@ -29,7 +29,7 @@ RUN --mount=type=cache,target=/var/cache/conda,sharing=locked \
 WORKDIR /src
 COPY . .
 ARG CMAKE_BUILD_PARALLEL_LEVEL
-# /run/gatherd is for the socket, whichever user the container runs as.
+# /run/gatherd is for the socket and /data for --data-dir, whichever user the container runs as.
 RUN --mount=type=cache,target=/var/cache/ccache \
     micromamba run --prefix /opt/gatherd bash -ec '\
       export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache; \
@@ -40,7 +40,7 @@ RUN --mount=type=cache,target=/var/cache/ccache \
       cmake --install /build --component programs; \
       deploy/collect /opt/gatherd/bin /opt/gatherd /licenses /image/opt/gatherd; \
       install --mode 644 -Dt /image/opt/gatherd/ssl /opt/gatherd/ssl/cacert.pem; \
-      install --mode 1777 -d /image/run/gatherd'
+      install --mode 1777 -d /image/run/gatherd /image/data'
 
 
 FROM ${CANN_IMAGE} AS ascend

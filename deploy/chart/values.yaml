@@ -3,8 +3,12 @@ image: ""
 imagePullSecrets: []
 
 # The pods are read-only replicas, which serve sent inputs and the tensors under `load`. A writable
-# server also stores its clients' tensors, so it is one pod, and loses them when it restarts.
+# server also stores its clients' tensors, so it is one pod, and keeps them on the volume `data`.
 writable: false
+data:
+  size: 10Gi # About twice the stored tensors.
+  storageClassName: "" # By default the cluster's.
+  existingClaim: "" # Takes the place of the chart's own claim.
 replicas: 2 # Unless writable or autoscaled.
 autoscaling:
   enabled: false

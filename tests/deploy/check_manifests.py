@@ -111,7 +111,7 @@ def sources(tmp_path_factory):
     """A folder for each Secret and volume claim."""
     folder = tmp_path_factory.mktemp("sources")
     authority = Authority(folder, "ca")
-    for name in ("server", "client", "tokens", "tables"):
+    for name in ("server", "client", "tokens", "tables", "gatherd-data"):
         (folder / name).mkdir()
     for name in ("server", "client"):
         files = (authority.cert, *authority.issue(name))
@@ -168,6 +168,7 @@ def test_the_chart_is_admitted_at_the_restricted_level(admit, name):
 
     assert ("HorizontalPodAutoscaler" in objects) == (name == "certificates")
     assert ("PodDisruptionBudget" in objects) == (name not in ("writable", "npu"))
+    assert ("PersistentVolumeClaim" in objects) == (name == "writable")
     deployment, service = objects["Deployment"]["spec"], objects["Service"]["spec"]
     assert service["clusterIP"] == "None"
     assert service["selector"] == deployment["template"]["metadata"]["labels"]
@@ -177,6 +178,7 @@ def test_the_chart_is_admitted_at_the_restricted_level(admit, name):
     [container] = pod_of(objects["Deployment"])["containers"]
     alone = deployment["replicas"] == 1 and deployment["strategy"]["type"] == "Recreate"
     assert ("--replica" in container["args"]) != alone
+    assert ("--data-dir=/data" in container["args"]) == alone
     devices = {"gpu": {"nvidia.com/gpu": "1"}, "npu": {"huawei.com/Ascend910": "2"}}
     assert container["resources"]["limits"] == {"memory": "4Gi"} | devices.get(name, {})
     groups = pod_of(objects["Deployment"])["securityContext"].get("supplementalGroups")
@@ -221,6 +223,8 @@ def test_the_dry_run_does_refuse(admit):
         (GUARDED | {"npuGroup": "HwHiAiUser"}, "npuGroup"),
         (GUARDED | {"resources.limits.memory": None}, "memory"),
         (GUARDED | {"writable": True, "autoscaling.enabled": True}, "one pod"),
+        (GUARDED | {"writable": True, "data.size": "10 GB"}, "size"),
+        (GUARDED | {"data.existingClaim": "mine"}, "needs writable"),
         (GUARDED | {"load.path": "x.npy"}, "needs load.volume"),
         (GUARDED | CLAIM | {"load.device": "npu:0", "gpus": 1}, "gpus or npus"),
     ],
@@ -247,6 +251,39 @@ def test_the_rendered_server_passes_its_probes_and_its_load_test(admit, sources,
             tls = gatherd.Tls(ca_file=str(sources / "ca.crt"), server_name="localhost")
             with gatherd.connect(f"{HOST}:50051", token="reader", tls=tls) as gd:
                 assert_same(gd.tensor("x").tril(), np.tril(X))
+
+
+def test_the_writable_server_keeps_its_tensors_on_its_claim(admit, sources, tmp_path):
+    values = {
+        "insecure": True,
+        "writable": True,
+        "data.size": "3Gi",
+        "data.storageClassName": "ssd",
+    }
+    objects = admit(render(values))
+    claim, spec = objects["PersistentVolumeClaim"], pod_of(objects["Deployment"])
+    assert claim["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+    assert claim["spec"]["resources"]["requests"] == {"storage": "3Gi"}
+    assert claim["spec"]["storageClassName"] == "ssd"
+    source = {"claimName": claim["metadata"]["name"]}
+    assert {"name": "data", "persistentVolumeClaim": source} in spec["volumes"]
+    # A new volume is root's, and this opens it to the server.
+    assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
+
+    pod, [container] = Pod(spec, sources, tmp_path), spec["containers"]
+    with pod.serve(container) as server:
+        with gatherd.connect(f"{HOST}:50051") as gd:
+            gd.put(0 * X, "x")[:] = X
+        server.kill()
+    assert list((tmp_path / "data").glob("x.*.safetensors"))
+    with pod.serve(container), gatherd.connect(f"{HOST}:50051") as gd:
+        assert_same(gd.tensor("x")[:], X)
+
+
+def test_an_existing_claim_takes_the_place_of_the_charts():
+    text = render(GUARDED | {"writable": True, "data.existingClaim": "mine"})
+    assert "kind: PersistentVolumeClaim" not in text
+    assert 'claimName: "mine"' in text
 
 
 def test_the_sidecars_client_gets_shared_memory(admit, tmp_path):

@@ -3,6 +3,10 @@
 {{ ternary .Release.Name (print .Release.Name "-gatherd") (contains "gatherd" .Release.Name) | trunc 53 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "gatherd.claim" -}}
+{{ include "gatherd.name" . }}-data
+{{- end }}
+
 {{- define "gatherd.address" -}}
 {{ include "gatherd.name" . }}.{{ .Release.Namespace }}.svc:50051
 {{- end }}
@@ -49,6 +53,9 @@ securityContext:
 {{- end }}
 {{- if and .writable .autoscaling.enabled }}
 {{- fail "a writable server is one pod, so it cannot have autoscaling" }}
+{{- end }}
+{{- if and .data.existingClaim (not .writable) }}
+{{- fail "data.existingClaim needs writable=true" }}
 {{- end }}
 {{- if and .load.path (not .load.volume) }}
 {{- fail "load.path needs load.volume" }}

@@ -15,6 +15,7 @@ metadata: {{- include "gatherd.metadata" $ | nindent 2 }}
 spec:
   {{- if .writable }}
   replicas: 1
+  # The old pod must let go of the data folder before the new one can start.
   strategy: {type: Recreate}
   {{- else }}
   {{- if not .autoscaling.enabled }}
@@ -33,7 +34,7 @@ spec:
     spec:
       {{- include "gatherd.pod" $ | nindent 6 }}
       securityContext: {{ toJson $security }}
-      # The rest is for the workers to close their devices.
+      # The rest is for the workers to close their devices. A checkpoint that is cut short loses nothing.
       terminationGracePeriodSeconds: {{ add .preStopSeconds .drainSeconds 10 }}
       {{- with .runtimeClassName }}
       runtimeClassName: {{ quote . }}
@@ -54,7 +55,9 @@ spec:
             - --listen=0.0.0.0:50051
             - --listen=unix:/run/gatherd/gatherd.sock
             - --drain-timeout={{ .drainSeconds }}
-            {{- if not .writable }}
+            {{- if .writable }}
+            - --data-dir=/data
+            {{- else }}
             - --replica
             {{- end }}
             {{- if .insecure }}
@@ -109,6 +112,9 @@ spec:
               exec: {command: [sleep, {{ quote .preStopSeconds }}]}
           volumeMounts:
             - {name: socket, mountPath: /run/gatherd}
+            {{- if .writable }}
+            - {name: data, mountPath: /data}
+            {{- end }}
             {{- if .tls.secretName }}
             - {name: tls, mountPath: /etc/gatherd/tls, readOnly: true}
             {{- end }}
@@ -120,6 +126,11 @@ spec:
             {{- end }}
       volumes:
         - {name: socket, emptyDir: {}}
+        {{- if .writable }}
+        - name: data
+          persistentVolumeClaim:
+            claimName: {{ default (include "gatherd.claim" $) .data.existingClaim | quote }}
+        {{- end }}
         {{- with .tls.secretName }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
