@@ -18,6 +18,12 @@ BIN = BUILD / "bin"
 SERVER = BIN / "gatherd"
 
 
+class StartError(AssertionError):
+    def __init__(self, code, errors):
+        super().__init__(f"the server ended with code {code}: {errors}")
+        self.code = code
+
+
 class Server:
     """Listens on a free loopback port. Leaving the `with` block checks for a clean exit."""
 
@@ -31,9 +37,24 @@ class Server:
         self.process = subprocess.Popen(command, env=env, **output)
         with self.process.stdout as output:
             line = output.readline()
+        if not line:
+            with self.log:
+                raise StartError(self.process.wait(60), self.errors())
         assert line.startswith("gatherd listening on "), self.errors()
+        self._expected_code = 0
         self.addresses = line.split()[3:]
         self.address = self.addresses[0]
+
+    def stop(self):
+        """Returns the exit code, which is then the caller's to check."""
+        self.process.terminate()
+        self._expected_code = self.process.wait(60)
+        return self._expected_code
+
+    def kill(self):
+        self._expected_code = -signal.SIGKILL
+        self.process.kill()
+        self.process.wait()
 
     def descriptors(self, kind=""):
         """Counts all but the memory pool's memfds, which it caches and memory_used accounts for."""
@@ -134,7 +155,7 @@ class Server:
         self.log.close()
         # A worker that aborts is replaced, so only its last words would show it.
         assert not re.search("VIOLATION|Sanitizer|runtime error", errors), errors[-9000:]
-        assert code == 0, errors[-9000:]
+        assert code == self._expected_code, errors[-9000:]
 
 
 def refusal(*flags, env=None):
