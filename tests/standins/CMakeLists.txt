@@ -3,3 +3,4 @@ gatherd_library(standin_faults SOURCES faults.cc)
 
 add_subdirectory(cuda)
 add_subdirectory(ascend)
+add_subdirectory(disk)
