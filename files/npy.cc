@@ -15,7 +15,6 @@
 #include "files/fortran_order.h"
 #include "files/input_file.h"
 #include "files/npy_header.h"
-#include "files/output_file.h"
 
 namespace gatherd {
 namespace {
@@ -93,12 +92,6 @@ absl::StatusOr<std::string> NpyPreamble(const TensorType& type) {
                                         static_cast<char>(header.size() % 256),
                                         static_cast<char>(header.size() / 256)};
   return absl::StrCat(kNpyMagic, version_and_size, header);
-}
-
-absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
-  GATHERD_ASSIGN_OR_RETURN(const std::string preamble,
-                           NpyPreamble(tensor.type));
-  return WriteWholeFile(path, preamble, tensor.buffer.bytes());
 }
 
 }  // namespace gatherd

@@ -23,8 +23,6 @@ absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
 // cannot name.
 absl::StatusOr<std::string> NpyPreamble(const TensorType& type);
 
-absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
-
 }  // namespace gatherd
 
 #endif  // GATHERD_FILES_NPY_H_

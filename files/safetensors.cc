@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "files/output_file.h"
 #include "files/safetensors_header.h"
 
 namespace gatherd {
@@ -97,14 +96,6 @@ absl::StatusOr<std::string> SafetensorsPreamble(
   GATHERD_RETURN_IF_ERROR(CheckLimit("header bytes", size, kMaxHeaderBytes));
   text.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
   return text;
-}
-
-absl::Status WriteSafetensors(const std::string& path,
-                              const NamedTensor& named) {
-  const NamedType type{named.name, named.tensor.type};
-  GATHERD_ASSIGN_OR_RETURN(const std::string preamble,
-                           SafetensorsPreamble({&type, 1}, named.convention));
-  return WriteWholeFile(path, preamble, named.tensor.buffer.bytes());
 }
 
 }  // namespace gatherd

@@ -31,9 +31,6 @@ absl::StatusOr<std::string> SafetensorsPreamble(
     std::span<const NamedType> tensors, Convention convention,
     int64_t alignment = 8);
 
-absl::Status WriteSafetensors(const std::string& path,
-                              const NamedTensor& named);
-
 }  // namespace gatherd
 
 #endif  // GATHERD_FILES_SAFETENSORS_H_

@@ -47,6 +47,7 @@ int OpenSignals() {
 void SetUpProcess() {
   umask(S_IRWXG | S_IRWXO);       // Keeps a Unix socket to its owner.
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go away.
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then a full disk.
 
   // Each tensor on a device, and each shared block, holds a descriptor.
   RaiseDescriptorLimit();

@@ -9,6 +9,13 @@
 
 namespace gatherd {
 
+namespace {
+
+// With its entry in the map.
+constexpr int64_t kBytesPerImage = kSectorBytes + 32;
+
+}  // namespace
+
 void BeforeImages::Keep(const std::shared_ptr<Storage>& storage,
                         std::weak_ptr<Generation> ended,
                         absl::FunctionRef<std::span<const int64_t>()> sectors) {
@@ -19,12 +26,16 @@ void BeforeImages::Keep(const std::shared_ptr<Storage>& storage,
   std::ranges::copy_if(
       sectors(), std::back_inserter(missing),
       [&](int64_t sector) { return !last->images_.contains(sector); });
+  // Unless all the room would do, other tensors' readers need not give way.
+  const bool could_fit =
+      2 * std::ssize(missing) * kBytesPerImage <=
+      pool_.limit_bytes() - pool_.bytes_in_use() + HeldBytes();
   while (!missing.empty() && !last->lost_) {
     if (std::byte* const images = AddImages(*last, missing)) {
       PackSectors(storage->bytes().bytes(), missing, images);
       return;
     }
-    LoseOldest();
+    LoseOldest(could_fit ? nullptr : storage.get());
   }
 }
 
@@ -66,15 +77,9 @@ bool BeforeImages::TryToFold(const Generation& later, Generation& earlier) {
 
 std::byte* BeforeImages::AddImages(Generation& generation,
                                    std::span<const int64_t> sectors) {
-  // With its entry in the map.
-  constexpr int64_t kBytesEach = kSectorBytes + 32;
-  const int64_t size = std::ssize(sectors) * kBytesEach;
-  int64_t held = size;
-  for (const Outdated& each : outdated_) {
-    if (const auto other = each.generation.lock())
-      held += std::ssize(other->images_) * kBytesEach;
-  }
-  if (held > pool_.limit_bytes() - pool_.bytes_in_use() - size) return nullptr;
+  const int64_t size = std::ssize(sectors) * kBytesPerImage;
+  if (HeldBytes() + size > pool_.limit_bytes() - pool_.bytes_in_use() - size)
+    return nullptr;
   const absl::StatusOr<Buffer> memory = pool_.Allocate(size);
   if (!memory.ok()) return nullptr;
   generation.memory_.push_back(*memory);
@@ -84,11 +89,22 @@ std::byte* BeforeImages::AddImages(Generation& generation,
   return memory->data();
 }
 
-void BeforeImages::LoseOldest() {
-  const std::shared_ptr<Storage> storage = outdated_.front().storage.lock();
-  const std::shared_ptr<Generation> oldest =
-      outdated_.front().generation.lock();
-  outdated_.pop_front();
+int64_t BeforeImages::HeldBytes() const {
+  int64_t images = 0;
+  for (const Outdated& each : outdated_) {
+    if (const auto generation = each.generation.lock())
+      images += std::ssize(generation->images_);
+  }
+  return images * kBytesPerImage;
+}
+
+void BeforeImages::LoseOldest(const Storage* of) {
+  const auto entry = std::ranges::find_if(outdated_, [&](const Outdated& each) {
+    return of == nullptr || each.storage.lock().get() == of;
+  });
+  const std::shared_ptr<Storage> storage = entry->storage.lock();
+  const std::shared_ptr<Generation> oldest = entry->generation.lock();
+  outdated_.erase(entry);
   if (storage == nullptr || oldest == nullptr) return;
   // If the gate has a writer, that is this thread.
   std::unique_lock lock(storage->gate(), std::defer_lock);

@@ -43,7 +43,10 @@ class BeforeImages {
   // Gives `generation` the memory for those images. Null if there is no room.
   std::byte* AddImages(Generation& generation,
                        std::span<const int64_t> sectors);
-  void LoseOldest();
+  int64_t HeldBytes() const;
+
+  // Of that storage's generations, or of all if it is null.
+  void LoseOldest(const Storage* of);
 
   const MemoryPool pool_;
   std::deque<Outdated> outdated_;  // The oldest first.

@@ -230,13 +230,17 @@ absl::Status WorkerCommands::Place(Copy& copy, Lane& lane) {
 
 // A write may tear what the worker reads here, but marks those sectors.
 absl::Status WorkerCommands::Upload(Copy& copy, Lane& lane) {
+  constexpr int64_t kPieceBytes = 16 << 20;  // What a write may wait for.
   copy.mutex.AssumeHeld();
   const Buffer& host = copy.storage->bytes();
   if (host.fd() < 0 && copy.twin.size() == 0) {
     GATHERD_ASSIGN_OR_RETURN(copy.twin,
                              pool_.Allocate(copy.size, Sharing::kShared));
-    const std::shared_lock reading(copy.storage->gate());
-    std::ranges::copy(host.bytes(), copy.twin.data());
+    std::byte* to = copy.twin.data();
+    for (const auto piece : std::views::chunk(host.bytes(), kPieceBytes)) {
+      const std::shared_lock reading(copy.storage->gate());
+      to = std::ranges::copy(piece, to).out;
+    }
   }
   Command command;
   command.set_kind(Command::KIND_UPLOAD);

@@ -20,7 +20,7 @@
 namespace gatherd {
 namespace {
 
-// A commit fails as a whole, so a large write shares none.
+// A small write is not kept waiting by more than this of later ones.
 constexpr int64_t kLargestSharedCommit = 16 << 20;
 
 int64_t WrittenBytes(const Change& change) {
@@ -49,8 +49,8 @@ class Committer::Batch {
   Batch(Committer& committer, TimeSlice& slice)
       : committer_(committer), slice_(slice) {}
 
-  // Gives each member its result.
-  Task<absl::Status> Run(std::span<Pending* const> members) {
+  // Gives each member its result. Yields false if the commit has failed.
+  Task<bool> Run(std::span<Pending* const> members) {
     std::vector<Pending*> joined;
     for (Pending* const member : members) {
       const absl::StatusOr<bool> is_new = Join(*member);
@@ -62,12 +62,12 @@ class Committer::Batch {
         member->result = is_new.status();
       }
     }
-    if (joined.empty()) co_return absl::OkStatus();
-    absl::Status status = co_await Prepare();
+    if (joined.empty()) co_return true;
+    const absl::Status status = co_await Prepare();
     const absl::StatusOr<Receipt> result =
         status.ok() ? Receipt{Publish()} : absl::StatusOr<Receipt>(status);
     for (Pending* const member : joined) member->result = result;
-    co_return status;
+    co_return status.ok();
   }
 
  private:
@@ -75,17 +75,8 @@ class Committer::Batch {
   absl::StatusOr<bool> Join(Pending& pending) {
     Change& change = pending.change;
     if (change.id) {
-      if (change.id->history != 0 &&
-          change.id->history != committer_.history_) {
-        return WithReason(
-            Reason::kRestarted,
-            absl::FailedPreconditionError(
-                "the server has restarted since this write was first sent, and "
-                "has lost "
-                "what was written before; it was not applied again"));
-      }
       GATHERD_ASSIGN_OR_RETURN(const bool repeated,
-                               committer_.ids_.Contains(*change.id));
+                               committer_.HasApplied(*change.id));
       if (repeated) return false;
     }
     GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> targets,
@@ -207,6 +198,15 @@ absl::Status Committer::CloseFolder() {
   return InFolder(status);
 }
 
+absl::StatusOr<bool> Committer::HasApplied(const WriteId& id) {
+  if (id.history == 0 || id.history == history_) return ids_.Contains(id);
+  return WithReason(
+      Reason::kRestarted,
+      absl::FailedPreconditionError(
+          "the server has restarted since this write was first sent, and has "
+          "lost what was written before; it was not applied again"));
+}
+
 Task<absl::StatusOr<Receipt>> Committer::Commit(Change change,
                                                 const Requester& requester) {
   Pending pending{std::move(change), Waiter(threads_)};
@@ -228,10 +228,11 @@ Task<absl::StatusOr<Receipt>> Committer::Commit(Change change,
   if (!pending.result) {
     std::vector<Pending*> members = {&pending};
     if (ThreadPool::OnOwnThread()) TakeCompany(members);
-    {
-      Batch batch(*this, slice);
-      (co_await batch.Run(members)).IgnoreError();
-    }
+    const bool committed = co_await Batch(*this, slice).Run(members);
+    // One of them may be to blame, as by needing a copy of its tensor.
+    for (size_t n = 0; !committed && members.size() > 1 && n < members.size();
+         ++n)
+      co_await Batch(*this, slice).Run({&members[n], 1});
     for (Pending* const other : std::views::drop(members, 1))
       other->waiter.Wake(absl::OkStatus());
     if (has_folder()) folder_->CheckpointIfDue(ids_);

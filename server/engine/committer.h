@@ -46,6 +46,10 @@ class Committer {
   // gatherd.v1.DescribeServerResponse describes it.
   uint64_t history() const { return history_; }
 
+  // Whether the writes of that id have committed. Fails if that cannot be
+  // known.
+  absl::StatusOr<bool> HasApplied(const WriteId& id);
+
   // Does all of the change, or nothing. A stop ends only its wait for a turn.
   Task<absl::StatusOr<Receipt>> Commit(Change change,
                                        const Requester& requester);
@@ -64,9 +68,11 @@ class Committer {
   ThreadPool& threads_;
   uint64_t history_;
 
+  WriteIds ids_;
+
   // These are for whoever has the turn.
   BeforeImages before_images_{pool_};
-  WriteIds ids_;
+
   std::unique_ptr<folder::DataFolder> folder_;
 
   Mutex mutex_;

@@ -47,13 +47,6 @@ const Device* FindAccelerator(const JobContext& job,
   return found;
 }
 
-bool IsWrittenTo(const Program& program, uint32_t input) {
-  return !program.explain &&
-         std::ranges::any_of(program.writes, [&](const WriteStep& write) {
-           return write.where.data == input;
-         });
-}
-
 // The client can still write to its shared memory. Data that is only moved back
 // to it, or into a tensor that it writes to, may stay there, and so may an
 // index, which the planner copies as it checks it: but it would do that once
@@ -109,7 +102,7 @@ Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
       inputs.values.emplace_back(resident.type, resident.data,
                                  *resident.device);
       if (std::get<ResidentRef>(program.inputs[n]).written_in == 0 &&
-          (resident.written_in != 0 || IsWrittenTo(program, n)))
+          resident.written_in != 0)
         inputs.written.push_back(n);
       continue;
     }

@@ -21,7 +21,7 @@ struct Inputs {
   // The first accelerator that the program involves, or else the CPU. Inputs
   // lie where it can read them without a copy.
   const Device* device = nullptr;
-  // As in gatherd.v1.Written, if the request succeeds.
+  // Those that asked whether they had been written to, and had.
   std::vector<uint32_t> written;
 };
 

@@ -1,5 +1,6 @@
 #include "server/engine/job.h"
 
+#include <algorithm>
 #include <iterator>
 #include <optional>
 #include <string>
@@ -15,6 +16,15 @@
 namespace gatherd {
 namespace {
 
+// For a request that has committed before.
+absl::Status CheckRepeatable(const Program& program) {
+  if (program.outputs.empty()) return absl::OkStatus();
+  return WithReason(Reason::kAlreadyApplied,
+                    absl::FailedPreconditionError(
+                        "the request has taken effect, but its answer was "
+                        "lost, and its outputs cannot be given again"));
+}
+
 class Job : JobContext {
  public:
   Job(Engine& engine, const Program& program, const Requester& requester,
@@ -22,6 +32,30 @@ class Job : JobContext {
       : JobContext{engine, program, requester},
         caller_(caller),
         usage_(usage) {}
+
+  // A retry may fail where its first attempt did not, as on indices that that
+  // one wrote. So an attempt that has committed counts first and last.
+  Task<absl::StatusOr<Outcome>> RunWrites() {
+    const auto has_applied = [&] -> absl::StatusOr<bool> {
+      return program.write_id ? engine.committer.HasApplied(*program.write_id)
+                              : false;
+    };
+    GATHERD_CO_ASSIGN_OR_RETURN(bool repeated, has_applied());
+    absl::StatusOr<Outcome> outcome = Outcome();
+    if (!repeated) {
+      outcome = co_await Run();
+      repeated = !outcome.ok() && has_applied().value_or(false);
+      if (repeated) outcome = Outcome();
+    }
+    if (repeated) GATHERD_CO_RETURN_IF_ERROR(CheckRepeatable(program));
+    for (const WriteStep& write : program.writes) {
+      const ResidentRef* const target = program.TargetOf(write);
+      if (outcome.ok() && target != nullptr && target->written_in == 0 &&
+          !std::ranges::contains(outcome->written, write.where.data))
+        outcome->written.push_back(write.where.data);
+    }
+    co_return std::move(outcome);
+  }
 
   Task<absl::StatusOr<Outcome>> Run() {
     GATHERD_CO_RETURN_IF_ERROR(CheckOutputs());
@@ -48,8 +82,7 @@ class Job : JobContext {
                              wanted));
     outputs_ = std::move(planned.outputs);
     change_.writes = std::move(planned.writes);
-    Outcome outcome{.written = std::move(inputs_.written),
-                    .history = engine.committer.history()};
+    Outcome outcome{.written = std::move(inputs_.written)};
     if (program.explain) {
       outcome.explanation = explainer.Finish();
       outputs_.clear();
@@ -86,11 +119,7 @@ class Job : JobContext {
       GATHERD_RETURN_IF_ERROR(InItem("output", n++, status));
     }
     for (int n = 0; const WriteStep& write : program.writes) {
-      const uint32_t input = write.where.data;
-      const auto* target =
-          input < program.inputs.size()
-              ? std::get_if<ResidentRef>(&program.inputs[input])
-              : nullptr;
+      const ResidentRef* const target = program.TargetOf(write);
       if (target != nullptr && target->key.named &&
           names.contains(target->key.text)) {
         return InItem("write", n,
@@ -194,13 +223,7 @@ class Job : JobContext {
     GATHERD_CO_ASSIGN_OR_RETURN(
         Receipt receipt,
         co_await engine.committer.Commit(std::move(change_), requester));
-    if (receipt.repeated && !program.outputs.empty()) {
-      co_return WithReason(
-          Reason::kAlreadyApplied,
-          absl::FailedPreconditionError("the request has taken effect, but its "
-                                        "answer was lost, and its outputs "
-                                        "cannot be given again"));
-    }
+    if (receipt.repeated) GATHERD_CO_RETURN_IF_ERROR(CheckRepeatable(program));
     for (const ResidentPtr& removed : receipt.removed)
       co_await slice.Spend(CostOfBytes(removed->data.size()));
     co_return std::move(receipt.stored);
@@ -220,8 +243,15 @@ Task<absl::StatusOr<Outcome>> RunJob(Engine& engine, const Program& program,
                                      Caller& caller, const Requester& requester,
                                      Usage& usage) {
   Job job(engine, program, requester, caller, usage);
-  absl::StatusOr<Outcome> outcome = co_await job.Run();
-  if (!outcome.ok()) co_await job.PrepareToEnd();
+  // NOLINTNEXTLINE(misc-const-correctness): awaiting it changes it.
+  auto task =
+      program.writes.empty() || program.explain ? job.Run() : job.RunWrites();
+  absl::StatusOr<Outcome> outcome = co_await task;
+  if (outcome.ok()) {
+    outcome->history = engine.committer.history();
+  } else {
+    co_await job.PrepareToEnd();
+  }
   co_return std::move(outcome);
 }
 

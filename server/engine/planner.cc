@@ -41,7 +41,7 @@ class Planner {
         GATHERD_CO_RETURN_IF_ERROR(
             co_await Compute(step.data, Boundary::kChangesDevice));
       }
-      if (HasIndexThatMayChange(step))
+      if (!AllIndicesAre(&Value::frozen, step))
         GATHERD_CO_RETURN_IF_ERROR(co_await FetchIndices(step, *device));
       // Runs twice at most: any step fuses with computed data.
       while (true) {
@@ -63,10 +63,7 @@ class Planner {
     const Step& where = write.where;
     GATHERD_CO_RETURN_IF_ERROR(where.malformed);
     GATHERD_CO_RETURN_IF_ERROR(CheckReferences(where, write.values));
-    const auto& inputs = job_.program.inputs;
-    const auto* target = where.data < inputs.size()
-                             ? std::get_if<ResidentRef>(&inputs[where.data])
-                             : nullptr;
+    const ResidentRef* const target = job_.program.TargetOf(write);
     if (target == nullptr ||
         InfoOf(where.op).arguments == Arguments::kDiagonal) {
       co_return absl::InvalidArgumentError(
@@ -77,17 +74,14 @@ class Planner {
     co_await job_.slice.Spend(CostOfPlanning(where, values_));
     GATHERD_CO_ASSIGN_OR_RETURN(std::optional<Plan> plan,
                                 PlanStep(where, values_, job_.engine.pool));
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): any step fuses with
-    // an input.
-    Plan& selected = *plan;
+    // Any step fuses with an input.
+    Plan& selected = *plan;  // NOLINT(bugprone-unchecked-optional-access)
     const TensorType& type = values_[where.data].type();
     GATHERD_CO_RETURN_IF_ERROR(
         job_.engine.limits.CheckRank(Rank(selected.shape())));
-    // A few broadcast indices could otherwise keep all others waiting for
-    // hours.
     GATHERD_CO_RETURN_IF_ERROR(
-        CheckLimit("bytes to write", selected.type.byte_size(),
-                   job_.engine.pool.limit_bytes(), "--memory-limit"));
+        CountWrite(selected.type.byte_size(), type.byte_size(),
+                   values_[write.values].type().byte_size()));
     if (kChecksPlans)
       GATHERD_CO_RETURN_IF_ERROR(
           CheckBounds(selected, ElementCount(type.shape)));
@@ -125,18 +119,28 @@ class Planner {
                      values_.size(), " values come before it"));
   }
 
-  bool HasIndexInSlot(const Step& step) const {
-    bool found = false;
-    step.ForEachIndex(
-        [&](uint32_t index) { found |= !values_[index].on_host(); });
-    return found;
+  // A commit cannot be stopped, and a few broadcast indices could make it last
+  // for hours.
+  absl::Status CountWrite(int64_t bytes, int64_t tensor_bytes,
+                          int64_t value_bytes) {
+    constexpr int64_t kMostRepeatedBytes = 256 << 20;
+    const int64_t limit = job_.engine.pool.limit_bytes();
+    GATHERD_RETURN_IF_ERROR(
+        CheckLimit("bytes to write", bytes, limit, "--memory-limit"));
+    written_bytes_ += bytes;
+    repeated_bytes_ +=
+        std::max<int64_t>(bytes - std::max(tensor_bytes, value_bytes), 0);
+    GATHERD_RETURN_IF_ERROR(
+        CheckLimit("bytes to write", written_bytes_, limit, "--memory-limit"));
+    return CheckLimit("bytes that are broadcast to repeated positions",
+                      repeated_bytes_, kMostRepeatedBytes);
   }
 
-  bool HasIndexThatMayChange(const Step& step) const {
-    bool found = false;
+  bool AllIndicesAre(bool (Value::*property)() const, const Step& step) const {
+    bool holds = true;
     step.ForEachIndex(
-        [&](uint32_t index) { found |= !values_[index].frozen(); });
-    return found;
+        [&](uint32_t index) { holds &= (values_[index].*property)(); });
+    return holds;
   }
 
   // Takes the step's indices out of the reach of their client and of writes, to
@@ -174,7 +178,7 @@ class Planner {
     if (!plan) return false;
     GATHERD_RETURN_IF_ERROR(job_.engine.limits.CheckRank(Rank(plan->shape())));
     const Value& data = values_[step.data];
-    if (kChecksPlans && !HasIndexInSlot(step)) {
+    if (kChecksPlans && AllIndicesAre(&Value::on_host, step)) {
       GATHERD_RETURN_IF_ERROR(CheckBounds(
           *plan, data.pass().source.size() / WidthOf(plan->type.dtype)));
     }
@@ -211,6 +215,8 @@ class Planner {
   Explainer* const explainer_;
   std::vector<Uses> uses_;  // Their counts are of those still to come.
   std::vector<Value> values_;
+  int64_t written_bytes_ = 0;
+  int64_t repeated_bytes_ = 0;
 };
 
 // Names the resident tensor that a step's data comes from, if there is one.

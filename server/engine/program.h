@@ -106,6 +106,13 @@ struct Program {
     });
   }
 
+  // Null unless the write names a resident input, as it must.
+  const ResidentRef* TargetOf(const WriteStep& write) const {
+    const uint32_t input = write.where.data;
+    return input < inputs.size() ? std::get_if<ResidentRef>(&inputs[input])
+                                 : nullptr;
+  }
+
   std::vector<Input> inputs = {};
   std::vector<Step> steps = {};
   std::vector<Output> outputs = {};

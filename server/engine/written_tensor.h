@@ -47,8 +47,7 @@ class WrittenTensor {
   Resident resident_;
   std::vector<const Scatter*> scatters_;
   std::shared_ptr<const void> reservation_;
-  std::optional<std::vector<int64_t>>
-      sectors_;  // Found only if they are needed.
+  std::optional<std::vector<int64_t>> sectors_;  // Only found on demand.
   std::optional<Buffer> finished_;
 };
 

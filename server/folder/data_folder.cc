@@ -41,17 +41,16 @@ absl::StatusOr<std::vector<Path>> ListFolder(const Path& folder) {
   return paths;
 }
 
-// Makes the folder and those above it, so that a power loss keeps them.
-absl::Status MakeFolder(const Path& path) {
-  std::error_code error;
-  if (std::filesystem::exists(path, error)) return absl::OkStatus();
-  GATHERD_RETURN_IF_ERROR(MakeFolder(path.parent_path()));
-  std::filesystem::create_directory(path, error);
-  if (error) return DiskError("create", path, error.value());
-  GATHERD_ASSIGN_OR_RETURN(
-      const DiskFile parent,
-      DiskFile::Open(path.parent_path(), O_RDONLY | O_DIRECTORY));
-  return parent.FlushNames();
+// A new folder's own name must survive a power loss too. So must those above it
+// that this user may have made.
+absl::Status FlushParents(const Path& folder) {
+  const Path parent = folder.parent_path();
+  if (parent == folder || access(parent.c_str(), R_OK | W_OK) != 0)
+    return absl::OkStatus();
+  GATHERD_ASSIGN_OR_RETURN(const DiskFile opened,
+                           DiskFile::Open(parent, O_RDONLY | O_DIRECTORY));
+  GATHERD_RETURN_IF_ERROR(opened.FlushNames());
+  return FlushParents(parent);
 }
 
 void AddWriters(std::span<const WriteId> ids, Record& record) {
@@ -88,9 +87,10 @@ Draft::~Draft() {
 absl::StatusOr<std::unique_ptr<DataFolder>> DataFolder::Open(
     const Path& path, const Store& store) {
   std::error_code error;
-  const Path whole = std::filesystem::absolute(path, error);
+  std::filesystem::create_directories(path, error);
+  if (error) return DiskError("create", path, error.value());
+  const Path whole = std::filesystem::canonical(path, error);
   if (error) return DiskError("find", path, error.value());
-  GATHERD_RETURN_IF_ERROR(MakeFolder(whole));
   GATHERD_ASSIGN_OR_RETURN(DiskFile folder,
                            DiskFile::Open(whole, O_RDONLY | O_DIRECTORY));
   if (flock(folder.fd(), LOCK_EX | LOCK_NB) == 0)
@@ -102,13 +102,14 @@ absl::StatusOr<std::unique_ptr<DataFolder>> DataFolder::Open(
 
 absl::StatusOr<std::vector<Resident>> DataFolder::Recover(
     const MemoryPool& pool, const DeviceSet& devices, WriteIds& ids) {
-  GATHERD_ASSIGN_OR_RETURN(const std::vector<ReadRecord> records,
-                           OpenJournals());
-  for (const ReadRecord& record : records) {
-    Note(record.message);
-    for (const Writer& writer : record.message.writers())
+  GATHERD_ASSIGN_OR_RETURN(const std::vector<Buffer> journals, OpenJournals());
+  const auto note = [&](const Record& record, const std::byte* /*payload*/) {
+    Note(record);
+    for (const Writer& writer : record.writers())
       ids.Add({writer.writer(), writer.number()});
-  }
+  };
+  for (const Buffer& records : journals)
+    GATHERD_RETURN_IF_ERROR(Replay(records, note));
 
   std::vector<Resident> residents;
   std::map<std::string, Buffer> data;  // By file.
@@ -126,15 +127,16 @@ absl::StatusOr<std::vector<Resident>> DataFolder::Recover(
          Storage::Create(tensor->buffer, device),
          file.entry.from_torch() ? Convention::kTorch : Convention::kNumpy});
   }
-  for (const ReadRecord& record : records) {
-    const std::byte* packed = record.payload.data();
-    for (const Patch& patch : record.message.patches()) {
+  const auto apply = [&](const Record& record, const std::byte* packed) {
+    for (const Patch& patch : record.patches()) {
       const std::span sectors(patch.sectors().data(), patch.sectors_size());
       if (const auto found = data.find(patch.file()); found != data.end())
         UnpackSectors(packed, sectors, found->second.bytes());
       packed += sectors.size() * kSectorBytes;
     }
-  }
+  };
+  for (const Buffer& records : journals)
+    GATHERD_RETURN_IF_ERROR(Replay(records, apply));
   for (const StaleFile& file : std::views::values(files_)) {
     if (Checksum(data.at(file.entry.file()).bytes()) == file.entry.checksum())
       continue;
@@ -184,6 +186,7 @@ absl::Status DataFolder::Append(Commit& commit) {
 
   if (!journal_name_flushed_) GATHERD_RETURN_IF_ERROR(folder_.FlushNames());
   journal_name_flushed_ = true;
+  GATHERD_RETURN_IF_ERROR(journal_->Repair());
   absl::Status status = journal_->Append(record, payload);
   disk_was_full_ |= ReasonOf(status) == Reason::kDiskFull;
   if (status.ok() || journal_->needs_repair())
@@ -224,7 +227,7 @@ Path DataFolder::JournalPath(int64_t number) const {
   return folder_.path() / absl::StrCat(kJournalPrefix, number);
 }
 
-absl::StatusOr<std::vector<ReadRecord>> DataFolder::OpenJournals() {
+absl::StatusOr<std::vector<Buffer>> DataFolder::OpenJournals() {
   GATHERD_ASSIGN_OR_RETURN(const std::vector<Path> paths,
                            ListFolder(folder_.path()));
   std::set<int64_t> numbers;
@@ -235,21 +238,29 @@ absl::StatusOr<std::vector<ReadRecord>> DataFolder::OpenJournals() {
         path == JournalPath(number))
       numbers.insert(number);
   }
-  std::vector<ReadRecord> records;
+  std::vector<Buffer> records;
   if (numbers.empty()) {
     if (std::ranges::any_of(paths, IsEntryFile))
       return absl::DataLossError(
           "it has stored tensors, but its journal is missing");
+    GATHERD_RETURN_IF_ERROR(FlushParents(folder_.path()));
     history_ = RandomNumber();
     GATHERD_RETURN_IF_ERROR(StartJournal(WriteIds()));
   }
   for (const int64_t number : numbers) {
     if (journal_ != nullptr) old_journals_.push_back(journal_->path());
-    GATHERD_ASSIGN_OR_RETURN(Journal journal,
-                             Journal::Open(JournalPath(number), records));
+    GATHERD_ASSIGN_OR_RETURN(
+        Journal journal,
+        Journal::Open(JournalPath(number), records.emplace_back()));
     journal_ = std::make_unique<Journal>(std::move(journal));
     journal_number_ = number;
   }
+  if (journal_->continued()) {
+    return absl::DataLossError(absl::StrCat("its newest journal, ",
+                                            kJournalPrefix, journal_number_ + 1,
+                                            ", is missing"));
+  }
+  Journal::ReserveNext(folder_.path(), journal_->first_record_bytes());
   // Files are about to be deleted on the newest journal's word.
   GATHERD_RETURN_IF_ERROR(folder_.FlushNames());
   journal_name_flushed_ = true;
@@ -297,10 +308,13 @@ absl::Status DataFolder::StartJournal(const WriteIds& ids) {
   GATHERD_ASSIGN_OR_RETURN(
       Journal journal,
       Journal::Create(JournalPath(journal_number_ + 1), first));
-  if (journal_ != nullptr) old_journals_.push_back(journal_->path());
+  journal_name_flushed_ = folder_.FlushNames().ok();
+  if (journal_ != nullptr) {
+    old_journals_.push_back(journal_->path());
+    if (journal_name_flushed_) journal_->MarkContinued().IgnoreError();
+  }
   journal_ = std::make_unique<Journal>(std::move(journal));
   ++journal_number_;
-  journal_name_flushed_ = false;
   return absl::OkStatus();
 }
 
@@ -313,8 +327,11 @@ absl::Status DataFolder::StartCheckpoint(const WriteIds& ids) {
       checkpoint_files_.push_back(
           {file.entry, file.size, std::exchange(file.pages, {})});
   }
-  checkpoint_ = std::async([this] {
-    return Checkpoint(folder_, store_, checkpoint_files_, old_journals_);
+  checkpoint_ = std::async([this, bytes = journal_->first_record_bytes()] {
+    absl::Status status =
+        Checkpoint(folder_, store_, checkpoint_files_, old_journals_);
+    Journal::ReserveNext(folder_.path(), bytes);
+    return status;
   });
   return absl::OkStatus();
 }

@@ -93,7 +93,7 @@ class DataFolder {
   using Clock = std::chrono::steady_clock;
 
   Path JournalPath(int64_t number) const;
-  absl::StatusOr<std::vector<ReadRecord>> OpenJournals();
+  absl::StatusOr<std::vector<Buffer>> OpenJournals();  // Gives their records.
 
   // Brings `files_` up to date. Returns the files that are no longer needed.
   std::vector<std::string> Note(const Record& record);
@@ -116,8 +116,7 @@ class DataFolder {
 
   // While a checkpoint is under way, it reads these and `old_journals_`.
   std::vector<StaleFile> checkpoint_files_;
-  std::future<absl::Status>
-      checkpoint_;  // Last, since it waits for its thread.
+  std::future<absl::Status> checkpoint_;  // Last: it waits for its thread.
 };
 
 }  // namespace gatherd::folder

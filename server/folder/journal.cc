@@ -1,7 +1,6 @@
 #include "server/folder/journal.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -21,7 +20,8 @@
 namespace gatherd::folder {
 namespace {
 
-constexpr uint64_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 1;
+constexpr const char* kNextJournal = "journal.new";
 constexpr auto kMagic =
     std::to_array({'g', 'a', 't', 'h', 'e', 'r', 'd', ' ', 'j', 'o', 'u', 'r',
                    'n', 'a', 'l', '\n'});
@@ -36,7 +36,8 @@ struct Header {
   uint64_t Hash() const { return XXH3_64bits(this, offsetof(Header, hash)); }
 
   std::array<char, 16> magic = kMagic;
-  uint64_t version = kFormatVersion;
+  uint32_t version = kFormatVersion;
+  uint32_t continued = 0;
   uint64_t salt = 0;
   int64_t acknowledged_end = 0;
   uint64_t hash = 0;
@@ -86,52 +87,73 @@ absl::StatusOr<Header> ReadHeader(const DiskFile& file) {
   return header;
 }
 
-// Reads the record at `offset`, and moves that past it. Nothing unless it is
-// whole.
-std::optional<ReadRecord> ReadNext(const Buffer& file, uint64_t salt,
-                                   int64_t& offset) {
-  const int64_t start = offset + int64_t{sizeof(Frame)};
-  if (start > file.size()) return std::nullopt;
+struct Parts {
+  int64_t size() const {
+    return sizeof frame + message.size() + payload.size();
+  }
+
   Frame frame;
-  std::memcpy(&frame, file.data() + offset, sizeof frame);
-  const uint64_t left = file.size() - start;
+  Buffer message;
+  Buffer payload;
+};
+
+// Nothing if it would not fit.
+std::optional<Parts> RecordAt(const Buffer& bytes, int64_t offset) {
+  const int64_t start = offset + int64_t{sizeof(Frame)};
+  if (start > bytes.size()) return std::nullopt;
+  Frame frame;
+  std::memcpy(&frame, bytes.data() + offset, sizeof frame);
+  const uint64_t left = bytes.size() - start;
   if (frame.message_size > std::min<uint64_t>(left, INT_MAX) ||
       frame.payload_size > left - frame.message_size)
     return std::nullopt;
-  const Buffer message = file.Part(start, frame.message_size);
-  ReadRecord record{{}, file.Part(start + message.size(), frame.payload_size)};
-  if (frame.hash != HashRecord(salt + offset, frame, message.bytes(),
-                               {&record.payload, 1}) ||
-      !record.message.ParseFromArray(message.data(), message.size()))
-    return std::nullopt;
-  offset = start + message.size() + record.payload.size();
-  return record;
+  return Parts{frame, bytes.Part(start, frame.message_size),
+               bytes.Part(start + frame.message_size, frame.payload_size)};
 }
 
 }  // namespace
+
+absl::Status Replay(
+    const Buffer& records,
+    absl::FunctionRef<void(const Record&, const std::byte*)> visit) {
+  Record record;
+  for (int64_t offset = 0;
+       const std::optional<Parts> parts = RecordAt(records, offset);
+       offset += parts->size()) {
+    if (!record.ParseFromArray(parts->message.data(), parts->message.size()))
+      return absl::DataLossError(
+          "a journal has a record that cannot be parsed");
+    visit(record, parts->payload.data());
+  }
+  return absl::OkStatus();
+}
 
 Journal::Journal(DiskFile file, uint64_t salt)
     : file_(std::move(file)), salt_(salt), end_(kHeaderBytes) {}
 
 absl::StatusOr<Journal> Journal::Create(const Path& path, const Record& first) {
-  const Path draft = path.parent_path() / "journal.new";
+  const Path draft = path.parent_path() / kNextJournal;
+  // Not truncated, which would give up its room. Old records have another salt.
   GATHERD_ASSIGN_OR_RETURN(DiskFile file,
-                           DiskFile::Open(draft, O_RDWR | O_CREAT | O_TRUNC));
+                           DiskFile::Open(draft, O_RDWR | O_CREAT));
   Journal journal(std::move(file), RandomNumber());
   absl::Status status = journal.Append(first, {});
   if (status.ok()) status = journal.WriteMark();
   if (status.ok()) status = journal.file_.Flush();
   if (status.ok()) status = journal.file_.Rename(path);
-  if (!status.ok()) {
-    unlink(draft.c_str());
-    return status;
-  }
+  if (!status.ok()) return status;
   journal.first_end_ = journal.end_;
   return journal;
 }
 
-absl::StatusOr<Journal> Journal::Open(const Path& path,
-                                      std::vector<ReadRecord>& records) {
+void Journal::ReserveNext(const Path& folder, int64_t first_record_bytes) {
+  const auto file = DiskFile::Open(folder / kNextJournal, O_RDWR | O_CREAT);
+  if (!file.ok()) return;
+  fallocate(file->fd(), FALLOC_FL_KEEP_SIZE, 0,
+            2 * first_record_bytes + 4 * kRoomForDrops);
+}
+
+absl::StatusOr<Journal> Journal::Open(const Path& path, Buffer& records) {
   GATHERD_ASSIGN_OR_RETURN(DiskFile file, DiskFile::Open(path, O_RDWR));
   GATHERD_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
   GATHERD_ASSIGN_OR_RETURN(const int64_t size, file.Size());
@@ -143,15 +165,20 @@ absl::StatusOr<Journal> Journal::Open(const Path& path,
   GATHERD_ASSIGN_OR_RETURN(const Buffer bytes,
                            Buffer::Map(file.fd(), size, Buffer::Access::kRead));
   Journal journal(std::move(file), header.salt);
-  while (std::optional<ReadRecord> record =
-             ReadNext(bytes, header.salt, journal.end_)) {
-    records.push_back(*std::move(record));
+  journal.continued_ = header.continued != 0;
+  while (const std::optional<Parts> record = RecordAt(bytes, journal.end_)) {
+    if (record->frame.hash != HashRecord(header.salt + journal.end_,
+                                         record->frame, record->message.bytes(),
+                                         {&record->payload, 1}))
+      break;
+    journal.end_ += record->size();
     if (journal.first_end_ == 0) journal.first_end_ = journal.end_;
   }
   if (journal.end_ < header.acknowledged_end || journal.first_end_ == 0) {
     return DamageError(path, absl::StrCat("the acknowledged record at byte ",
                                           journal.end_, " fails its checksum"));
   }
+  records = bytes.Part(kHeaderBytes, journal.end_ - kHeaderBytes);
   // Readers are about to see any records past the mark, so those must stay.
   if (size > header.acknowledged_end) {
     journal.needs_repair_ = true;
@@ -164,7 +191,6 @@ absl::StatusOr<Journal> Journal::Open(const Path& path,
 
 absl::Status Journal::Append(const Record& record,
                              std::span<const Buffer> payload) {
-  GATHERD_RETURN_IF_ERROR(Repair());
   GATHERD_RETURN_IF_ERROR(
       CheckLimit("bytes in a record's list", record.ByteSizeLong(), INT_MAX));
   std::string head = record.SerializeAsString();
@@ -193,6 +219,15 @@ absl::Status Journal::Append(const Record& record,
   return absl::OkStatus();
 }
 
+absl::Status Journal::MarkContinued() {
+  continued_ = true;
+  return WriteMark();
+}
+
+int64_t Journal::first_record_bytes() const {
+  return first_end_ - kHeaderBytes;
+}
+
 absl::Status Journal::Repair() {
   if (!needs_repair_) return absl::OkStatus();
   reserved_end_ = 0;
@@ -216,7 +251,9 @@ absl::Status Journal::Reserve(int64_t end) {
 }
 
 absl::Status Journal::WriteMark() const {
-  Header header{.salt = salt_, .acknowledged_end = end_};
+  Header header{.continued = continued_ ? 1U : 0U,
+                .salt = salt_,
+                .acknowledged_end = end_};
   header.hash = header.Hash();
   return file_.Write(0, BytesOf(header));
 }

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "folder.pb.h"
 #include "kernels/tensor/buffer.h"
@@ -17,10 +17,11 @@
 
 namespace gatherd::folder {
 
-struct ReadRecord {
-  Record message;
-  Buffer payload;  // In a mapping of the file.
-};
+// Calls `visit` with each of the records that Journal::Open has given, and its
+// payload.
+absl::Status Replay(
+    const Buffer& records,
+    absl::FunctionRef<void(const Record&, const std::byte*)> visit);
 
 // Not thread-safe.
 class Journal {
@@ -28,18 +29,27 @@ class Journal {
   // The file appears whole or not at all, but its name is yet to be flushed.
   static absl::StatusOr<Journal> Create(const Path& path, const Record& first);
 
-  // Adds the records to `records`, and there is at least one. Drops a torn one
-  // at the end, and flushes the others.
-  static absl::StatusOr<Journal> Open(const Path& path,
-                                      std::vector<ReadRecord>& records);
+  // Sets room aside for the next Create, since only that leads to a full disk's
+  // journal being freed.
+  static void ReserveNext(const Path& folder, int64_t first_record_bytes);
+
+  // Sets `records` to a mapping of them, and there is at least one. Drops a
+  // torn one at the end, and flushes the others.
+  static absl::StatusOr<Journal> Open(const Path& path, Buffer& records);
 
   // Returns once the record is on the disk. If it fails, the record is gone, or
-  // else needs_repair() is true and a crash may bring it back whole.
+  // else needs_repair() is true and a crash may bring it back whole. Repair
+  // must then succeed before the next.
   absl::Status Append(const Record& record, std::span<const Buffer> payload);
 
   bool needs_repair() const { return needs_repair_; }
   absl::Status Repair();
 
+  // Whether a newer journal must exist. Its name is to be flushed first.
+  bool continued() const { return continued_; }
+  absl::Status MarkContinued();
+
+  int64_t first_record_bytes() const;
   const Path& path() const { return file_.path(); }
 
   // Of the records after the first.
@@ -57,6 +67,7 @@ class Journal {
   int64_t first_end_ = 0;
   int64_t reserved_end_ = 0;
   bool needs_repair_ = false;
+  bool continued_ = false;
 };
 
 }  // namespace gatherd::folder

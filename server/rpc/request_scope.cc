@@ -49,9 +49,8 @@ absl::Status RequestScope::CheckMayWrite() const {
       Reason::kReplica,
       absl::FailedPreconditionError(
           "the server is one of several replicas, so it cannot store, write or "
-          "drop "
-          "tensors; change the files that the replicas --load, and send each "
-          "SIGHUP"));
+          "drop tensors; change the files that the replicas --load, and send "
+          "each SIGHUP"));
 }
 
 absl::Status RequestScope::Finish(absl::Status status) const {

@@ -40,10 +40,10 @@ struct Resident {
   Convention convention = Convention::kNumpy;  // Of the library that made it.
   bool from_file = false;  // Or else it is as a client left it.
   uint64_t generation = 0;
-  uint64_t written_in =
-      0;  // The server's history, once it has been written to.
-  std::shared_ptr<const void> claim =
-      nullptr;  // On the bytes; the store takes it.
+  // The server's history, once it has been written to.
+  uint64_t written_in = 0;
+  // The store takes this; see Storage::Claim.
+  std::shared_ptr<const void> claim = nullptr;
 };
 
 // One generation of a tensor. It stays readable after a drop, a put or a write.

@@ -8,6 +8,7 @@ namespace gatherd {
 
 absl::StatusOr<bool> WriteIds::Contains(const WriteId& id,
                                         Clock::time_point now) {
+  const MutexLock lock(mutex_);
   if (now >= next_sweep_) {
     next_sweep_ = now + std::chrono::minutes(1);
     absl::erase_if(writers_, [&](const auto& entry) {
@@ -22,11 +23,13 @@ absl::StatusOr<bool> WriteIds::Contains(const WriteId& id,
 }
 
 void WriteIds::Add(const WriteId& id, Clock::time_point now) {
+  const MutexLock lock(mutex_);
   writers_[id.writer] = {id.number, now};
 }
 
 std::vector<WriteId> WriteIds::List() const {
   std::vector<WriteId> ids;
+  const MutexLock lock(mutex_);
   ids.reserve(writers_.size());
   for (const auto& [writer, last] : writers_)
     ids.push_back({writer, last.number});

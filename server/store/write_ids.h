@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 
 namespace gatherd {
 
@@ -18,8 +19,8 @@ struct WriteId {
   uint64_t history = 0;
 };
 
-// Which writes have been applied, as each writer's highest number. Not
-// thread-safe.
+// Which writes have been applied, as each writer's highest number.
+// Thread-safe.
 class WriteIds {
  public:
   using Clock = std::chrono::steady_clock;
@@ -41,8 +42,9 @@ class WriteIds {
     Clock::time_point time;
   };
 
-  absl::flat_hash_map<std::string, Last> writers_;
-  Clock::time_point next_sweep_;
+  mutable Mutex mutex_;
+  absl::flat_hash_map<std::string, Last> writers_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point next_sweep_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gatherd

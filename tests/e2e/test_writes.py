@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import pickle
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -45,6 +46,8 @@ def test_what_cannot_be_written_to_says_so(gd):
     huge = np.zeros((1 << 20, 1), np.int8)
     with pytest.raises(gatherd.ResourceExhaustedError, match="bytes to write"):
         table[huge, huge.T] = 1
+    with pytest.raises(gatherd.ResourceExhaustedError, match="to repeated positions"):
+        gd.run(*[table.lazy.assign((huge[:4000], huge[:4000].T), 1)] * 8)
     gd.drop(table)
     with pytest.raises(gatherd.NotFoundError):
         table[0] = 1
@@ -69,7 +72,7 @@ def test_asyncio_awaits_writes(server):
             table = await gd.put(np.zeros(4))
             await table.assign(slice(2), 5)
             await asyncio.gather(*(table.index_add_(0, [n % 4], [1]) for n in range(400)))
-            with pytest.raises(gatherd.InvalidTypeError, match="await tensor.assign"):
+            with pytest.raises(gatherd.InvalidTypeError, match=r"await tensor\.assign"):
                 table[0] = 1
             return await table[:]
 
@@ -223,6 +226,44 @@ def test_a_write_whose_answer_was_lost_is_applied_once(server, gd):
         assert mixed.exception().reason == "already_applied"
         assert far[0] == 2
     gd.drop(near)
+
+
+def test_a_retry_succeeds_although_its_first_attempt_has_made_it_invalid(server, gd):
+    ring, position = gd.put(np.zeros(1), "marked"), gd.put(np.array([0]))
+    with (
+        Proxy(server.address) as proxy,
+        gatherd.connect(proxy.address, shared_memory=False, timeout=30) as client,
+    ):
+        writes = client.tensor("marked").lazy.assign(position, 7), position.lazy.assign(0, 1)
+        lost = lose_the_answer(proxy, lambda: client.run(*writes), lambda: ring[0] == 7)
+        assert lost.result() == (None, None)
+    gd.drop(ring)
+
+
+def test_a_write_that_fails_takes_no_other_with_it(tmp_path):
+    with (
+        Server("--memory-limit=80MiB", f"--data-dir={tmp_path}") as server,
+        gatherd.connect(server.address, shared_memory=False) as gd,
+        ThreadPoolExecutor() as pool,
+    ):
+        large, counter = gd.put(np.zeros(48 * MIB, np.uint8)), gd.put(np.zeros(1), "counter")
+        twin = gd.put(large)
+        adders = [
+            pool.submit(lambda: [counter.index_add_(0, [0], [1]) for _ in range(100)])
+            for _ in range(3)
+        ]
+        while not all(adder.done() for adder in adders):
+            with pytest.raises(gatherd.ResourceExhaustedError, match="shares its bytes"):
+                twin[0] = 1
+        assert counter[0] == 300
+
+
+def test_a_limit_on_file_sizes_counts_as_a_full_disk(tmp_path):
+    with Server(f"--data-dir={tmp_path}") as server, gatherd.connect(server.address) as gd:
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (MIB, MIB))
+        with pytest.raises(gatherd.ResourceExhaustedError) as raised:
+            gd.put(np.zeros(MIB), "large")
+        assert (raised.value.reason, gd.put([1], "small")[0]) == ("disk_full", 1)
 
 
 @pytest.fixture

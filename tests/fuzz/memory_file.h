@@ -13,8 +13,10 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "base/status.h"
 #include "base/unique_fd.h"
 #include "files/tensor_file.h"
+#include "files/tensor_writer.h"
 #include "tests/fuzz/target.h"
 
 namespace gatherd::fuzz {
@@ -41,6 +43,15 @@ class MemoryFile {
     for (const auto& [name, tensor, convention] : *tensors)
       Require(CheckPayloadSize(tensor.type, tensor.buffer.size()).ok());
     return tensors;
+  }
+
+  absl::Status Write(const NamedTensor& named, Format format) const {
+    const NamedType type{named.name, named.tensor.type};
+    TensorWriter writer(path(), format);
+    GATHERD_RETURN_IF_ERROR(writer.Open());
+    GATHERD_RETURN_IF_ERROR(writer.Start({&type, 1}, named.convention));
+    GATHERD_RETURN_IF_ERROR(writer.Append(named.tensor.buffer.bytes()));
+    return writer.Commit();
   }
 
  private:

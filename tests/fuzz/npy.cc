@@ -69,7 +69,7 @@ void CheckHeader(const std::string& text) {
   Require(tensor.type == type && BytesOf(tensor) == expected);
 
   const MemoryFile copy;
-  Require(WriteNpy(copy.path(), tensor).ok());
+  Require(copy.Write({"", tensor}, Format::kNpy).ok());
   const Tensor again = copy.Read().value().at(0).tensor;
   Require(again.type == type && BytesOf(again) == expected);
 }

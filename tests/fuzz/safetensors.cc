@@ -16,7 +16,7 @@ namespace {
 
 void CheckRoundTrip(const NamedTensor& named) {
   const MemoryFile copy;
-  Require(WriteSafetensors(copy.path(), named).ok());
+  Require(copy.Write(named, Format::kSafetensors).ok());
   const NamedTensor again = copy.Read().value().at(0);
   Require(again.name == named.name && again.tensor.type == named.tensor.type &&
           BytesOf(again.tensor) == BytesOf(named.tensor));

@@ -225,7 +225,7 @@ absl::StatusOr<Request> BuildRequest(const ProgramView& view,
 void NoteWritten(const Request& request, const v1::Written& written) {
   for (const auto& [number, written_in] : request.unwritten) {
     uint64_t none = 0;
-    if (std::ranges::binary_search(written.inputs(), number))
+    if (std::ranges::contains(written.inputs(), number))
       written_in->compare_exchange_strong(none, written.history());
   }
 }

@@ -221,8 +221,8 @@ absl::Status Session::Admit(Effect effect, Patience& patience) {
         absl::FailedPreconditionError(absl::StrCat(
             "this client spreads its calls over the replicas at ", address(),
             ", so a put, a write or a drop would reach only one of them; start "
-            "each "
-            "with --load and send it SIGHUP to reload, or connect to the IP "
+            "each with --load and send it SIGHUP to reload, or connect to the "
+            "IP "
             "address of one server that is not a --replica")));
   }
   return patience.Check();

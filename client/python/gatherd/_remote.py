@@ -79,7 +79,7 @@ class Handle(Generic[ClientT]):
         return type(self), (self._client, self._handle, self._library)
 
     def __deepcopy__(self, memo: object) -> Self:
-        # It stands for the same tensor either way, and a pickled copy would not keep the tensor alive.
+        # A copy would be the same tensor, and a pickled one would not keep that alive.
         return self
 
     def __repr__(self) -> str:

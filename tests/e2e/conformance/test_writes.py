@@ -187,7 +187,8 @@ def test_every_read_is_a_committed_generation_and_none_goes_back(gd, device, see
                 assert_same(column, expected)
                 assert_same(upper, np.triu(np.broadcast_to(expected[:, None], upper.shape), -2000))
                 if last:
-                    return seen
+                    break
+        return seen
 
     with ThreadPoolExecutor(writers + 3) as pool:
         readers = pool.map(read, range(3))
