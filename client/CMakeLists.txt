@@ -8,7 +8,8 @@ gatherd_library(client
           cpp/internal/lease.cc cpp/internal/local_medium.cc cpp/internal/mapping.cc
           cpp/internal/nearby_server.cc cpp/internal/patience.cc cpp/internal/private_server.cc
           cpp/internal/reactor.cc cpp/internal/relay.cc cpp/internal/replicas.cc
-          cpp/internal/request.cc cpp/internal/row_requests.cc cpp/internal/session.cc
+          cpp/internal/prepared_requests.cc cpp/internal/request.cc
+          cpp/internal/session.cc
           cpp/internal/shared_stream.cc cpp/internal/tls.cc cpp/internal/transport.cc
           cpp/internal/verbs.cc
   PUBLIC gatherd::tensor

@@ -1,14 +1,15 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "base/status.h"
 #include "base/utf8.h"
 #include "client/cpp/internal/address.h"
 #include "client/cpp/internal/fork.h"
+#include "client/cpp/internal/prepared_requests.h"
 #include "client/cpp/internal/request.h"
-#include "client/cpp/internal/row_requests.h"
 #include "client/cpp/internal/session.h"
 #include "client/cpp/internal/verbs.h"
 #include "grpc/health/v1/health.pb.h"
@@ -24,6 +25,7 @@ using internal::Reactor;
 using internal::Request;
 using internal::Servers;
 using internal::Session;
+using internal::ViewOf;
 
 // Whether this thread is inside Start.
 thread_local bool is_starting = false;
@@ -93,11 +95,6 @@ absl::StatusOr<Response> Ask(const std::shared_ptr<Session>& session,
         return session->Ask(method, request, response, effect, caller.patience);
       }));
   return response;
-}
-
-internal::ProgramView ViewOf(const Transaction& transaction) {
-  return {transaction.exprs, transaction.stores, transaction.to,
-          transaction.writes};
 }
 
 RemoteTensor HandleNamed(const std::string& name, const std::string& address) {
@@ -370,21 +367,47 @@ void Client::Close() const { session_->Close(); }
 RowLookup::RowLookup(Client client, RemoteTensor table, Op op,
                      OpOptions options)
     : client_(std::move(client)),
-      requests_(std::make_shared<internal::RowRequests>(std::move(table), op,
-                                                        std::move(options))) {}
+      requests_(std::make_shared<internal::PreparedRequests>(
+          [table = Expr(std::move(table)), op,
+           options = std::move(options)](auto tensors) {
+            const Expr ids = tensors[0];
+            return Transaction{{op == Op::kIndex
+                                    ? table.Index({ids}, options)
+                                    : table.Apply(op, 0, ids, options)}};
+          })) {}
 
 void RowLookup::RunAsync(Tensor ids,
                          Client::Done<absl::StatusOr<Tensor>> done) const {
   auto verb = [requests = requests_, ids = std::move(ids)](Caller caller) {
-    return requests->Run(*caller.session, ids, caller.patience);
+    return requests->Run(*caller.session, {&ids, 1}, caller.patience);
   };
   Start(client_.session_, client_.limits_, std::move(verb), std::move(done));
 }
 
 absl::StatusOr<Tensor> RowLookup::Run(const Tensor& ids) const {
   return RunBlocking(client_.session_, client_.limits_, [&](Caller caller) {
-    return requests_->Run(*caller.session, ids, caller.patience);
+    return requests_->Run(*caller.session, {&ids, 1}, caller.patience);
   });
+}
+
+RowWriter::RowWriter(Client client, RemoteTensor table, OpOptions options)
+    : client_(std::move(client)),
+      requests_(std::make_shared<internal::PreparedRequests>(
+          [table = std::move(table),
+           options = std::move(options)](auto tensors) {
+            return Transaction{
+                .writes = {Write::Assign(table, {Expr(tensors[0])}, tensors[1],
+                                         options)}};
+          })) {}
+
+absl::Status RowWriter::Assign(Tensor ids, Tensor rows) const {
+  const std::array tensors = {std::move(ids), std::move(rows)};
+  return RunBlocking(client_.session_, client_.limits_,
+                     [&](Caller caller) {
+                       return requests_->Run(*caller.session, tensors,
+                                             caller.patience);
+                     })
+      .status();
 }
 
 }  // namespace gatherd

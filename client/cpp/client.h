@@ -29,7 +29,7 @@
 namespace gatherd {
 
 namespace internal {
-class RowRequests;
+class PreparedRequests;
 class Session;
 }  // namespace internal
 
@@ -217,6 +217,7 @@ class Client {
 
  private:
   friend class RowLookup;
+  friend class RowWriter;
 
   explicit Client(std::shared_ptr<internal::Session> session,
                   CallLimits limits = {})
@@ -243,7 +244,20 @@ class RowLookup {
 
  private:
   Client client_;
-  std::shared_ptr<internal::RowRequests> requests_;
+  std::shared_ptr<internal::PreparedRequests> requests_;
+};
+
+// Writes rows of one table, for less than an Assign costs. Thread-safe.
+class RowWriter {
+ public:
+  RowWriter(Client client, RemoteTensor table, OpOptions options = {});
+
+  // As client.Assign(table, {ids}, rows).
+  absl::Status Assign(Tensor ids, Tensor rows) const;
+
+ private:
+  Client client_;
+  std::shared_ptr<internal::PreparedRequests> requests_;
 };
 
 }  // namespace gatherd

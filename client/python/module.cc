@@ -182,6 +182,17 @@ void BindClient(nb::module_& module) {
         const std::optional<Tensor> ids = ToTensor(array, dtype);
         return ids ? Blocking([&] { return self.Run(*ids); }) : nb::none();
       });
+
+  nb::class_<RowWriter>(module, "RowWriter")
+      .def(nb::init<Client, RemoteTensor, OpOptions>())
+      .def("assign", [](const RowWriter& self, nb::handle id_array,
+                        int id_dtype, nb::handle row_array, int row_dtype) {
+        const std::optional<Tensor> ids = ToTensor(id_array, id_dtype);
+        const std::optional<Tensor> rows = ToTensor(row_array, row_dtype);
+        if (!ids || !rows) return false;
+        Blocking([&] { return self.Assign(*ids, *rows); });
+        return true;
+      });
 }
 
 }  // namespace

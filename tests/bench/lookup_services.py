@@ -112,9 +112,9 @@ class BareGrpc:
 
     @classmethod
     @contextlib.contextmanager
-    def serve(cls):
+    def serve(cls, answer_bytes=SIZE * COLUMNS * 4):
         address = f"127.0.0.1:{_free_port()}"
-        code = f"import bare_grpc; bare_grpc.serve({address!r}, {SIZE * COLUMNS * 4})"
+        code = f"import bare_grpc; bare_grpc.serve({address!r}, {answer_bytes})"
         with subprocess.Popen([sys.executable, "-c", code]) as process:
             try:
                 yield cls(address)

@@ -10,9 +10,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import bare_grpc
 import numpy as np
 import valkey
-from lookup_services import Gatherd, Valkey, _keys
+from lookup_services import BareGrpc, Gatherd, Valkey, _keys
 from many import caller_processes
 from peers import COLUMNS, ROWS, expected_rows
 from timing import Targets, print_header, print_row, take_turns
@@ -70,16 +71,24 @@ def in_process(rounds):
 
 def over_tcp(rounds):
     with table_over_tcp(ROWS) as (_, table):
-        with Valkey.serve() as peer:
-            calls = {"Valkey": mset_of(peer), "gatherd": table.assign}
-            for count, timed, target in (16, 1000, 2), (BATCH, 20, 8):
-                ms = take_turns(calls, lambda count=count: batch(count), rounds, timed)
-                yield (
-                    f"Valkey's MSET of {count} rows, over ours",
-                    *ms.values(),
-                    Targets.at_least,
-                    target,
-                )
+        with Valkey.serve() as peer, BareGrpc.serve(answer_bytes=1) as bare:
+            calls = {"Valkey": mset_of(peer), "gatherd": table.__setitem__}
+            ms = take_turns(calls, lambda: batch(BATCH), rounds, 20)
+            yield f"Valkey's MSET of {BATCH} rows, over ours", *ms.values(), Targets.at_least, 8
+            send, local = bare_grpc.Caller(bare.address).call, np.ones(table.shape, np.float32)
+            calls["bare"] = lambda ids, rows: send(ids.tobytes() + rows.tobytes())
+            calls["store"] = local.__setitem__
+            ms = take_turns(calls, lambda: batch(16), 10 * rounds, 1000)
+            theirs, ours, sending, storing = ms.values()
+            print_row("16 rows: bare gRPC, and NumPy in process", sending, storing)
+            yield "Valkey's MSET of 16 rows, over ours", theirs, ours, Targets.at_least, 2
+            yield (
+                "the same over its floor, which is those two",
+                theirs,
+                sending + storing,
+                Targets.at_least,
+                2,
+            )
         with table_over_tcp(10 * ROWS) as (_, large):
             calls = {
                 "large": lambda ids, _, rows: large.assign(ids, rows),

@@ -201,8 +201,10 @@ absl::StatusOr<Request> BuildRequest(const ProgramView& view,
       Renumber(*node, numbers, step);
     }
   }
-  request.is_small = outputs.size() == 1 && results.size() == 1 &&
-                     LooksFewRowsUp(results.front().node());
+  request.is_small =
+      results.empty()
+          ? request.input_bytes < kSmallestSharedPayload
+          : outputs.size() == 1 && LooksFewRowsUp(results.front().node());
   for (const Expr& result : results) NoteDevice("", result, request);
   for (const Write& write : writes)
     GATHERD_RETURN_IF_ERROR(AddWrite(write, numbers, *program.add_writes()));

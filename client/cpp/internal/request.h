@@ -22,6 +22,9 @@ namespace gatherd::internal {
 
 class Session;
 
+// Fewer bytes of inputs cross the socket as fast as a shared block.
+inline constexpr int64_t kSmallestSharedPayload = 16 << 10;
+
 struct ProgramView {
   std::span<const Expr> exprs;
   std::span<const Store> stores = {};
@@ -29,6 +32,11 @@ struct ProgramView {
   std::span<const Write> writes = {};
   ResultStream* stream = nullptr;
 };
+
+inline ProgramView ViewOf(const Transaction& transaction) {
+  return {transaction.exprs, transaction.stores, transaction.to,
+          transaction.writes};
+}
 
 struct Request {
   // An empty program, which serves as a ping.
@@ -61,7 +69,7 @@ struct Request {
   };
   absl::InlinedVector<Unwritten, 1> unwritten;
 
-  // When it was first sent, if it has writes, and whether it was sent again.
+  // Set once its writes have their id: when, and whether it was sent again.
   std::optional<Clock::time_point> first_sent;
   bool retried = false;
 };

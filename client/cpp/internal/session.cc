@@ -80,10 +80,11 @@ Task<absl::StatusOr<Answer>> Session::RunWrites(Request& request,
   Writers& writers = links_->writers;
   v1::WriteId& id = *request.first->mutable_request()->mutable_write_id();
   // Under a new lease it keeps its id, since the first attempt may yet commit.
-  if (id.writer().empty()) {
+  if (!request.first_sent) {
     id = writers.Take();
     id.set_history(history_);
     request.first_sent = Clock::now();
+    request.retried = false;
   }
   const auto run = [&](Route& route) {
     return RunOn(route, request, Effect::kChanges, patience);

@@ -12,9 +12,6 @@
 namespace gatherd::internal {
 namespace {
 
-// Less crosses the socket as fast.
-constexpr int64_t kSmallestSharedPayload = 16 << 10;
-
 // A block is a second copy, and filling it can be neither timed out nor shown.
 constexpr int64_t kLargestSharedPayload = 256 << 20;
 

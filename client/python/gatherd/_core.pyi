@@ -142,6 +142,11 @@ class RowLookup:
     def run(self, ids: object, dtype: int, /) -> Result | None:
         """Gives None unless the array is in C order."""
 
+class RowWriter:
+    def __init__(self, client: Client, table: Handle, options: OpOptions, /) -> None: ...
+    def assign(self, ids: object, id_dtype: int, rows: object, row_dtype: int, /) -> bool:
+        """Does nothing, and gives False, unless both arrays are in C order."""
+
 class Mailbox:
     def fileno(self) -> int: ...
     def take(self) -> list[int]: ...

@@ -1,5 +1,6 @@
 """Handles to tensors that live on a server."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 ClientT = TypeVar("ClientT")
 
 _ID_DTYPES = {np.dtype(name): _core.DTYPES[name] for name in ("int32", "int64")}
+_NATIVE_DTYPES = {
+    np.dtype(name): number for name, number in _core.DTYPES.items() if name in np.sctypeDict
+}
 
 
 class Handle(Generic[ClientT]):
@@ -118,7 +122,19 @@ class RemoteTensor(Handle["Client"], TensorVerbs[Array]):
         self._client.run(build(), timeout=timeout)
 
     def __setitem__(self, key: object, values: object) -> None:
-        self.assign(key, values)
+        # The usual write builds no expression either.
+        if not (
+            type(key) is np.ndarray
+            and type(values) is np.ndarray
+            and (id_dtype := _ID_DTYPES.get(key.dtype))
+            and (row_dtype := _NATIVE_DTYPES.get(values.dtype))
+            and self._row_writer.assign(key, id_dtype, values, row_dtype)
+        ):
+            self.assign(key, values)
+
+    @functools.cached_property
+    def _row_writer(self) -> _core.RowWriter:
+        return _core.RowWriter(self._client._dialled(), self._handle, self._library.plain_options)
 
     def _prepare_row_lookup(self) -> _core.RowLookup | None:
         if self._library.to_gpu is None:
