@@ -44,7 +44,8 @@ std::optional<uint32_t> Narrow(Number number, int exponent_bits,
   const int64_t bits =
       (int64_t{exponent - least_exponent} << mantissa_bits) +
       std::llrint(std::ldexp(std::abs(number), mantissa_bits - exponent));
-  if (bits >= (has_infinities ? infinity : nan)) return std::nullopt;
+  if (std::cmp_greater_equal(bits, has_infinities ? infinity : nan))
+    return std::nullopt;
   return sign | static_cast<uint32_t>(bits);
 }
 

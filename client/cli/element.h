@@ -17,7 +17,7 @@ using Element = std::variant<bool, int64_t, uint64_t, float, double,
 Element ElementAt(const Tensor& tensor, int64_t flat);
 
 // Holds any 64-bit integer or double exactly.
-using Number = long double;
+using Number = long double;  // NOLINT(google-runtime-float)
 
 // Sets that element, rounding a float to the nearest. Returns false if the
 // number is out of the dtype's range, or an integer would lose a fraction.

@@ -39,13 +39,13 @@ absl::Status Refresh(const Path& folder, const Store& store,
   std::vector<std::byte> buffer(kMostPages * kPageBytes);
   const auto start = stale.pages.begin();
   const auto end = stale.pages.end();
-  for (auto last = start; last != end;) {
-    const auto first = std::find(last, end, true);
+  for (auto next = start; next != end;) {
+    const auto first = std::find(next, end, true);
     if (first == end) break;
-    last = std::find(first, first + std::min(kMostPages, end - first), false);
+    next = std::find(first, first + std::min(kMostPages, end - first), false);
     const int64_t offset = (first - start) * kPageBytes;
     const auto bytes = std::span(buffer).first(
-        std::min((last - first) * kPageBytes, stale.size - offset));
+        std::min((next - first) * kPageBytes, stale.size - offset));
     if (!CopyNewest(store, stale, offset, bytes)) return absl::OkStatus();
     GATHERD_RETURN_IF_ERROR(
         file->Write(stale.entry.data_offset() + offset, bytes));

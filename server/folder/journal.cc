@@ -26,9 +26,6 @@ constexpr auto kMagic =
     std::to_array({'g', 'a', 't', 'h', 'e', 'r', 'd', ' ', 'j', 'o', 'u', 'r',
                    'n', 'a', 'l', '\n'});
 
-// The header has a page to itself, so that marking it rewrites no record.
-constexpr int64_t kHeaderBytes = 4096;
-
 // Kept allocated past the end, so that a full disk still takes drops.
 constexpr int64_t kRoomForDrops = 64 << 10;
 
@@ -129,7 +126,7 @@ absl::Status Replay(
 }
 
 Journal::Journal(DiskFile file, uint64_t salt)
-    : file_(std::move(file)), salt_(salt), end_(kHeaderBytes) {}
+    : file_(std::move(file)), salt_(salt) {}
 
 absl::StatusOr<Journal> Journal::Create(const Path& path, const Record& first) {
   const Path draft = path.parent_path() / kNextJournal;

@@ -17,6 +17,9 @@
 
 namespace gatherd::folder {
 
+// The header has a page to itself, so that marking it rewrites no record.
+inline constexpr int64_t kHeaderBytes = 4096;
+
 // Calls `visit` with each of the records that Journal::Open has given, and its
 // payload.
 absl::Status Replay(
@@ -63,7 +66,7 @@ class Journal {
 
   DiskFile file_;
   uint64_t salt_;
-  int64_t end_;
+  int64_t end_ = kHeaderBytes;
   int64_t first_end_ = 0;
   int64_t reserved_end_ = 0;
   bool needs_repair_ = false;

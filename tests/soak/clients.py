@@ -41,6 +41,17 @@ def valid(gd, rng, device):
             assert_same(table[ids], TABLE[ids])
 
 
+def writing(gd, rng, device):
+    """Moves amounts between the halves of a ledger, which in every generation cancel out."""
+    ledger = gd.tensor(f"ledger on {device}")
+    ids = rng.integers(len(TABLE), size=int(2 ** rng.uniform(0, 9)))
+    rows = ledger.lazy
+    amounts = rng.integers(-9, 9, (2, len(ids), 64), np.int32)
+    amounts[1] = -amounts[0]
+    gd.run(rows.index_add_(1, ids, amounts), rows.assign((slice(None), ids[0]), 0))
+    assert not ledger[:, :: rng.integers(1, 9)].sum(0).any()
+
+
 def invalid(gd, rng, device):
     expected, call = [
         (gatherd.OutOfRangeError, lambda: gd.tensor(device)[[0, len(TABLE)]]),
@@ -101,7 +112,8 @@ def be_a_client(address, seed, stop, outcomes):
     with gatherd.connect(address, shared_memory=seed[-1] % 2 == 0) as gd:
         while not stop.is_set():
             kind = rng.choice(
-                [valid, invalid, hurried, crowded, forked], p=[0.81, 0.1, 0.03, 0.05, 0.01]
+                [valid, writing, invalid, hurried, crowded, forked],
+                p=[0.71, 0.1, 0.1, 0.03, 0.05, 0.01],
             )
             device = str(rng.choice(DEVICES, p=[0.7, 0.1, 0.1, 0.1]))
             try:

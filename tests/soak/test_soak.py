@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
 import gatherd
@@ -74,6 +75,7 @@ def test_soak():
     ):
         for device in DEVICES:
             gd.put(TABLE, name=device, device=device)
+            gd.put(np.zeros((2, *TABLE.shape), np.int32), f"ledger on {device}", device=device)
         memory, descriptors = memory_used(gd), server.descriptors()
 
         outcomes, samples = torment(server)
@@ -85,6 +87,7 @@ def test_soak():
     print(dict(outcomes))
     assert outcomes["valid"] > outcomes["invalid"] > 0
     assert outcomes["crowded"] > 0
+    assert outcomes["writing"] > 0
 
     if SECONDS >= 300:  # A shorter run is all warm-up.
         fifth = len(samples) // 5

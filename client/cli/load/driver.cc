@@ -125,12 +125,16 @@ class Driver {
       lookup->RunAsync(Tensor::View(question.ids), done);
       return;
     }
-    sender.client.TransactAsync(
-        workload_.Express(question),
-        [done](const absl::StatusOr<Outputs>& outputs) {
-          if (!outputs.ok()) return done(outputs.status());
-          done(outputs->results.empty() ? Tensor() : outputs->results.front());
-        });
+    sender.client.TransactAsync(workload_.Express(question),
+                                [done](const absl::StatusOr<Outputs>& outputs) {
+                                  if (!outputs.ok()) {
+                                    done(outputs.status());
+                                  } else {
+                                    done(outputs->results.empty()
+                                             ? Tensor()
+                                             : outputs->results.front());
+                                  }
+                                });
   }
 
   void Receive(const Sender& sender, const absl::StatusOr<Tensor>& answer) {
