@@ -188,7 +188,8 @@ def test_latency_counts_from_when_a_request_was_due(proxy):
     results = load(proxy.ctl, *flags, "--max-p99", 400, seconds=0.7, code=1)
     # One answer was slow, but the 49 requests behind it waited too.
     assert results["stages"][0]["latency_ms"]["p90"] > 400
-    assert "but the limit is 400 ms" in results["failures"][0]
+    # A slow machine may also fail to catch up with the rate.
+    assert any("but the limit is 400 ms" in failure for failure in results["failures"])
 
 
 @pytest.mark.parametrize("connections", [1, 5])
