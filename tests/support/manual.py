@@ -14,10 +14,10 @@ _BLOCK = re.compile(
 )
 
 
-def blocks(page, language):
-    """Leaves out those that follow a line <!-- not run: REASON -->."""
+def blocks(page, language, *, skipped=False):
+    """Leaves out those that follow a line <!-- not run: REASON -->, unless `skipped` is set."""
     return [
         textwrap.dedent(block["code"])
         for block in _BLOCK.finditer(page.read_text())
-        if block["language"] == language and not block["skip"]
+        if block["language"] == language and (skipped or not block["skip"])
     ]

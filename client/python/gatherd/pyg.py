@@ -10,6 +10,7 @@ from torch_geometric.data import TensorAttr
 
 from ._client import Client
 from ._errors import InvalidArgumentError, InvalidTypeError, NotFoundError
+from ._pyg_loaders import wrap_loaders
 from ._remote import RemoteTensor
 
 __all__ = ["FeatureStore"]
@@ -29,6 +30,8 @@ class FeatureStore(torch_geometric.data.FeatureStore):
 
     A feature is the named tensor "NAME/GROUP/ATTRIBUTE", so any process can open the same store
     by its name. Features that this object puts go to `device`.
+
+    PyG's node and link loaders fetch its edge features too, which they do for no other store.
     """
 
     def __init__(self, client: Client, name: str, *, device: str | None = None) -> None:
@@ -143,6 +146,9 @@ class FeatureStore(torch_geometric.data.FeatureStore):
 
     def __repr__(self) -> str:
         return f"FeatureStore({self._client!r}, {unquote(self._prefix[:-1])!r})"
+
+
+wrap_loaders(FeatureStore)
 
 
 def _is_everything(index: object) -> bool:

@@ -1,4 +1,7 @@
-"""FeatureStore against the features of a graph in memory."""
+"""FeatureStore against the features of a graph in memory.
+
+PyG samples with a compiled extension, for which `one_hop` stands in. check_pyg.py has the real one.
+"""
 
 import pickle
 import subprocess
@@ -9,17 +12,28 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_geometric.data import Data, HeteroData, TensorAttr
-from torch_geometric.loader import NodeLoader
-from torch_geometric.sampler import BaseSampler, HeteroSamplerOutput, SamplerOutput
+from torch_geometric.data import Data, TensorAttr
+from torch_geometric.index import ptr2index
+from torch_geometric.loader import LinkNeighborLoader, NeighborLoader, NodeLoader
+from torch_geometric.sampler import HeteroSamplerOutput, NeighborSampler, SamplerOutput
+from torch_geometric.testing import MyGraphStore
 
 import gatherd
 from gatherd.pyg import FeatureStore
+from support.graphs import (
+    CITES,
+    WRITES,
+    assert_same_batches,
+    heterogeneous,
+    homogeneous,
+    links,
+    seeds,
+    split,
+)
 from support.servers import Server
 
-pytestmark = pytest.mark.extras
+pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:.*pyg-lib")]
 
-WRITES = ("author", "writes", "paper")
 X = torch.arange(12.0).view(4, 3)
 
 
@@ -27,26 +41,27 @@ def assert_same(actual, expected):
     assert_close(actual, expected, rtol=0, atol=0)
 
 
-class OneHop(BaseSampler):
-    """Takes every edge into the seeds. NeighborSampler would need a compiled extension."""
+def one_hop(sampler, seed, _time=None):
+    """Takes every edge into the seeds, and a new copy of its source."""
 
-    def __init__(self, edge_index):
-        self.edge_index = edge_index
+    def follow(targets, known, colptr, sources):
+        col, edge = (targets[:, None] == ptr2index(colptr)).nonzero().T
+        return torch.cat([known, sources[edge]]), len(known) + torch.arange(len(edge)), col, edge
 
-    def sample_from_nodes(self, seeds):
-        col, edge = (seeds.node[:, None] == self.edge_index[1]).nonzero().T
-        sources, row = self.edge_index[0, edge].unique(return_inverse=True)
-        metadata = (seeds.input_id, None)
-        if seeds.input_type is None:
-            node = torch.cat([seeds.node, sources])
-            return SamplerOutput(node, row + len(seeds.node), col, edge, metadata=metadata)
-        node = {"paper": seeds.node, "author": sources}
-        return HeteroSamplerOutput(
-            node, {WRITES: row}, {WRITES: col}, {WRITES: edge}, metadata=metadata
+    if not isinstance(seed, dict):
+        return SamplerOutput(*follow(seed, seed, sampler.colptr, sampler.row))
+    node, row, col, edge = {"author": torch.arange(0), **seed}, {}, {}, {}
+    for kind in WRITES, CITES:
+        name = "__".join(kind)
+        node[kind[0]], row[kind], col[kind], edge[kind] = follow(
+            seed["paper"], node[kind[0]], sampler.colptr_dict[name], sampler.row_dict[name]
         )
+    return HeteroSamplerOutput(node, row, col, edge)
 
-    def sample_from_edges(self, *_):
-        raise NotImplementedError
+
+@pytest.fixture(autouse=True)
+def sampling(monkeypatch):
+    monkeypatch.setattr(NeighborSampler, "_sample", one_hop)
 
 
 @pytest.fixture
@@ -71,52 +86,122 @@ def calls(gd, monkeypatch):
     return names
 
 
-def homogeneous():
-    edge_index = torch.randint(50, (2, 200))
-    graph = Data(x=torch.randn(50, 8), y=torch.randint(5, (50,)), edge_index=edge_index)
-    return graph, edge_index, torch.arange(50)
-
-
-def heterogeneous():
-    graph = HeteroData()
-    graph["paper"].update({"x": torch.randn(50, 8), "y": torch.randint(5, (50,))})
-    graph["author"].x = torch.randn(30, 4).half()
-    graph[WRITES].edge_index = torch.stack([torch.randint(30, (200,)), torch.randint(50, (200,))])
-    return graph, graph[WRITES].edge_index, ("paper", torch.arange(50))
-
-
-def copy_features(graph, store):
-    for nodes in graph.node_stores:
-        for name in {"x", "y"}.intersection(nodes.keys()):
-            store[nodes._key, name, None] = nodes[name]
-
-
-def assert_same_batches(actual, expected):
-    assert len(actual) == len(expected) == 4
-    for ours, theirs in zip(actual, expected, strict=True):
-        ours, theirs = ({part._key: part for part in batch.stores} for batch in (ours, theirs))
-        for key, part in theirs.items():
-            for name, value in part.items():
-                assert_same(ours[key][name], value)
+def first_batch(stores, graph, **options):
+    return next(iter(NeighborLoader(stores, [-1], **seeds(graph), **options)))
 
 
 @pytest.mark.parametrize("make", [homogeneous, heterogeneous])
-def test_a_node_loader_gives_the_same_batches_in_one_round_trip_each(store, calls, make):
-    graph, edge_index, seeds = make()
-    copy_features(graph, store)
-    options = {"node_sampler": OneHop(edge_index), "input_nodes": seeds, "batch_size": 16}
+@pytest.mark.parametrize(
+    ("loader", "inputs"), [(NeighborLoader, seeds), (LinkNeighborLoader, links)]
+)
+def test_a_loader_gives_the_same_batches_in_one_round_trip_each(store, calls, make, loader, inputs):
+    graph = make()
+    stores = split(graph, store)
     calls.clear()
-    batches = list(NodeLoader((store, graph), **options))
-    assert calls == ["run"] * len(batches)
-    assert_same_batches(batches, list(NodeLoader(graph, **options)))
+    assert_same_batches(loader, graph, stores, num_neighbors=[-1], **inputs(graph))
+    assert calls == ["run"] * 4
 
 
-def test_a_node_loader_fetches_in_its_workers(store):
-    graph, edge_index, seeds = heterogeneous()
-    copy_features(graph, store)
-    options = {"node_sampler": OneHop(edge_index), "input_nodes": seeds, "batch_size": 16}
-    loader = NodeLoader((store, graph), num_workers=2, multiprocessing_context="fork", **options)
-    assert_same_batches(list(loader), list(NodeLoader(graph, **options)))
+def test_a_loader_fetches_in_its_workers(store):
+    graph = heterogeneous()
+    options = {"num_workers": 2, "multiprocessing_context": "fork", **seeds(graph)}
+    assert_same_batches(NeighborLoader, graph, split(graph, store), num_neighbors=[-1], **options)
+
+
+def test_names_decide_if_there_are_as_many_edges_as_nodes(store):
+    graph = homogeneous(edges=50)
+    stores = split(graph, store)
+    assert_same_batches(NeighborLoader, graph, stores, num_neighbors=[-1], **seeds(graph))
+
+    store[CITES, "year", None] = torch.arange(50)
+    batch = first_batch(stores, graph)
+    assert_same(batch.year, batch.e_id)
+
+
+def test_a_loader_keeps_its_hooks_and_its_own_labels(store):
+    class Batch(Data):
+        pass
+
+    def drop_an_edge(sample):
+        sample.row, sample.col, sample.edge = sample.row[1:], sample.col[1:], sample.edge[1:]
+        return sample
+
+    def scale(batch):
+        batch.edge_attr = batch.edge_attr * batch.weight[:, None]
+        return batch
+
+    graph = homogeneous()
+    graph.edge_label = torch.rand(200)
+    stores = split(graph, store)
+    options = {"transform_sampler_output": drop_an_edge, "transform": scale, **links(graph)}
+    assert_same_batches(LinkNeighborLoader, graph, stores, num_neighbors=[-1], **options)
+    assert type(first_batch(stores, graph, custom_cls=Batch)) is Batch
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_edge_features_follow_the_order_of_any_graph_store(store, layout):
+    graph = homogeneous()
+    row, col, order = getattr(graph, layout)()
+    if order is not None:
+        graph = graph.edge_subgraph(order)
+    split(graph, store)
+    edges = MyGraphStore()
+    edges.put_edge_index((row, col), None, layout, size=(50, 50))
+    batch = first_batch((store, edges), graph)
+    assert_same(batch.n_id[batch.edge_index], graph.edge_index[:, batch.e_id])
+    assert_same(batch.edge_attr, graph.edge_attr[batch.e_id])
+
+
+def test_a_graph_store_needs_no_size_if_x_shows_it(store):
+    graph = homogeneous()
+    split(graph, store)
+    edges = MyGraphStore()
+    edges.put_edge_index(graph.edge_index, None, "coo")
+    options = {"node_sampler": NeighborSampler(graph, [-1]), **seeds(graph)}
+    assert_same_batches(NodeLoader, graph, (store, edges), **options)
+
+    del store[None, "x"], graph.x
+    graph.num_nodes = 50
+    assert_same_batches(NodeLoader, graph, (store, graph), **options)
+    with pytest.raises(gatherd.InvalidArgumentError, match=r"put the edges .* with size="):
+        list(NodeLoader((store, edges), **options))
+
+
+@pytest.mark.parametrize(
+    ("make", "group", "message"),
+    [
+        (
+            homogeneous,
+            None,
+            "'graph/weight' has 201 rows, but the graph has 50 nodes and 200 edges",
+        ),
+        (heterogeneous, WRITES, "paper/weight' has 201 rows, but the graph has 200 such edges"),
+    ],
+)
+def test_a_feature_of_another_graph_is_refused(store, make, group, message):
+    graph = make()
+    stores = split(graph, store)
+    store[group, "weight", None] = torch.rand(201)
+    with pytest.raises(gatherd.InvalidArgumentError, match=message):
+        first_batch(stores, graph)
+
+
+def test_edge_features_are_refused_if_the_edges_are_not_known(store):
+    graph = heterogeneous()
+    stores = split(graph, store)
+    with (
+        pytest.warns(UserWarning, match="reverse edge type"),
+        pytest.raises(gatherd.InvalidArgumentError, match=r"cites/paper/year'.* no edge ids"),
+    ):
+        first_batch(stores, graph, subgraph_type="bidirectional")
+
+    edges = MyGraphStore()
+    for kind in WRITES, CITES:
+        edges.put_edge_index(graph[kind].edge_index, kind, "coo", size=graph[kind].size())
+    row, colptr, _ = edges.csc()
+    edges.put_edge_index((row[CITES], colptr[CITES]), CITES, "csc", size=(50, 50))
+    with pytest.raises(gatherd.InvalidArgumentError, match="in one layout, not 2"):
+        first_batch((store, edges), graph)
 
 
 @pytest.mark.parametrize(
