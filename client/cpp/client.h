@@ -126,6 +126,10 @@ class Client {
                                 OpOptions options = {}) const {
     return Run(data.Gather(dim, std::move(index), std::move(options)));
   }
+  absl::StatusOr<Tensor> EmbeddingBag(const Expr& table, const Bags& bags,
+                                      OpOptions options = {}) const {
+    return Run(table.EmbeddingBag(bags, std::move(options)));
+  }
   absl::StatusOr<Tensor> Tril(const Expr& data, int64_t diagonal = 0,
                               OpOptions options = {}) const {
     return Run(data.Tril(diagonal, std::move(options)));

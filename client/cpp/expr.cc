@@ -67,6 +67,15 @@ Expr::Expr(RemoteTensor handle) : node_(std::make_shared<Node>()) {
   node_->what = std::move(handle);
 }
 
+DType Expr::dtype() const {
+  const Node* data = node_.get();
+  while (!data->operands.empty()) data = data->operands.front().node_.get();
+  return std::visit(
+      Overloaded{[](const auto& input) { return input.type.dtype; },
+                 [](const v1::Step&) -> DType { std::unreachable(); }},
+      data->what);
+}
+
 Expr Expr::Index(Key key, OpOptions options) const {
   std::shared_ptr<Node> node = NewStep(*this, std::move(options));
   v1::Index& index = *StepOf(*node).mutable_index();
@@ -103,6 +112,19 @@ Expr Expr::Tril(int64_t diagonal, OpOptions options) const {
 
 Expr Expr::Triu(int64_t diagonal, OpOptions options) const {
   return Apply(Op::kTriu, diagonal, std::move(options));
+}
+
+Expr Expr::EmbeddingBag(const Bags& bags, OpOptions options) const {
+  std::shared_ptr<Node> node = NewStep(*this, std::move(options));
+  v1::EmbeddingBag& message = *StepOf(*node).mutable_embedding_bag();
+  message.set_indices(AddOperand(*node, bags.indices));
+  if (bags.offsets) message.set_offsets(AddOperand(*node, *bags.offsets));
+  message.set_mode(static_cast<v1::EmbeddingBag::Mode>(bags.mode));
+  if (bags.per_sample_weights)
+    message.set_per_sample_weights(AddOperand(*node, *bags.per_sample_weights));
+  message.set_include_last_offset(bags.include_last_offset);
+  if (bags.padding_idx) message.set_padding_idx(*bags.padding_idx);
+  return Expr(std::move(node));
 }
 
 // An op with other arguments leaves the step empty, and the server refuses

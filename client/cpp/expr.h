@@ -51,6 +51,7 @@ struct OpOptions {
 class Expr;
 using KeyItem = BasicKeyItem<Expr>;
 using Key = std::vector<KeyItem>;
+using Bags = BasicBags<Expr>;
 
 // A tensor to send, a resident one, or an op on other expressions. Immutable
 // and cheap to copy. One that a request uses twice is sent and computed once.
@@ -68,11 +69,15 @@ class Expr {
   Expr Gather(int64_t dim, Expr index, OpOptions options = {}) const;
   Expr Tril(int64_t diagonal = 0, OpOptions options = {}) const;
   Expr Triu(int64_t diagonal = 0, OpOptions options = {}) const;
+  Expr EmbeddingBag(const Bags& bags, OpOptions options = {}) const;
 
   // For a caller that picks the op at run time, among those whose Arguments are
   // a dim and an index, or a diagonal.
   Expr Apply(Op op, int64_t dim, Expr index, OpOptions options) const;
   Expr Apply(Op op, int64_t diagonal, OpOptions options) const;
+
+  // Every op keeps its data's.
+  DType dtype() const;
 
   // Defined in internal/node.h.
   struct Node;

@@ -131,6 +131,9 @@ void BindExpr(nb::module_& module) {
       .def_static("from_bytes", FromBytes)
       .def_static("from_array", FromArray)
       .def_static("from_strided", FromStrided)
+      .def_prop_ro(
+          "dtype",
+          [](const Expr& self) { return static_cast<int>(self.dtype()); })
       .def("index",
            [](const Expr& self, const nb::list& items, OpOptions options) {
              Key key;
@@ -140,6 +143,19 @@ void BindExpr(nb::module_& module) {
            })
       .def("index_select", &Expr::IndexSelect)
       .def("gather", &Expr::Gather)
+      .def(
+          "embedding_bag",
+          [](const Expr& self, Expr indices, std::optional<Expr> offsets,
+             int mode, std::optional<Expr> weights, bool include_last_offset,
+             std::optional<int64_t> padding_idx, OpOptions options) {
+            return self.EmbeddingBag(
+                {std::move(indices), std::move(offsets),
+                 static_cast<BagMode>(mode), std::move(weights),
+                 include_last_offset, padding_idx},
+                std::move(options));
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg(),
+          nb::arg().none(), nb::arg())
       .def("tril", &Expr::Tril)
       .def("triu", &Expr::Triu);
 
@@ -199,6 +215,13 @@ nb::dict DTypes() {
   return numbers;
 }
 
+nb::dict BagModes() {
+  nb::dict numbers;
+  for (int number = 1; const absl::string_view name : kBagModeNames)
+    numbers[std::string(name).c_str()] = number++;
+  return numbers;
+}
+
 }  // namespace
 
 nb::tuple ToTuple(const Shape& shape) {
@@ -227,6 +250,7 @@ std::optional<Tensor> ToTensor(nb::handle array, int dtype) {
 
 void BindValues(nb::module_& module) {
   module.attr("DTYPES") = DTypes();
+  module.attr("BAG_MODES") = BagModes();
   nb::enum_<Convention>(module, "Convention")
       .value("NUMPY", Convention::kNumpy)
       .value("TORCH", Convention::kTorch)

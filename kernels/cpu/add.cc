@@ -1,8 +1,9 @@
 #include "kernels/cpu/add.h"
 
-#include <bit>
 #include <type_traits>
 #include <variant>
+
+#include "kernels/cpu/elements.h"
 
 // Highway compiles the code below once per instruction set; the loops are
 // written for the compiler to vectorise.
@@ -15,33 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace gatherd::cpu::HWY_NAMESPACE {
 namespace {
 
-// Elements that are stored as a `Narrow`, and computed as a `Wide`.
-template <typename Narrow, typename Wide>
-struct Plain {
-  using Stored = Narrow;
-  using Computed = Wide;
-  static HWY_INLINE Wide Load(Narrow value) { return static_cast<Wide>(value); }
-  static HWY_INLINE Narrow Store(Wide value) {
-    return static_cast<Narrow>(value);
-  }
-};
-
 struct Bool : Plain<uint8_t, uint64_t> {
   static HWY_INLINE uint64_t Load(uint8_t value) { return value != 0 ? 1 : 0; }
   static HWY_INLINE uint8_t Store(uint64_t value) { return value != 0 ? 1 : 0; }
-};
-
-struct Bfloat16 : Plain<uint16_t, float> {
-  static HWY_INLINE float Load(uint16_t value) {
-    return std::bit_cast<float>(uint32_t{value} << 16);
-  }
-  static HWY_INLINE uint16_t Store(float value) {
-    constexpr uint32_t kInfinity = 0x7F800000;
-    constexpr uint16_t kNan = 0x7FC0;
-    const auto bits = std::bit_cast<uint32_t>(value);
-    const uint16_t rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-    return (bits & 0x7FFFFFFF) > kInfinity ? kNan : rounded;
-  }
 };
 
 template <typename Element>
@@ -79,7 +56,7 @@ AddFunction AddFor(DType dtype) {
     case DType::kUint64:
       return Add<Plain<uint64_t, uint64_t>>;
     case DType::kFloat16:
-      return Add<Plain<_Float16, float>>;
+      return Add<Float16>;
     case DType::kBfloat16:
       return Add<Bfloat16>;
     case DType::kFloat32:

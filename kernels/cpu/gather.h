@@ -14,6 +14,7 @@ namespace gatherd::cpu {
 // An output this large bypasses the cache. With its source, it would not fit.
 inline constexpr int64_t kStreamingBytes = int64_t{10} << 20;
 
+// For a plan without a pooling.
 // Writes the elements in `range` of the plan's output to `out`, which needs no
 // alignment, and touches no byte beside them. Uses every core if the range is
 // large enough to repay that. Cannot fail.

@@ -53,6 +53,14 @@ absl::StatusOr<Interval> ValuesOf(const Formula& formula, const Shape& shape) {
 absl::Status CheckBounds(const Plan& plan, int64_t source_elements) {
   if (plan.size() == 0) return absl::OkStatus();
   Shape shape = plan.shape();
+  if (plan.pooling) {
+    for (int64_t bag = 0; bag < shape[0]; ++bag) {
+      const Interval ends{plan.pooling->start(bag),
+                          plan.pooling->start(bag + 1)};
+      GATHERD_RETURN_IF_ERROR(ends.CheckWithin(plan.pooling->rows + 1, "bags"));
+    }
+    return CheckBounds(RowsOf(plan, {0, shape[1]}), source_elements);
+  }
   if (plan.mask) {
     GATHERD_RETURN_IF_ERROR((Interval{0, shape[0] - 1}.CheckWithin(
         plan.mask->true_count(), "a mask")));

@@ -99,7 +99,6 @@ bool CopyInside(const Tensor& indices, Range range, const IndexedAxis& axis,
   });
 }
 
-// As bits, which hold a uint64 too.
 int64_t ValueAt(const Tensor& indices, int64_t n) {
   return VisitIntegers(
       indices, [n](const auto* in) { return static_cast<int64_t>(in[n]); });
@@ -142,6 +141,10 @@ absl::Status RangeError(const IndexedAxis& axis, const Dims& element,
 
 }  // namespace
 
+int64_t IntegerAt(const Tensor& integers, int64_t n) {
+  return HWY_DYNAMIC_DISPATCH(ValueAt)(integers, n);
+}
+
 absl::StatusOr<int64_t> CheckIndex(int64_t index, const IndexedAxis& axis) {
   const int64_t position = index < 0 && axis.wraps ? index + axis.size : index;
   if (position < 0 || position >= axis.size) return RangeError(axis, {}, index);
@@ -176,7 +179,7 @@ absl::StatusOr<Table> CheckIndices(const Tensor& indices,
   int64_t bad = 0;
   while (table[bad] >= 0 && table[bad] < axis.size) ++bad;
   const Dims element = Unravel(bad, indices.shape());
-  const int64_t value = HWY_DYNAMIC_DISPATCH(ValueAt)(indices, bad);
+  const int64_t value = IntegerAt(indices, bad);
   return indices.dtype() == DType::kUint64
              ? RangeError(axis, element, static_cast<uint64_t>(value))
              : RangeError(axis, element, value);

@@ -53,6 +53,9 @@ absl::StatusOr<Table> CheckIndices(const Tensor& indices,
                                    const MemoryPool& pool,
                                    IndexBound* bound = nullptr);
 
+// Element `n` of a tensor of any integer dtype. A uint64 keeps its bits.
+int64_t IntegerAt(const Tensor& integers, int64_t n);
+
 }  // namespace gatherd
 
 #endif  // GATHERD_KERNELS_PLAN_INDICES_H_

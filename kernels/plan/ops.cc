@@ -1,4 +1,5 @@
-// The ops other than index, whose much longer rules are in index.cc.
+// The ops other than index and embedding_bag, whose longer rules have files of
+// their own.
 
 #include "kernels/plan/ops.h"
 

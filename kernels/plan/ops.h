@@ -13,6 +13,7 @@
 #include "kernels/plan/plan.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/key.h"
+#include "kernels/tensor/op.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd {
@@ -38,6 +39,11 @@ enum class Triangle : uint8_t { kLower, kUpper };
 // tril or triu.
 Fused PlanTriangle(const Plan& input, Triangle triangle, int64_t diagonal,
                    const MemoryPool& pool);
+
+// A `bound` belongs to the indices. No op composes with the result, which has a
+// pooling unless it is empty.
+Fused PlanEmbeddingBag(const Plan& input, const BasicBags<Tensor>& bags,
+                       const MemoryPool& pool, IndexBound* bound = nullptr);
 
 }  // namespace gatherd
 

@@ -5,6 +5,7 @@
 #include "oneapi/tbb/blocked_range.h"
 #include "oneapi/tbb/global_control.h"
 #include "oneapi/tbb/parallel_for.h"
+#include "oneapi/tbb/task_arena.h"
 
 namespace gatherd {
 
@@ -15,11 +16,13 @@ void ParallelFor(Range range, int64_t grain,
     if (pieces > 0) body(range);
     return;
   }
-  tbb::parallel_for(
-      tbb::blocked_range<int64_t>(0, pieces), [&](const auto& run) {
-        body({range.begin + run.begin() * grain,
-              std::min(range.begin + run.end() * grain, range.end)});
-      });
+  const auto run_pieces = [&](const tbb::blocked_range<int64_t>& run) {
+    body({range.begin + run.begin() * grain,
+          std::min(range.begin + run.end() * grain, range.end)});
+  };
+  tbb::this_task_arena::isolate([&] {
+    tbb::parallel_for(tbb::blocked_range<int64_t>(0, pieces), run_pieces);
+  });
 }
 
 struct ThreadLimit::Control : tbb::global_control {

@@ -12,7 +12,8 @@ namespace gatherd {
 // Cuts `range` into pieces of `grain` items, the last perhaps shorter, and
 // calls `body` on runs of them from several threads. With fewer than four
 // pieces it stays on this thread, since waking another would cost more than it
-// saves.
+// saves. Calls may nest, also under a lock: a thread that waits for one takes
+// no work from those around it.
 void ParallelFor(Range range, int64_t grain,
                  absl::FunctionRef<void(Range)> body);
 

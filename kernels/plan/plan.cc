@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 #include <utility>
 
 namespace gatherd {
@@ -12,11 +13,25 @@ void ForEachFormula(auto& plan, auto visit) {
   for (auto& guard : plan.guards) visit(guard);
 }
 
-void ForEachStrides(Plan& plan, auto visit) {
+void ForEachAffine(Plan& plan, auto visit) {
   ForEachFormula(plan, [&](Formula& formula) {
-    visit(formula.affine.strides);
-    for (auto& lookup : formula.lookups) visit(lookup.position.strides);
+    visit(formula.affine);
+    for (auto& lookup : formula.lookups) visit(lookup.position);
   });
+}
+
+void ForEachStrides(Plan& plan, auto visit) {
+  ForEachAffine(plan, [&](Affine& affine) { visit(affine.strides); });
+}
+
+// Visits the buffers of TablesOf, but for a mask's.
+void ForEachTable(auto& plan, auto visit) {
+  ForEachFormula(plan, [&](auto& formula) {
+    for (auto& lookup : formula.lookups) visit(lookup.table.buffer);
+  });
+  if (!plan.pooling) return;
+  visit(plan.pooling->starts);
+  if (plan.pooling->weights) visit(*plan.pooling->weights);
 }
 
 // Whether a step along `axis` always equals a whole walk along the next one.
@@ -42,18 +57,51 @@ Plan Plan::Identity(TensorType type) {
 }
 
 bool Plan::IsIdentity() const {
-  return !mask && guards.empty() && offset.lookups.empty() &&
+  return !mask && !pooling && guards.empty() && offset.lookups.empty() &&
          offset.affine.constant == 0 &&
          offset.affine.strides == RowMajorStrides(shape());
+}
+
+// NOLINTBEGIN(bugprone-unchecked-optional-access): the caller checks.
+Plan RowsOf(const Plan& plan, Range columns) {
+  Plan rows{{plan.type.dtype, {plan.pooling->rows, columns.size()}},
+            plan.offset,
+            plan.guards};
+  ForEachAffine(rows, [&](Affine& affine) {
+    affine.constant += affine.strides[1] * columns.begin;
+    if (columns.size() == 1) affine.strides[1] = 0;
+  });
+  return rows;
+}
+// NOLINTEND(bugprone-unchecked-optional-access)
+
+int64_t ElementsWithin(const Plan& plan, Range range, int64_t bytes) {
+  const int64_t most = std::max<int64_t>(bytes / WidthOf(plan.type.dtype), 1);
+  if (!plan.pooling) return std::min(range.size(), most);
+  const Pooling& pooling = *plan.pooling;
+  const int64_t columns = plan.shape()[1];
+  const int64_t first = range.begin / columns;
+  // An empty bag reads nothing, but its zeros take time too.
+  const auto rows_before = [&](int64_t bag) {
+    return pooling.start(bag) - pooling.start(first) + bag - first;
+  };
+  const auto ends = std::views::iota(first + 1, plan.shape()[0] + 1);
+  const int64_t bags =
+      std::ranges::upper_bound(ends, most / columns, {}, rows_before) -
+      ends.begin();
+  if (bags > 0)
+    return std::min(range.end, (first + bags) * columns) - range.begin;
+  // Part of one long bag. Less than a cache line of each row would save no
+  // time.
+  const int64_t part = std::max(most / rows_before(first + 1),
+                                int64_t{64} / WidthOf(plan.type.dtype));
+  return std::min({range.size(), part, (first + 1) * columns - range.begin});
 }
 
 std::vector<Buffer> TablesOf(const Plan& plan) {
   if (plan.mask) return {plan.mask->word_buffer(), plan.mask->count_buffer()};
   std::vector<Buffer> tables;
-  ForEachFormula(plan, [&](const Formula& formula) {
-    for (const Lookup& lookup : formula.lookups)
-      tables.push_back(lookup.table.buffer);
-  });
+  ForEachTable(plan, [&](const Buffer& table) { tables.push_back(table); });
   return tables;
 }
 
@@ -61,19 +109,14 @@ int64_t TableBytes(const Plan& plan) {
   if (plan.mask)
     return plan.mask->word_buffer().size() + plan.mask->count_buffer().size();
   int64_t bytes = 0;
-  ForEachFormula(plan, [&](const Formula& formula) {
-    for (const Lookup& lookup : formula.lookups)
-      bytes += lookup.table.buffer.size();
-  });
+  ForEachTable(plan, [&](const Buffer& table) { bytes += table.size(); });
   return bytes;
 }
 
 void SetTables(Plan& plan, std::span<const Buffer> tables) {
   if (plan.mask) plan.mask.emplace(tables[0], tables[1]);
   auto next = tables.begin();
-  ForEachFormula(plan, [&](Formula& formula) {
-    for (Lookup& lookup : formula.lookups) lookup.table.buffer = *next++;
-  });
+  ForEachTable(plan, [&](Buffer& table) { table = *next++; });
 }
 
 Plan MergeAxes(Plan plan) {

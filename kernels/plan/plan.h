@@ -4,6 +4,7 @@
 //
 // where i is a position in the output. A Plan holds those formulas. It has been
 // validated, so every offset lies inside the source and kernels check nothing.
+// An embedding_bag is such a gather that feeds a reduction.
 
 #ifndef GATHERD_KERNELS_PLAN_PLAN_H_
 #define GATHERD_KERNELS_PLAN_PLAN_H_
@@ -16,6 +17,7 @@
 #include "kernels/plan/mask.h"
 #include "kernels/plan/table.h"
 #include "kernels/tensor/buffer.h"
+#include "kernels/tensor/op.h"
 #include "kernels/tensor/shape.h"
 #include "kernels/tensor/tensor.h"
 
@@ -56,6 +58,30 @@ struct Formula {
 // Plans never have more; a longer chain of triangles is split instead.
 inline constexpr int kMaxGuards = 8;
 
+// Reduces consecutive rows of a gather, bag by bag. Padding has been left out.
+//
+// The output is float16, bfloat16, float32 or float64. All but the last are
+// computed in float32 and rounded once, to even. Rows are taken in order, with
+// no fused multiply-add, so that every device gives the same bits:
+//
+//   sum   ((+0 + w[0] * row[0]) + w[1] * row[1]) + ...
+//   mean  the sum, divided by the number of rows
+//   max   the first of the largest, or a NaN if there is one
+//
+// An empty bag gives zeros.
+struct Pooling {
+  // Bag b has the rows from start(b) to just before start(b + 1).
+  int64_t start(int64_t bag) const {
+    return reinterpret_cast<const int64_t*>(starts.data())[bag];
+  }
+
+  BagMode mode = BagMode::kSum;
+  int64_t rows = 0;    // In all bags. No kernel gets a plan that has none.
+  Buffer starts = {};  // One int64 for each bag, and then `rows`.
+  // Only for a sum. At least one for each row, of the output's dtype.
+  std::optional<Buffer> weights = std::nullopt;
+};
+
 struct Plan {
   TensorType type;  // Of the output.
   Formula offset;   // In elements.
@@ -65,6 +91,10 @@ struct Plan {
   // are contiguous. The formula then sees, in place of i[0], the position of
   // the mask's true cell number i[0].
   std::optional<Mask> mask = std::nullopt;
+
+  // Set for an embedding_bag, whose output is (bags, columns), and which has no
+  // mask. The formulas then describe the rows that it reduces: see RowsOf.
+  std::optional<Pooling> pooling = std::nullopt;
 
   // The plan that copies a tensor of this type, which has passed
   // CheckedByteSize.
@@ -77,7 +107,16 @@ struct Plan {
   bool IsIdentity() const;
 };
 
-// The index tables and mask buffers that a kernel reads beside the source.
+// The gather that a plan with a pooling reduces, cut down to `columns`. Its
+// shape is (pooling.rows, columns.size()).
+Plan RowsOf(const Plan& plan, Range columns);
+
+// How many of the elements at the front of `range` a kernel gets from about
+// `bytes` of the source: at least one. It reads a pooling's starts.
+int64_t ElementsWithin(const Plan& plan, Range range, int64_t bytes);
+
+// What a kernel reads beside the source: a mask's two buffers, or else the
+// formulas' index tables, and after those a pooling's starts and its weights.
 std::vector<Buffer> TablesOf(const Plan& plan);
 
 // The sum of their sizes.
@@ -85,6 +124,8 @@ int64_t TableBytes(const Plan& plan);
 
 // Points the plan at copies of TablesOf(plan), given in that order.
 void SetTables(Plan& plan, std::span<const Buffer> tables);
+
+// The rest are for plans without a pooling.
 
 // Returns a plan for the same bytes with as few axes as can be, and at least
 // one.

@@ -5,7 +5,9 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
@@ -13,10 +15,17 @@
 
 namespace gatherd {
 
-enum class Op : uint8_t { kIndex, kIndexSelect, kGather, kTril, kTriu };
+enum class Op : uint8_t {
+  kIndex,
+  kIndexSelect,
+  kGather,
+  kTril,
+  kTriu,
+  kEmbeddingBag
+};
 
 // What an op takes beside its data.
-enum class Arguments : uint8_t { kKey, kDimAndIndex, kDiagonal };
+enum class Arguments : uint8_t { kKey, kDimAndIndex, kDiagonal, kBags };
 
 struct OpInfo {
   Op op;
@@ -34,9 +43,53 @@ inline constexpr auto kOps = std::to_array<OpInfo>({
      "Pick a position along one axis for each element"},
     {Op::kTril, "tril", Arguments::kDiagonal, "Keep the lower triangle"},
     {Op::kTriu, "triu", Arguments::kDiagonal, "Keep the upper triangle"},
+    {Op::kEmbeddingBag, "embedding_bag", Arguments::kBags,
+     "Reduce each bag of a table's rows to one row"},
 });
 
 constexpr const OpInfo& InfoOf(Op op) { return kOps[static_cast<int>(op)]; }
+
+// How embedding_bag reduces a bag's rows. The numbers are those of
+// gatherd.v1.EmbeddingBag.Mode.
+enum class BagMode : uint8_t { kSum = 1, kMean, kMax };
+
+// In the order of BagMode.
+inline constexpr auto kBagModeNames =
+    std::to_array<absl::string_view>({"sum", "mean", "max"});
+
+constexpr absl::string_view NameOf(BagMode mode) {
+  return kBagModeNames[static_cast<int>(mode) - 1];
+}
+
+constexpr std::optional<BagMode> BagModeNamed(absl::string_view name) {
+  for (const BagMode mode : {BagMode::kSum, BagMode::kMean, BagMode::kMax}) {
+    if (NameOf(mode) == name) return mode;
+  }
+  return std::nullopt;
+}
+
+// The arguments of embedding_bag, under PyTorch's names. Each layer has its own
+// kind of Array.
+template <typename Array>
+struct BasicBags {
+  // The same, with `convert` applied to each array.
+  auto Transform(auto convert) const
+      -> BasicBags<decltype(convert(std::declval<const Array&>()))> {
+    return {convert(indices),
+            offsets.transform(convert),
+            mode,
+            per_sample_weights.transform(convert),
+            include_last_offset,
+            padding_idx};
+  }
+
+  Array indices;
+  std::optional<Array> offsets = std::nullopt;
+  BagMode mode = BagMode::kMean;
+  std::optional<Array> per_sample_weights = std::nullopt;
+  bool include_last_offset = false;
+  std::optional<int64_t> padding_idx = std::nullopt;
+};
 
 // What a write multiplies its values by, before it adds them.
 using Alpha = std::variant<int64_t, double>;

@@ -1,8 +1,12 @@
 #include "server/devices/cpu_device.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "base/mutex.h"
 #include "kernels/cpu/gather.h"
+#include "kernels/cpu/pool_rows.h"
+#include "kernels/plan/parallel.h"
 #include "server/devices/pass.h"
 
 namespace gatherd {
@@ -29,7 +33,7 @@ class CpuDevice final : public Device {
   }
 
   Cost CostOf(const Plan& plan) const override {
-    constexpr Cost kPiece{25};
+    if (plan.pooling) return kPiece * cpu::CountPoolingPieces(plan);
     // So little is quick whatever the plan, and counting would take longer.
     constexpr int64_t kFewBytes = 64 << 10;
     const int64_t bytes = plan.type.byte_size();
@@ -42,33 +46,59 @@ class CpuDevice final : public Device {
     co_return absl::OkStatus();
   }
 
-  Task<absl::Status> Run(const Pass& pass, Range range,
-                         const Destination& destination,
+  Task<absl::Status> Run(std::span<const PassPart> parts,
                          const Requester& requester) override {
-    return Gather(pass, range, std::get<Buffer>(destination).data(), requester);
+    // A thread that polls does not wait for a write, which may be long.
+    co_await threads_.Enter(
+        /*quick=*/std::ranges::none_of(
+            parts,
+            [](const PassPart& part) {
+              return part.pass->source.storage()->gate().has_writer();
+            }),
+        requester.client);
+    co_return RunTogether(parts, requester.stop);
   }
 
   Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
                              const Requester& requester) override {
-    return Gather(pass, {0, pass.plan.size()}, result.bytes().data(),
-                  requester);
+    const PassPart all{&pass, {0, pass.plan.size()}, result.bytes()};
+    co_return co_await Run({&all, 1}, requester);
   }
 
   Task<absl::StatusOr<std::string>> NameKernel(
       const Pass& pass, const Requester& /*requester*/) override {
-    co_return cpu::NameKernel(pass.plan);
+    co_return pass.plan.pooling ? cpu::NamePoolingKernel(pass.plan)
+                                : cpu::NameKernel(pass.plan);
   }
 
  private:
-  Task<absl::Status> Gather(const Pass& pass, Range range,
-                            std::byte* destination,
-                            const Requester& requester) {
-    // A thread that polls does not wait for a write, which may be long.
-    co_await threads_.Enter(
-        /*quick=*/!pass.source.storage()->gate().has_writer(),
-        requester.client);
-    co_return RunOnHost(pass, range, destination, requester.stop);
+  // The parts share one parallel loop, so the cores meet once and not after
+  // each.
+  static absl::Status RunTogether(std::span<const PassPart> parts,
+                                  const std::stop_token& stop) {
+    const auto run = [&](const PassPart& part) {
+      return RunOnHost(*part.pass, part.range,
+                       std::get<Buffer>(part.destination).data(), stop);
+    };
+    if (parts.size() == 1) return run(parts.front());
+    Cost cost{1};
+    for (const PassPart& part : parts) cost += part.pass->cost();
+    Mutex mutex;
+    absl::Status result;
+    const int64_t count = std::ssize(parts);
+    ParallelFor(
+        {0, count}, /*grain=*/1 + count * kPiece / cost, [&](Range some) {
+          for (const PassPart& part : parts.subspan(some.begin, some.size())) {
+            if (const absl::Status status = run(part); !status.ok()) {
+              const MutexLock lock(mutex);
+              result.Update(status);
+            }
+          }
+        });
+    return result;
   }
+
+  static constexpr Cost kPiece{25};
 
   const std::string name_ = "cpu";
   const MemoryPool pool_;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <variant>
 
@@ -55,6 +56,13 @@ inline int64_t SizeOf(const Destination& destination) {
   return slot != nullptr ? slot->size : std::get<Buffer>(destination).size();
 }
 
+// A range of a pass's output, and the destination that it fills.
+struct PassPart {
+  const Pass* pass = nullptr;
+  Range range;
+  Destination destination;
+};
+
 // Thread-safe. A task holds no thread while it waits for the device, and a stop
 // ends it at once unless the device is working on it.
 class Device {
@@ -83,9 +91,8 @@ class Device {
   virtual Task<absl::Status> Upload(const Snapshot& snapshot,
                                     const Requester& requester) = 0;
 
-  // Writes `range` of the pass's output, which fills `destination`.
-  virtual Task<absl::Status> Run(const Pass& pass, Range range,
-                                 const Destination& destination,
+  // Computes the parts, in any order or side by side.
+  virtual Task<absl::Status> Run(std::span<const PassPart> parts,
                                  const Requester& requester) = 0;
 
   // Runs a pass whose output is not empty into all of `result`, which is new

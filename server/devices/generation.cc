@@ -17,10 +17,7 @@ absl::Status GenerationLostError() {
           "rows could not be kept; try again, or raise --memory-limit"));
 }
 
-absl::Status Generation::Rewind(const Plan& plan, Range range,
-                                std::byte* out) const {
-  if (!outdated_) return absl::OkStatus();
-  if (lost_) return GenerationLostError();
+void Generation::Rewind(const Plan& plan, Range range, std::byte* out) const {
   ForEachRun(plan, range, [&](std::span<const ByteRun> runs) {
     for (const ByteRun& run : runs) {
       for (int64_t done = 0, size = 0; done < run.size; done += size) {
@@ -32,7 +29,6 @@ absl::Status Generation::Rewind(const Plan& plan, Range range,
       }
     }
   });
-  return absl::OkStatus();
 }
 
 const std::byte* Generation::ImageOf(int64_t sector) const {

@@ -28,9 +28,12 @@ class Generation {
   // Whether a later write has begun. This needs no lock.
   bool outdated() const { return outdated_; }
 
-  // `out` has `range` of the plan's output, from the newest bytes. This makes
-  // it what it was in this generation.
-  absl::Status Rewind(const Plan& plan, Range range, std::byte* out) const;
+  // Whether its before-images were given up, so that it cannot be read.
+  bool lost() const { return lost_; }
+
+  // `out` has `range` of a gather's output, from the newest bytes. This makes
+  // it what it was in this generation, which is not lost.
+  void Rewind(const Plan& plan, Range range, std::byte* out) const;
 
  private:
   friend class BeforeImages;

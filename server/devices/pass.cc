@@ -1,9 +1,11 @@
 #include "server/devices/pass.h"
 
-#include <algorithm>
+#include <functional>
 #include <shared_mutex>
+#include <span>
 
 #include "kernels/cpu/gather.h"
+#include "kernels/cpu/pool_rows.h"
 #include "server/async/waiter.h"
 
 namespace gatherd {
@@ -11,20 +13,28 @@ namespace gatherd {
 absl::Status RunOnHost(const Pass& pass, Range range, std::byte* destination,
                        const std::stop_token& stop) {
   constexpr int64_t kPieceBytes = int64_t{64} << 20;
-  const int64_t width = WidthOf(pass.plan.type.dtype);
-  Storage& source = *pass.source.storage();
-  const Generation* const generation = pass.source.generation().get();
+  const Plan& plan = pass.plan;
+  Storage& storage = *pass.source.storage();
+  const std::span<const std::byte> source = storage.bytes().bytes();
   while (range.size() > 0) {
     GATHERD_RETURN_IF_ERROR(CheckNotStopped(stop));
     const Range piece{range.begin,
-                      std::min(range.end, range.begin + kPieceBytes / width)};
-    const std::shared_lock reading(source.gate());
-    cpu::Gather(pass.plan, source.bytes().bytes(), piece, destination);
-    if (generation != nullptr)
-      GATHERD_RETURN_IF_ERROR(
-          generation->Rewind(pass.plan, piece, destination));
+                      range.begin + ElementsWithin(plan, range, kPieceBytes)};
+    const std::shared_lock reading(storage.gate());
+    cpu::AmendRows rewind;
+    if (pass.source.outdated()) {
+      const Generation* const generation = pass.source.generation().get();
+      if (generation->lost()) return GenerationLostError();
+      rewind = std::bind_front(&Generation::Rewind, generation);
+    }
+    if (plan.pooling) {
+      cpu::PoolRows(plan, source, piece, destination, rewind);
+    } else {
+      cpu::Gather(plan, source, piece, destination);
+      if (rewind) rewind(plan, piece, destination);
+    }
     range.begin = piece.end;
-    destination += piece.size() * width;
+    destination += piece.size() * WidthOf(plan.type.dtype);
   }
   return absl::OkStatus();
 }

@@ -124,10 +124,17 @@ absl::Status WorkerCommands::Place(const Snapshot& snapshot, Lane& lane) {
   return Place(CopyOf(snapshot), lane);
 }
 
-int64_t WorkerCommands::PieceBytes(const Destination& destination) {
+Range WorkerCommands::FirstPiece(const Plan& plan, Range range,
+                                 const Destination& destination) {
   const auto* host = std::get_if<Buffer>(&destination);
-  return host == nullptr || IsDirect(*host) ? kLargestPiece
-                                            : worker::kAreaResultBytes;
+  const int64_t width = WidthOf(plan.type.dtype);
+  if (host != nullptr && !IsDirect(*host))
+    range.end =
+        std::min(range.end, range.begin + worker::kAreaResultBytes / width);
+  // The next piece must start on a multiple of 64 bytes.
+  const int64_t bytes = ElementsWithin(plan, range, kLargestPiece) * width;
+  return {range.begin,
+          std::min(range.end, range.begin + (bytes + 63) / 64 * 64 / width)};
 }
 
 absl::Status WorkerCommands::Run(const Pass& pass, Range range,

@@ -34,8 +34,9 @@ class WorkerCommands {
   // Makes sure that the worker has the snapshot's bytes.
   absl::Status Place(const Snapshot& snapshot, Lane& lane);
 
-  // The most bytes that one Run may write there.
-  static int64_t PieceBytes(const Destination& destination);
+  // The front of `range` that one Run may write there.
+  static Range FirstPiece(const Plan& plan, Range range,
+                          const Destination& destination);
 
   // Writes `range` of the output at byte `offset` of `destination`. With
   // `keep`, whose host bytes that is, it also stays on the device. A device has

@@ -60,10 +60,13 @@ class WorkerDevice final : public Device {
     co_return co_await supervisor_.Perform(place, requester);
   }
 
-  Task<absl::Status> Run(const Pass& pass, Range range,
-                         const Destination& destination,
+  Task<absl::Status> Run(std::span<const PassPart> parts,
                          const Requester& requester) override {
-    return RunInPieces(pass, range, destination, /*keep=*/nullptr, requester);
+    for (const auto& [pass, range, destination] : parts) {
+      GATHERD_CO_RETURN_IF_ERROR(co_await RunInPieces(
+          *pass, range, destination, /*keep=*/nullptr, requester));
+    }
+    co_return absl::OkStatus();
   }
 
   Task<absl::Status> Compute(const Pass& pass, const Snapshot& result,
@@ -91,10 +94,10 @@ class WorkerDevice final : public Device {
                                  const Snapshot* keep,
                                  const Requester& requester) {
     const int64_t width = WidthOf(pass.plan.type.dtype);
-    const int64_t most = WorkerCommands::PieceBytes(destination) / width;
-    for (int64_t first = range.begin; first < range.end; first += most) {
-      const Range piece{first, std::min(first + most, range.end)};
-      const int64_t offset = (first - range.begin) * width;
+    for (Range piece{range.begin, range.begin}; piece.end < range.end;) {
+      piece = WorkerCommands::FirstPiece(pass.plan, {piece.end, range.end},
+                                         destination);
+      const int64_t offset = (piece.begin - range.begin) * width;
       if (!pass.source.outdated()) {
         const auto run_piece = [&](Lane& lane) {
           return commands_.Run(pass, piece, destination, offset, keep, lane);

@@ -15,16 +15,20 @@
 
 namespace gatherd {
 
-// Where a request's results go. The engine fills them in order, a part at a
-// time.
+// Where a request's results go. The engine asks for their memory in order, a
+// part at a time.
 class Sink {
  public:
   virtual ~Sink() = default;
 
   // Gives the memory for the next part of a result that still lacks `bytes`: at
-  // least one element of `width` bytes. The part before it is complete by now.
+  // least one element of `width` bytes.
   virtual Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
                                                      int64_t width) = 0;
+
+  // Whether NextPart would send the earlier parts on, which must then be
+  // complete.
+  virtual bool IsFull(int64_t /*width*/) const { return false; }
 
   // The device whose memory it gives, or null for the host's.
   virtual Device* device() const { return nullptr; }

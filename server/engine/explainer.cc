@@ -11,6 +11,8 @@ std::string Describe(Boundary reason) {
       return "has several readers and no scope";
     case Boundary::kLeavesScope:
       return "is read outside its scope";
+    case Boundary::kPooled:
+      return "is pooled, and read by another step";
     case Boundary::kIndex:
       return "is used as an index";
     case Boundary::kChangesDevice:

@@ -50,7 +50,9 @@ std::vector<Uses> CountUses(const Program& program) {
   };
   const auto read_by = [&](const Step& reader) {
     if (reader.data < inputs || reader.data >= defined) return Boundary::kNone;
-    const std::string& scope = program.steps[reader.data - inputs].scope;
+    const Step& source = program.steps[reader.data - inputs];
+    if (source.op == Op::kEmbeddingBag) return Boundary::kPooled;
+    const std::string& scope = source.scope;
     if (scope.empty())
       return uses[reader.data].count > 0 ? Boundary::kShared : Boundary::kNone;
     return scope == reader.scope ? Boundary::kNone : Boundary::kLeavesScope;

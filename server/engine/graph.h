@@ -18,6 +18,7 @@ enum class Boundary : uint8_t {
   kNone,
   kShared,
   kLeavesScope,
+  kPooled,
   kOutput,
   kIndex,
   // Only planning finds these.

@@ -119,10 +119,9 @@ Task<absl::StatusOr<Inputs>> OpenInputs(JobContext& job,
     if (sent != nullptr) {
       // As a pass, which shares the work out and spares the cache a large copy.
       const Value source(*sent, cpu);
-      const Destination destination = own->buffer;
-      GATHERD_CO_RETURN_IF_ERROR(co_await cpu.Run(source.pass(),
-                                                  {0, source.plan().size()},
-                                                  destination, job.requester));
+      const PassPart all{
+          &source.pass(), {0, source.plan().size()}, own->buffer};
+      GATHERD_CO_RETURN_IF_ERROR(co_await cpu.Run({&all, 1}, job.requester));
     } else {
       inputs.to_receive.push_back(own->buffer);
     }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "server/engine/inputs.h"
 #include "server/engine/item.h"
@@ -189,8 +190,15 @@ class Job : JobContext {
     GATHERD_CO_ASSIGN_OR_RETURN(
         Sink* const sink,
         co_await caller_.OpenSink(types, bytes, accelerated, slice));
+    GATHERD_CO_RETURN_IF_ERROR(co_await Fill(*sink, values));
+    co_return bytes;
+  }
+
+  // A device gets as many parts at once as the sink has memory for.
+  Task<absl::Status> Fill(Sink& sink, std::span<Value* const> values) {
+    absl::InlinedVector<PassPart, 1> parts;
     for (Value* const value : values) {
-      if (Device* const there = sink->device();
+      if (Device* const there = sink.device();
           there != nullptr && there != &value->device()) {
         GATHERD_CO_RETURN_IF_ERROR(
             co_await value->Compute(engine.pool, slice, requester));
@@ -200,19 +208,28 @@ class Job : JobContext {
       const int64_t width = WidthOf(pass.plan.type.dtype);
       Cost cost = pass.cost();
       for (Range rest{0, pass.plan.size()}; rest.size() > 0;) {
+        if (!parts.empty() &&
+            (sink.IsFull(width) || parts.back().pass->device != pass.device)) {
+          GATHERD_CO_RETURN_IF_ERROR(co_await RunParts(parts));
+          parts.clear();
+        }
         GATHERD_CO_ASSIGN_OR_RETURN(
-            const Destination destination,
-            co_await sink->NextPart(rest.size() * width, width));
+            Destination destination,
+            co_await sink.NextPart(rest.size() * width, width));
         // For each part, since waiting for the sink may have changed the
         // thread.
         co_await slice.Spend(std::exchange(cost, Cost::zero()));
         const Range part{rest.begin, rest.begin + SizeOf(destination) / width};
-        GATHERD_CO_RETURN_IF_ERROR(
-            co_await pass.device->Run(pass, part, destination, requester));
+        parts.push_back({&pass, part, std::move(destination)});
         rest.begin = part.end;
       }
     }
-    co_return bytes;
+    if (!parts.empty()) GATHERD_CO_RETURN_IF_ERROR(co_await RunParts(parts));
+    co_return absl::OkStatus();
+  }
+
+  Task<absl::Status> RunParts(std::span<const PassPart> parts) {
+    return parts.front().pass->device->Run(parts, requester);
   }
 
   Task<absl::StatusOr<std::vector<ResidentPtr>>> Commit() {

@@ -65,7 +65,8 @@ class Planner {
     GATHERD_CO_RETURN_IF_ERROR(CheckReferences(where, write.values));
     const ResidentRef* const target = job_.program.TargetOf(write);
     if (target == nullptr ||
-        InfoOf(where.op).arguments == Arguments::kDiagonal) {
+        (InfoOf(where.op).arguments != Arguments::kKey &&
+         InfoOf(where.op).arguments != Arguments::kDimAndIndex)) {
       co_return absl::InvalidArgumentError(
           "`where` must be an index, an index_select or a gather on a resident "
           "input");

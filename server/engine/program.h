@@ -28,9 +28,15 @@ struct ValueNumber {
 };
 
 struct Step {
-  // Calls `visit` with the number of each value that it uses as an index.
+  // Calls `visit` with the number of each value that it uses as an index, or
+  // beside one: the planner needs them all on the host.
   void ForEachIndex(auto visit) const {
     if (InfoOf(op).arguments == Arguments::kDimAndIndex) visit(index);
+    if (op == Op::kEmbeddingBag) {
+      visit(bags.indices);
+      if (bags.offsets) visit(*bags.offsets);
+      if (bags.per_sample_weights) visit(*bags.per_sample_weights);
+    }
     for (const auto& item : key) {
       if (const auto* array = std::get_if<ValueNumber>(&item))
         visit(array->number);
@@ -53,6 +59,7 @@ struct Step {
   int64_t dim = 0;
   uint32_t index = 0;
   int64_t diagonal = 0;
+  BasicBags<uint32_t> bags = {};
 
   Convention convention = Convention::kNumpy;
   std::string device = {};  // If empty, where the data lives.

@@ -49,6 +49,11 @@ Fused PlanStep(const Step& step, std::span<const Value> values,
       return PlanTriangle(input, Triangle::kLower, step.diagonal, pool);
     case Op::kTriu:
       return PlanTriangle(input, Triangle::kUpper, step.diagonal, pool);
+    case Op::kEmbeddingBag:
+      return PlanEmbeddingBag(input, step.bags.Transform([&](uint32_t array) {
+        return values[array].tensor();
+      }),
+                              pool, values[step.bags.indices].index_bound());
   }
   std::unreachable();
 }

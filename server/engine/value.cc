@@ -1,6 +1,7 @@
 #include "server/engine/value.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 namespace gatherd {
@@ -13,8 +14,19 @@ Value Value::InSlot(TensorType type, const DeviceSlot& slot, Device& cpu) {
   return value;
 }
 
+Value Value::Zeros(TensorType type, Device& device) {
+  // Longer than any float, so that it never passes for the tensor itself.
+  alignas(16) static constexpr std::array<std::byte, 16> kZero = {};
+  Value zeros(std::move(type), Storage::Create(Buffer::Borrow(kZero), device),
+              device);
+  std::ranges::fill(zeros.pass_.plan.offset.affine.strides, 0);
+  return zeros;
+}
+
 Value Value::Then(Plan plan, std::span<const Value* const> indices,
                   Device& device) const {
+  if (plan.pooling && plan.pooling->rows == 0)
+    return Zeros(std::move(plan.type), device);
   // The planner takes tables over from the plan before, and uses an index where
   // it lies if it can. Those keep their Storage, and so their place on a
   // device.

@@ -73,6 +73,9 @@ class Value {
                                               const Requester& requester) const;
 
  private:
+  // For bags that are all empty, which may be those of a table with no bytes.
+  static Value Zeros(TensorType type, Device& device);
+
   Task<absl::Status> CopyToHost(const MemoryPool& pool, TimeSlice& slice,
                                 const Requester& requester);
   Recipe ToRecipe() const;

@@ -118,6 +118,24 @@ absl::Status ReadKey(const v1::Index& index, Step& step) {
   return absl::OkStatus();
 }
 
+absl::Status ReadBags(const v1::EmbeddingBag& message,
+                      BasicBags<uint32_t>& bags) {
+  if (!v1::EmbeddingBag::Mode_IsValid(message.mode())) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("mode is ", int{message.mode()},
+                     ", but must be sum (1), mean (2) or max (3)"));
+  }
+  bags.indices = message.indices();
+  if (message.has_offsets()) bags.offsets = message.offsets();
+  if (message.mode() != v1::EmbeddingBag::MODE_UNSPECIFIED)
+    bags.mode = static_cast<BagMode>(message.mode());
+  if (message.has_per_sample_weights())
+    bags.per_sample_weights = message.per_sample_weights();
+  bags.include_last_offset = message.include_last_offset();
+  if (message.has_padding_idx()) bags.padding_idx = message.padding_idx();
+  return absl::OkStatus();
+}
+
 absl::Status ReadOp(const v1::Step& message, Step& step) {
   const auto along_axis = [&](Op op, const auto& arguments) {
     step.op = op;
@@ -142,6 +160,9 @@ absl::Status ReadOp(const v1::Step& message, Step& step) {
       return triangle(Op::kTril, message.tril());
     case v1::Step::kTriu:
       return triangle(Op::kTriu, message.triu());
+    case v1::Step::kEmbeddingBag:
+      step.op = Op::kEmbeddingBag;
+      return ReadBags(message.embedding_bag(), step.bags);
     case v1::Step::OP_NOT_SET:
       break;
   }

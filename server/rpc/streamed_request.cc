@@ -48,7 +48,7 @@ class ChunkSink final : public Sink {
 
   Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
                                              int64_t width) override {
-    if (room_.size() - last_.chunk.size() < width) {
+    if (IsFull(width)) {
       if (last_.chunk.size() > 0) GATHERD_CO_RETURN_IF_ERROR(co_await Send());
       GATHERD_CO_ASSIGN_OR_RETURN(room_, NewRoom());
     }
@@ -58,6 +58,10 @@ class ChunkSink final : public Sink {
     last_.chunk = room_.Part(0, filled + size);
     left_ -= size;
     co_return room_.Part(filled, size);
+  }
+
+  bool IsFull(int64_t width) const override {
+    return room_.size() - last_.chunk.size() < width;
   }
 
  private:

@@ -68,6 +68,11 @@ void WritePlan(const Plan& plan, PlanMessage& message) {
   Write(plan.offset, *message.mutable_offset());
   for (const Formula& guard : plan.guards) Write(guard, *message.add_guards());
   message.set_masked(plan.mask.has_value());
+  if (!plan.pooling) return;
+  PoolingMessage& pooling = *message.mutable_pooling();
+  pooling.set_mode(static_cast<int>(plan.pooling->mode));
+  pooling.set_rows(plan.pooling->rows);
+  pooling.set_weighted(plan.pooling->weights.has_value());
 }
 
 Plan ReadPlan(const PlanMessage& message) {
@@ -77,6 +82,11 @@ Plan ReadPlan(const PlanMessage& message) {
   for (const FormulaMessage& guard : message.guards())
     plan.guards.push_back(Read(guard));
   if (message.masked()) plan.mask.emplace(Buffer(), Buffer());
+  if (message.has_pooling()) {
+    const PoolingMessage& pooling = message.pooling();
+    plan.pooling = {static_cast<BagMode>(pooling.mode()), pooling.rows()};
+    if (pooling.weighted()) plan.pooling->weights.emplace();
+  }
   return plan;
 }
 

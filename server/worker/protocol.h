@@ -39,7 +39,7 @@ inline constexpr std::chrono::microseconds kSpinTime{250};
 
 // Raise it with any change to the messages or to what they mean. A worker's
 // program may be replaced while its server runs, or come from `--worker`.
-inline constexpr int kVersion = 3;
+inline constexpr int kVersion = 4;
 
 using BufferId = int64_t;
 

@@ -154,7 +154,7 @@ def test_a_handle_works_only_on_its_own_server(gd, server):
 def test_what_is_not_an_array_is_named(gd):
     lazy = gd.lazy([1])
     for value, message in [
-        ([lazy, lazy], "separate arguments"),
+        ([lazy, lazy], "one list or dict"),
         (lazy.store(), "no elements"),
         ("t", "Client.tensor"),
     ]:

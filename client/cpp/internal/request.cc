@@ -67,6 +67,13 @@ void Renumber(const Node& node, const Numbers& numbers, v1::Step& step) {
     step.mutable_index_select()->set_index(number(step.index_select().index()));
   if (step.has_gather())
     step.mutable_gather()->set_index(number(step.gather().index()));
+  if (step.has_embedding_bag()) {
+    v1::EmbeddingBag& bags = *step.mutable_embedding_bag();
+    bags.set_indices(number(bags.indices()));
+    if (bags.has_offsets()) bags.set_offsets(number(bags.offsets()));
+    if (bags.has_per_sample_weights())
+      bags.set_per_sample_weights(number(bags.per_sample_weights()));
+  }
   if (!step.has_index()) return;
   for (v1::KeyItem& item : *step.mutable_index()->mutable_key()) {
     if (item.has_array()) item.set_array(number(item.array()));

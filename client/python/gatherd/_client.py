@@ -95,8 +95,9 @@ class Client(ClientVerbs[Array]):
     def run(self, *values: object, to: str | None = None, timeout: float | None = None) -> Any:
         """Computes expressions in one round trip. One gives an array, and several a tuple.
 
-        Each `lazy.store()` gives a RemoteTensor instead, and each write None. Those take effect
-        together or not at all, and the expressions see the tensors as they were before.
+        A list or a dict of them gives a list or a dict. Each `lazy.store()` gives a RemoteTensor
+        instead, and each write None. Those take effect together or not at all, and the expressions
+        see the tensors as they were before.
         """
         outputs = Outputs(values, to)
         answered = self._dialled(timeout).run(outputs.transaction)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 DTYPES: dict[str, int]
+BAG_MODES: dict[str, int]
 
 _T = TypeVar("_T")
 
@@ -38,9 +39,22 @@ class Expr:
     def from_array(data: NDArray[Any], dtype: int, /) -> Expr | None: ...
     @staticmethod
     def from_strided(data: NDArray[Any], dtype: int, big_endian: bool, /) -> Expr: ...
+    @property
+    def dtype(self) -> int: ...
     def index(self, key: list[KeyItem], options: OpOptions, /) -> Expr: ...
     def index_select(self, dim: int, index: Expr, options: OpOptions, /) -> Expr: ...
     def gather(self, dim: int, index: Expr, options: OpOptions, /) -> Expr: ...
+    def embedding_bag(
+        self,
+        indices: Expr,
+        offsets: Expr | None,
+        mode: int,
+        weights: Expr | None,
+        include_last_offset: bool,
+        padding_idx: int | None,
+        options: OpOptions,
+        /,
+    ) -> Expr: ...
     def tril(self, diagonal: int, options: OpOptions, /) -> Expr: ...
     def triu(self, diagonal: int, options: OpOptions, /) -> Expr: ...
 

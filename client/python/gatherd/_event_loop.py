@@ -26,6 +26,7 @@ _SHORT_LIST = 1024
 _NEED_NO_CONVERSION = (
     int,
     float,
+    str,
     slice,
     Lazy,
     Stored,

@@ -25,6 +25,7 @@ from ._libraries import (
 
 _INT64_MIN = -(2**63)
 _INT64_MAX = 2**63 - 1
+_PLAIN_VALUES = (list, tuple, range, numbers.Number, np.generic)
 
 _scope = contextvars.ContextVar("scope", default="")
 
@@ -32,7 +33,7 @@ _scope = contextvars.ContextVar("scope", default="")
 def _refuse_elements(*_: object, **__: object) -> NoReturn:
     raise InvalidTypeError(
         "an expression has no elements until Client.run computes it; "
-        "pass several to it as separate arguments"
+        "pass several to it as arguments, or as one list or dict"
     )
 
 
@@ -73,6 +74,30 @@ class Lazy:
         )
         return Lazy(expr, self._library)
 
+    def embedding_bag(
+        self,
+        indices: object,
+        offsets: object = None,
+        mode: str = "mean",
+        per_sample_weights: object = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        *,
+        device: str | None = None,
+    ) -> "Lazy":
+        if not isinstance(mode, str) or mode not in _core.BAG_MODES:
+            raise InvalidArgumentError(f"mode is {mode!r}, but must be 'sum', 'mean' or 'max'")
+        expr = self._expr.embedding_bag(
+            _index(indices, self._library),
+            None if offsets is None else _index(offsets, self._library),
+            _core.BAG_MODES[mode],
+            None if per_sample_weights is None else self._values(per_sample_weights),
+            bool(include_last_offset),
+            None if padding_idx is None else _strict_int("padding_idx", padding_idx),
+            self._options(device),
+        )
+        return Lazy(expr, self._library)
+
     def tril(self, diagonal: int = 0, *, device: str | None = None) -> "Lazy":
         expr = self._expr.tril(_strict_int("diagonal", diagonal), self._options(device))
         return Lazy(expr, self._library)
@@ -102,9 +127,13 @@ class Lazy:
                 "only a tensor on the server can be written to, not an array or an op's result; "
                 "use its `.lazy` as it is, and one key"
             )
-        if isinstance(values, list | tuple | range | numbers.Number | np.generic):
-            values = convert(values, self._handle.dtype, self._library)
-        return Write(_core.Write(where._expr, as_lazy(values)._expr, alpha))
+        return Write(_core.Write(where._expr, self._values(values), alpha))
+
+    def _values(self, values: object) -> _core.Expr:
+        """Python's numbers and lists take this tensor's dtype, and arrays keep their own."""
+        if isinstance(values, _PLAIN_VALUES):
+            values = convert(values, self._expr.dtype, self._library)
+        return as_lazy(values)._expr
 
     def _options(self, device: str | None, key: tuple[object, ...] = ()) -> _core.OpOptions:
         library, scope = self._library, _scope.get()
@@ -164,6 +193,11 @@ def as_lazy(value: object) -> Lazy:
     if isinstance(value, str):
         raise InvalidTypeError(f"{value!r} is a string; Client.tensor opens a tensor by its name")
     return Lazy(*encode(value))
+
+
+def is_expression(value: object) -> bool:
+    """Whether it is one of ours, as opposed to an array or a number."""
+    return isinstance(getattr(value, "lazy", value), (Lazy, Stored, Write))
 
 
 def device_name(device: object) -> str:
@@ -246,8 +280,9 @@ def _index(value: Any, library: Library) -> _core.Expr:
 
 def _is_container(value: object) -> bool:
     """Whether it is neither an array of NumPy or PyTorch, nor something that as_lazy knows."""
-    is_ours = isinstance(getattr(value, "lazy", value), Lazy)
-    return not (is_ours or isinstance(value, np.ndarray | str) or is_torch_tensor(value))
+    return not (
+        is_expression(value) or isinstance(value, np.ndarray | str) or is_torch_tensor(value)
+    )
 
 
 def _clamped_int(name: str, value: Any) -> int:

@@ -1,11 +1,12 @@
 """What a call is to return, and in which form."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _core, _out
 from ._errors import InvalidArgumentError, InvalidTypeError
-from ._lazy import Lazy, Stored, Write, as_lazy
+from ._lazy import Lazy, Stored, Write, as_lazy, is_expression
 from ._libraries import Array, Library, common_gpu, library_to
 
 
@@ -18,10 +19,27 @@ def library_of_result(lazy: Lazy, to: str | None, out: Array | None) -> Library:
     return library_to(library, to)
 
 
+def unpack(
+    arguments: tuple[object, ...],
+) -> tuple[Iterable[object], Callable[[list[Any]], Any]]:
+    """Gives the values that `run` was called with, and what packs their answers alike."""
+    if len(arguments) != 1:
+        return arguments, tuple
+    only = arguments[0]
+    # A list of numbers is a tensor.
+    if isinstance(only, list) and (not only or any(map(is_expression, only))):
+        return only, list
+    if isinstance(only, Mapping):
+        keys = list(only)
+        return only.values(), lambda answers: dict(zip(keys, answers, strict=True))
+    return arguments, operator.itemgetter(0)
+
+
 class Outputs:
     """Sorts the arguments of `run` into those to return, those to store and the writes."""
 
-    def __init__(self, values: tuple[object, ...], to: str | None) -> None:
+    def __init__(self, arguments: tuple[object, ...], to: str | None) -> None:
+        values, self._pack = unpack(arguments)
         exprs, stores, writes = [], [], []
         self.libraries: list[Library] = []  # Of those that are returned.
         self._others: list[tuple[int, Library | None]] = []  # A write has no library.
@@ -55,4 +73,4 @@ class Outputs:
         handles = iter(stored)
         for place, library in self._others:
             answers.insert(place, None if library is None else adopt(next(handles), library))
-        return answers[0] if len(answers) == 1 else tuple(answers)
+        return self._pack(answers)

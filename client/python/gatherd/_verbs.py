@@ -75,6 +75,27 @@ class ClientVerbs(Computes[ResultT]):
             lambda: as_lazy(x).gather(dim, index, device=device), (x, index), to, out, timeout
         )
 
+    def embedding_bag(
+        self,
+        x: object,
+        indices: object,
+        offsets: object = None,
+        mode: str = "mean",
+        per_sample_weights: object = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        *,
+        device: str | None = None,
+        to: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        """Reduces each bag of x's rows to one row, as torch.nn.functional.embedding_bag does."""
+        bags = (indices, offsets, mode, per_sample_weights, include_last_offset, padding_idx)
+        return self._compute(
+            lambda: as_lazy(x).embedding_bag(*bags, device=device), (x, *bags), to, out, timeout
+        )
+
     def tril(
         self,
         x: object,
@@ -172,6 +193,25 @@ class TensorVerbs(Computes[ResultT]):
     ) -> ResultT:
         return self._compute(
             lambda: self.lazy.gather(dim, index, device=device), (index,), to, out, timeout
+        )
+
+    def embedding_bag(
+        self,
+        indices: object,
+        offsets: object = None,
+        mode: str = "mean",
+        per_sample_weights: object = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        *,
+        device: str | None = None,
+        to: str | None = None,
+        out: Array | None = None,
+        timeout: float | None = None,
+    ) -> ResultT:
+        bags = (indices, offsets, mode, per_sample_weights, include_last_offset, padding_idx)
+        return self._compute(
+            lambda: self.lazy.embedding_bag(*bags, device=device), bags, to, out, timeout
         )
 
     def tril(

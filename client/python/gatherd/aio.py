@@ -12,7 +12,7 @@ from ._errors import InvalidTypeError
 from ._event_loop import call, converts_quickly, in_thread, is_small
 from ._lazy import Lazy, Write, as_lazy, checked_text
 from ._libraries import Array, Unnamed, is_on_host, library_for_handle
-from ._outputs import Outputs, library_of_result
+from ._outputs import Outputs, library_of_result, unpack
 from ._settings import Settings, Tls, checked_seconds, joined
 from ._verbs import ClientVerbs, TensorVerbs
 
@@ -173,7 +173,7 @@ class Client(ClientVerbs[_Pending]):
 
 
 async def _sorted(values: tuple[object, ...], to: str | None) -> Outputs:
-    quick = all(map(converts_quickly, values))
+    quick = all(map(converts_quickly, unpack(values)[0]))
     return Outputs(values, to) if quick else await in_thread(Outputs, values, to)
 
 
