@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 gatherd_library(test_support
-  SOURCES support/backend_harness.cc support/random_chain.cc
+  SOURCES support/backend_harness.cc support/random_bags.cc support/random_chain.cc
   PUBLIC gatherd::plan GTest::gmock GTest::gtest_main)
 
 function(gatherd_test name)

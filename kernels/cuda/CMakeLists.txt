@@ -1,6 +1,6 @@
 # The tests compile the same files against a stand-in runtime.
 set(sources enqueue.cc errors.cc kernels.cu launch.cc pool.cc stream.cc vendor.cc)
-list(APPEND sources index_check.cu patch.cu)
+list(APPEND sources bags.cu index_check.cu patch.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY GATHERD_CUDA_SOURCES ${sources})
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -21,6 +22,28 @@ struct alignas(PackLength(sizeof(Element)) * sizeof(Element)) Pack {
   std::array<Element, kLength> elements;
 };
 
+// The elements that have these numbers.
+template <typename Program, typename Element, typename Index, size_t kCount>
+__device__ __forceinline__ std::array<Element, kCount> GatherAt(
+    const Program& program, const Element* source,
+    const std::array<Index, kCount>& numbers) {
+  uint32_t dropped = 0;
+  GATHERD_SHORT_LOOP
+  for (int g = 0; g < program.guard_count; ++g) {
+    const auto values = Evaluate(program, program.guards[g], numbers);
+    for (size_t i = 0; i < kCount; ++i) {
+      if (static_cast<std::make_signed_t<Index>>(values[i]) > 0)
+        dropped |= 1U << i;
+    }
+  }
+  const auto offsets = Evaluate(program, program.offset, numbers);
+  std::array<Element, kCount> elements{};
+  for (size_t i = 0; i < kCount; ++i) {
+    if ((dropped >> i & 1) == 0) elements[i] = __ldg(source + offsets[i]);
+  }
+  return elements;
+}
+
 // The elements from number `first` on. Past the range, the last one repeats.
 template <typename Program, typename Element, typename Index>
 __device__ __forceinline__ Pack<Element> GatherPack(const Program& program,
@@ -30,21 +53,7 @@ __device__ __forceinline__ Pack<Element> GatherPack(const Program& program,
   std::array<Index, kLength> numbers;
   for (int i = 0; i < kLength; ++i)
     numbers[i] = std::min(first + i, program.end - 1);
-  uint32_t dropped = 0;
-  GATHERD_SHORT_LOOP
-  for (int g = 0; g < program.guard_count; ++g) {
-    const auto values = Evaluate(program, program.guards[g], numbers);
-    for (int i = 0; i < kLength; ++i) {
-      if (static_cast<std::make_signed_t<Index>>(values[i]) > 0)
-        dropped |= 1U << i;
-    }
-  }
-  const auto offsets = Evaluate(program, program.offset, numbers);
-  Pack<Element> pack{};
-  for (int i = 0; i < kLength; ++i) {
-    if ((dropped >> i & 1) == 0) pack.elements[i] = __ldg(source + offsets[i]);
-  }
-  return pack;
+  return {GatherAt(program, source, numbers)};
 }
 
 template <typename Program, typename Element>

@@ -1,11 +1,13 @@
 #include "kernels/cuda/enqueue.h"
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 #include <type_traits>
 #include <vector>
 
 #include "base/status.h"
+#include "kernels/cuda/bags.h"
 #include "kernels/cuda/errors.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/program.h"
@@ -88,8 +90,9 @@ absl::Status Spill(const Compiler<uint64_t>& compiler, std::byte* scratch,
 }
 
 template <typename Program>
-absl::Status EnqueueProgram(const Launch& launch, Operands operands,
-                            cudaStream_t stream) {
+absl::StatusOr<Program> MakeProgram(const Launch& launch,
+                                    const Operands& operands,
+                                    cudaStream_t stream) {
   using Index = Program::Index;
   const Plan& plan = launch.plan;
   Program program{};
@@ -125,6 +128,14 @@ absl::Status EnqueueProgram(const Launch& launch, Operands operands,
     std::ranges::copy(compiler.terms(), program.terms.begin());
     std::ranges::copy(compiler.reads(), program.reads.begin());
   }
+  return program;
+}
+
+template <typename Program>
+absl::Status EnqueueProgram(const Launch& launch, const Operands& operands,
+                            cudaStream_t stream) {
+  GATHERD_ASSIGN_OR_RETURN(const Program program,
+                           MakeProgram<Program>(launch, operands, stream));
   return Check("launching a gather",
                LaunchGather(launch.tier, launch.blocks, program,
                             operands.source, operands.out, stream));
@@ -137,6 +148,59 @@ absl::Status EnqueueInForm(const Launch& launch, const Operands& operands,
   if (launch.form == Form::kWide)
     return EnqueueProgram<WideProgram>(launch, operands, stream);
   return EnqueueProgram<SpilledProgram>(launch, operands, stream);
+}
+
+Real RealOf(DType dtype) {
+  if (dtype == DType::kFloat16) return Real::kFloat16;
+  if (dtype == DType::kBfloat16) return Real::kBfloat16;
+  return dtype == DType::kFloat32 ? Real::kFloat32 : Real::kFloat64;
+}
+
+Bags BagsOf(const Launch& launch, const Pooling& pooling,
+            std::span<const std::byte* const> tables) {
+  const int64_t unit = BagUnitLength(launch);
+  const uint64_t columns = launch.plan.shape()[1] / unit;
+  const auto own = tables.last(pooling.weights ? 2 : 1);
+  return {.real = RealOf(launch.plan.type.dtype),
+          .mean = pooling.mode == BagMode::kMean,
+          .max = pooling.mode == BagMode::kMax,
+          .starts = reinterpret_cast<const int64_t*>(own[0]),
+          .weights = pooling.weights ? own[1] : nullptr,
+          .begin = static_cast<uint64_t>(launch.range.begin / unit),
+          .end = static_cast<uint64_t>(launch.range.end / unit),
+          .columns = columns,
+          .column_divisor = Divisor<uint64_t>::Of(columns)};
+}
+
+ListedRows ListedRowsOf(const Launch& launch,
+                        std::span<const std::byte* const> tables) {
+  const auto& [affine, lookups] = launch.plan.offset;
+  const int64_t unit = BagUnitLength(launch);
+  ListedRows rows{};
+  rows.aligned = launch.aligned;
+  rows.first = affine.constant / unit;
+  if (lookups.empty()) return rows;
+  const auto& [table, position, scale] = lookups[0];
+  rows.narrow = table.narrow;
+  rows.ids = tables[0] + position.constant * table.entry_width();
+  rows.pitch = scale / unit;
+  return rows;
+}
+
+absl::Status EnqueueBags(const Launch& launch, const Pooling& pooling,
+                         const Operands& operands, cudaStream_t stream) {
+  const auto enqueue = [&](const auto& rows) {
+    return Check(
+        "launching an embedding_bag",
+        LaunchBags(launch.blocks, BagsOf(launch, pooling, operands.tables),
+                   rows, operands.source, operands.out, stream));
+  };
+  if (launch.tier == Tier::kRows)
+    return enqueue(ListedRowsOf(launch, operands.tables));
+  GATHERD_ASSIGN_OR_RETURN(
+      const SpilledProgram program,
+      MakeProgram<SpilledProgram>(launch, operands, stream));
+  return enqueue(program);
 }
 
 int64_t PositionBytes(const MaskScan& scan) {
@@ -155,6 +219,8 @@ int64_t ScratchBytes(const Launch& launch) {
 
 absl::Status EnqueueGather(const Launch& launch, const Operands& operands,
                            cudaStream_t stream) {
+  if (const std::optional<Pooling>& pooling = launch.plan.pooling)
+    return EnqueueBags(launch, *pooling, operands, stream);
   if (!launch.scan) return EnqueueInForm(launch, operands, stream);
   std::byte* const positions = operands.scratch;
   GATHERD_RETURN_IF_ERROR(Check(

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cuda/bags.h"
 
 namespace gatherd::cuda {
 namespace {
@@ -153,7 +154,34 @@ bool ChooseColumns(Launch& launch) {
   return true;
 }
 
+// Whether a pooling's rows are contiguous, and at most one table lists them.
+bool HasListedRows(const Plan& plan) {
+  const auto& [affine, lookups] = plan.offset;
+  return plan.guards.empty() &&
+         affine.strides == Dims{0, plan.shape()[1] > 1 ? 1 : 0} &&
+         (lookups.empty() ||
+          (lookups.size() == 1 && lookups[0].position.strides == Dims{1, 0}));
+}
+
+void ChooseBags(Launch& launch) {
+  const Plan& plan = launch.plan;
+  if (HasListedRows(plan)) {
+    launch.tier = Tier::kRows;
+    launch.form = Form::kWide;
+    launch.aligned = RowsStartOnWords(plan) &&
+                     IsWholeWords(plan, plan.shape()[1]) &&
+                     IsWholeWords(plan, launch.range.begin) &&
+                     IsWholeWords(plan, launch.range.end);
+  }
+  launch.blocks =
+      BlocksFor(launch.range.size() / BagUnitLength(launch), kBagThreads);
+}
+
 }  // namespace
+
+int64_t BagUnitLength(const Launch& launch) {
+  return launch.aligned ? kWordBytes / WidthOf(launch.plan.type.dtype) : 1;
+}
 
 bool PicksColumns(const Lookup& lookup) {
   return lookup.position.strides.back() != 0;
@@ -161,6 +189,10 @@ bool PicksColumns(const Lookup& lookup) {
 
 Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes) {
   Launch launch{plan, range, source_bytes};
+  if (plan.pooling) {
+    ChooseBags(launch);
+    return launch;
+  }
   if (plan.mask) {
     const MaskScan scan = ScanFor(plan, *plan.mask, range);
     launch.scan = scan;
@@ -182,6 +214,7 @@ std::string NameOf(const Launch& launch) {
   const char* tier = launch.tier == Tier::kColumns ? "columns" : "elements";
   if (launch.tier == Tier::kRows)
     tier = launch.aligned ? "rows" : "unaligned rows";
+  if (launch.plan.pooling) return absl::StrCat("bags of ", tier);
   return absl::StrCat(launch.scan ? "mask scan, then " : "", tier,
                       launch.form == Form::kNarrow ? ", 32-bit" : ", 64-bit");
 }

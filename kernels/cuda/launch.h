@@ -23,7 +23,8 @@ enum class Form : uint8_t {
 inline constexpr int kMaxBlocks = 1 << 20;
 
 struct Launch {
-  // Has merged axes. A mask has become a lookup, whose table `scan` fills.
+  // Has merged axes, unless it has a pooling: then the tier says how its rows
+  // are read. A mask has become a lookup, whose table `scan` fills.
   Plan plan;
   Range range;
   int64_t source_bytes = 0;
@@ -45,6 +46,9 @@ Launch ChooseLaunch(const Plan& plan, Range range, int64_t source_bytes);
 
 // Such as "unaligned rows, 32-bit".
 std::string NameOf(const Launch& launch);
+
+// The elements that one thread computes, for a plan with a pooling.
+int64_t BagUnitLength(const Launch& launch);
 
 // Whether `lookup` changes along the last axis.
 bool PicksColumns(const Lookup& lookup);

@@ -58,6 +58,13 @@ std::span<const std::byte> SpanInArea(const DevicePlan& plan) {
   return all;
 }
 
+// About how many bytes a kernel moves for `range`. Bags read far more than they
+// write.
+int64_t BytesMoved(const Plan& plan, Range range) {
+  const int64_t rows = plan.pooling ? plan.pooling->rows / plan.shape()[0] : 0;
+  return range.size() * WidthOf(plan.type.dtype) * std::max<int64_t>(rows, 1);
+}
+
 // One CUDA stream, with its buffers.
 struct Track {
   OwnedStream stream;
@@ -164,8 +171,9 @@ class Stream final : public DeviceStream {
     const int64_t width = WidthOf(plan.plan.type.dtype);
     const int64_t total = range.size() * width;
     const std::span<const std::byte> in_area = SpanInArea(plan);
-    GATHERD_ASSIGN_OR_RETURN(const std::byte* const area_operands,
-                             BringOperands(in_area, total));
+    GATHERD_ASSIGN_OR_RETURN(
+        const std::byte* const area_operands,
+        BringOperands(in_area, BytesMoved(plan.plan, range)));
     const auto address = [&](const Operand& operand) -> const std::byte* {
       if (operand.memory != nullptr)
         return GpuMemory::Of(*operand.memory).data();
@@ -208,9 +216,9 @@ class Stream final : public DeviceStream {
 
   // Returns the address at which kernels can read `bytes` of the area.
   absl::StatusOr<const std::byte*> BringOperands(
-      std::span<const std::byte> bytes, int64_t output_bytes) {
+      std::span<const std::byte> bytes, int64_t bytes_moved) {
     if (bytes.empty()) return nullptr;
-    if (area_on_device_ != nullptr && output_bytes <= kSmallCallBytes)
+    if (area_on_device_ != nullptr && bytes_moved <= kSmallCallBytes)
       return area_on_device_ + (bytes.data() - area_.data());
     GATHERD_RETURN_IF_ERROR(EnqueueCopy(operands_.get(), bytes.data(),
                                         std::ssize(bytes),

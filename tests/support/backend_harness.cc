@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "gtest/gtest.h"
-#include "tests/support/random_chain.h"
+#include "tests/support/random_bags.h"
 
 namespace gatherd {
 
@@ -61,6 +61,30 @@ void BackendHarness::CheckRandomChains(int count, int64_t elements) {
         << range.begin << " to " << range.end;
     EXPECT_EQ(backend_.memory_used(), 0);
   }
+}
+
+void BackendHarness::CheckBags(const RandomChain& bags, uint64_t seed) {
+  const auto& [source, plan, expected] = bags;
+  SCOPED_TRACE(testing::Message()
+               << "seed " << seed << ", shape " << FormatShape(plan.shape()));
+  std::mt19937_64 random(seed);
+  calls_ += static_cast<int>(random() % 2);  // Varies where the operands lie.
+  const auto whole = seed % 3 == 0 ? RunAndKeep(plan, source)
+                                   : Run(plan, source, {0, plan.size()});
+  EXPECT_TRUE(SameNumbers(plan.type.dtype, whole.value(), expected));
+  const int64_t begin = random() % plan.size();
+  const int64_t size = 1 + random() % (plan.size() - begin);
+  CheckBagsIn(bags, {begin, begin + size});
+}
+
+void BackendHarness::CheckBagsIn(const RandomChain& bags, Range range) {
+  const auto& [source, plan, expected] = bags;
+  const int64_t width = WidthOf(plan.type.dtype);
+  EXPECT_TRUE(SameNumbers(
+      plan.type.dtype, Run(plan, source, range).value(),
+      std::span(expected).subspan(range.begin * width, range.size() * width)))
+      << range.begin << " to " << range.end;
+  EXPECT_EQ(backend_.memory_used(), 0);
 }
 
 absl::StatusOr<Operand> BackendHarness::Bring(const Buffer& buffer,

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend/backend.h"
+#include "tests/support/random_chain.h"
 
 namespace gatherd {
 
@@ -29,6 +30,11 @@ class BackendHarness {
 
   // Fails the current test unless random chains give the naive answer.
   void CheckRandomChains(int count, int64_t elements);
+
+  // Fails the current test unless a plan from MakeBags gives its answer: as a
+  // whole, which every third `seed` keeps on the device, and in a random range.
+  void CheckBags(const RandomChain& bags, uint64_t seed);
+  void CheckBagsIn(const RandomChain& bags, Range range);
 
  private:
   // Holds a call's operands, and knows how much of the area they take.

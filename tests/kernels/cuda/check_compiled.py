@@ -28,6 +28,9 @@ RULES = [
     Rule(r"Columns<", 96, word_loads=4),
     Rule(r"Elements<narrow, uint(32|64|128)>", 48, word_stores=True),
     Rule(r"Elements<", 64),
+    Rule(r"Bags<listed, \w+, uint128>", 80, word_loads=8, word_stores=True),
+    Rule(r"Bags<listed", 64),
+    Rule(r"Bags<", 96),
     Rule(r"", 40),  # The kernels that move no data, such as the mask scan.
 ]
 
@@ -36,6 +39,10 @@ SHORT_NAMES = {
     "(anonymous namespace)::": "",
     "void ": "",
     "Gather": "",
+    "Reduce": "",
+    "ListedRows": "listed",
+    "__nv_": "",
+    "__half": "half",
     "Program<unsigned int, true>": "narrow",
     "Program<unsigned long, true>": "wide",
     "Program<unsigned long, false>": "spilled",
@@ -116,10 +123,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a library or object file that holds the kernels")
     kernels = sorted(read_kernels(parser.parse_args().binary), key=lambda kernel: kernel.name)
-    print(f"{'Kernel':36}{'Registers':>10}{'Local bytes':>13}{'Word loads':>12}{'Word stores':>13}")
+    print(f"{'Kernel':43}{'Registers':>10}{'Local bytes':>13}{'Word loads':>12}{'Word stores':>13}")
     for kernel in kernels:
         print(
-            f"{kernel.name:28}{kernel.architecture:8}{kernel.registers:10}{kernel.local_bytes:13}"
+            f"{kernel.name:35}{kernel.architecture:8}{kernel.registers:10}{kernel.local_bytes:13}"
             f"{kernel.word_loads:12}{'yes' if kernel.word_stores else 'no':>13}"
         )
     faults = [

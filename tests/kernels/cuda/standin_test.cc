@@ -17,6 +17,7 @@
 #include "kernels/cuda/vendor.h"
 #include "tests/standins/cuda/device.h"
 #include "tests/support/backend_harness.h"
+#include "tests/support/random_bags.h"
 #include "tests/support/status_matchers.h"
 
 namespace gatherd::cuda {
@@ -131,6 +132,30 @@ TEST_F(CudaFaultTest, ARecoverableErrorCostsOneCall) {
                                         StatusCode::kResourceExhausted)));
   EXPECT_THAT(codes, testing::Contains(StatusCode::kInternal));
   EXPECT_THAT(codes, testing::Contains(StatusCode::kResourceExhausted));
+}
+
+TEST_F(CudaFaultTest, AFailedEmbeddingBagLeavesNothingBehind) {
+  const auto backend = GetVendor().open(0, 0).value();
+  BackendHarness harness(*backend);
+  for (const RowLayout layout : {RowLayout::kPlain, RowLayout::kGuarded}) {
+    const RandomChain bags = MakeBags(
+        {.weighted = true, .layout = layout, .columns = 8, .lengths = {9, 2}},
+        /*seed=*/0);
+    const Range all{0, bags.plan.size()};
+    // Each turn takes two runs, so all that may fail upload their operands.
+    int failures = 0;
+    for (int call = 0; call < 40; ++call) {
+      gpu_.faults().Arm(Fault::kRecoverable, call);
+      const auto result = harness.Run(bags.plan, bags.source, all);
+      gpu_.faults().Arm(Fault::kNone, 0);
+      failures += result.ok() ? 0 : 1;
+      EXPECT_TRUE(!result.ok() ||
+                  SameNumbers(DType::kFloat32, *result, bags.expected));
+      EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+      harness.CheckBagsIn(bags, all);
+    }
+    EXPECT_GT(failures, 8);
+  }
 }
 
 TEST_F(CudaFaultTest, AStickyErrorPoisons) {

@@ -1,0 +1,7 @@
+#ifndef GATHERD_TESTS_STANDINS_CUDA_INCLUDE_CUDA_FP16_H_
+#define GATHERD_TESTS_STANDINS_CUDA_INCLUDE_CUDA_FP16_H_
+
+// Like CUDA's, it rounds a float to the nearest, and ties to even.
+using __half = _Float16;  // NOLINT: the name is CUDA's.
+
+#endif  // GATHERD_TESTS_STANDINS_CUDA_INCLUDE_CUDA_FP16_H_
