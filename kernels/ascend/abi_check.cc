@@ -13,6 +13,7 @@
 #if __has_include(<aclnn/acl_meta.h>)
 #define GATHERD_HAVE_ACLNN_HEADERS
 #include <aclnn/acl_meta.h>
+#include <aclnnop/aclnn_embedding_bag.h>
 #include <aclnnop/aclnn_index.h>
 #include <aclnnop/aclnn_index_select.h>
 #include <aclnnop/aclnn_tril.h>
@@ -64,6 +65,7 @@ GATHERD_SAME_ENUM(MallocPolicy, aclrtMemMallocPolicy);
 GATHERD_SAME_ENUM(MemoryKind, aclrtMemAttr);
 GATHERD_SAME_ENUM(ErrorLevel, aclrtLastErrLevel);
 
+GATHERD_SAME_VALUE(DataType::kFloat, ACL_FLOAT);
 GATHERD_SAME_VALUE(DataType::kInt8, ACL_INT8);
 GATHERD_SAME_VALUE(DataType::kInt16, ACL_INT16);
 GATHERD_SAME_VALUE(DataType::kInt32, ACL_INT32);

@@ -24,7 +24,13 @@ struct Uuid {
 };
 
 // NOLINTBEGIN(performance-enum-size): the ABI passes these as int.
-enum class DataType { kInt8 = 2, kInt32 = 3, kInt16 = 6, kInt64 = 9 };
+enum class DataType {
+  kFloat = 0,
+  kInt8 = 2,
+  kInt32 = 3,
+  kInt16 = 6,
+  kInt64 = 9
+};
 enum class Format { kNd = 2 };
 enum class CopyKind { kHostToDevice = 1, kDeviceToHost = 2 };
 enum class MallocPolicy { kHugeFirst = 0 };
@@ -34,6 +40,10 @@ enum class ErrorLevel { kThread = 0 };
 
 inline constexpr uint64_t kStopOnFailure = 1;
 inline constexpr int kMaxRank = 8;
+
+// Of aclnnEmbeddingBag.
+inline constexpr int64_t kSumMode = 0;
+inline constexpr int64_t kNoPadding = -1;
 
 // A buffer starts on a multiple of the first, and kernels may touch as many
 // bytes past its end as the second. aclrtMalloc sees to both.
@@ -113,7 +123,12 @@ using Launch = Code(void* workspace, uint64_t size, Executor*, Stream);
   X(aclnnIndexGetWorkspaceSize,                                         \
     Code(const Tensor*, const TensorList*, Tensor*, uint64_t*,          \
          Executor**))                                                   \
-  X(aclnnIndex, Launch)
+  X(aclnnIndex, Launch)                                                 \
+  X(aclnnEmbeddingBagGetWorkspaceSize,                                  \
+    Code(const Tensor*, const Tensor*, const Tensor*, bool, int64_t,    \
+         bool, const Tensor*, bool, int64_t, Tensor*, Tensor*, Tensor*, \
+         Tensor*, uint64_t*, Executor**))                               \
+  X(aclnnEmbeddingBag, Launch)
 
 #define GATHERD_ACL_TRIANGLE_OPERATORS(X)                               \
   X(aclnnTrilGetWorkspaceSize,                                          \

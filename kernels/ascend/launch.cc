@@ -103,6 +103,15 @@ class Call {
               api_.aclnnIndexGetWorkspaceSize(in, index_list_.get(), out, size,
                                               executor)};
     }
+    if (step_.op == Operator::kEmbeddingBag) {
+      return {"aclnnEmbeddingBag", api_.aclnnEmbeddingBag,
+              api_.aclnnEmbeddingBagGetWorkspaceSize(
+                  in, indices_[0].get(), starts_.get(),
+                  /*scaleGradByFreq=*/false, acl::kSumMode, /*sparse=*/false,
+                  weights_.get(), /*includeLastOffset=*/false, acl::kNoPadding,
+                  out, bag_of_index_.get(), bag_sizes_.get(),
+                  max_indices_.get(), size, executor)};
+    }
     if (step_.op == Operator::kTril) {
       return {"aclnnTril", api_.aclnnTril,
               api_.aclnnTrilGetWorkspaceSize(in, step_.diagonal, out, size,
@@ -114,17 +123,33 @@ class Call {
   }
 
   absl::Status DescribeOperands() {
-    const int64_t width = operands_.width;
+    GATHERD_ASSIGN_OR_RETURN(input_,
+                             DescribeData(operands_.input, step_.input_shape));
     GATHERD_ASSIGN_OR_RETURN(
-        input_, Describe(operands_.input, step_.input_shape, width));
-    GATHERD_ASSIGN_OR_RETURN(
-        output_, Describe(operands_.output, step_.output_shape, width));
+        output_, DescribeData(operands_.output, step_.output_shape));
     for (std::byte* index : operands_.indices) {
       GATHERD_ASSIGN_OR_RETURN(
           indices_.emplace_back(),
-          Describe(index, {step_.output_shape[0]}, step_.index_width));
+          Describe(index, {step_.index_count()}, step_.index_width));
     }
+    if (step_.op == Operator::kEmbeddingBag) return DescribeBags();
     return step_.op == Operator::kIndex ? ListIndices() : absl::OkStatus();
+  }
+
+  absl::Status DescribeBags() {
+    const BagOperands& at = operands_.bags;
+    const Shape rows = {step_.index_count()};
+    const Shape bags = {step_.output_shape[0]};
+    constexpr int64_t kWidth = sizeof(int64_t);
+    GATHERD_ASSIGN_OR_RETURN(starts_, Describe(at.starts, bags, kWidth));
+    GATHERD_ASSIGN_OR_RETURN(bag_of_index_,
+                             Describe(at.bag_of_index, rows, kWidth));
+    GATHERD_ASSIGN_OR_RETURN(bag_sizes_, Describe(at.bag_sizes, bags, kWidth));
+    GATHERD_ASSIGN_OR_RETURN(max_indices_,
+                             Describe(at.max_indices, bags, kWidth));
+    if (at.weights == nullptr) return absl::OkStatus();
+    GATHERD_ASSIGN_OR_RETURN(weights_, DescribeData(at.weights, rows));
+    return absl::OkStatus();
   }
 
   absl::Status ListIndices() {
@@ -139,12 +164,20 @@ class Call {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<TensorHandle> DescribeData(std::byte* address,
+                                            const Shape& shape) {
+    return Describe(address, shape, operands_.width,
+                    /*floats=*/step_.op == Operator::kEmbeddingBag);
+  }
+
   // A contiguous tensor, whose last axis counts words. CANN caches executors by
   // offset and storage size but not by address, so the storage is the least
   // that is aligned and holds the tensor.
   absl::StatusOr<TensorHandle> Describe(std::byte* address, Shape shape,
-                                        int64_t width) {
+                                        int64_t width, bool floats = false) {
     const int64_t word = WordWidth(step_.op, width);
+    const acl::DataType dtype =
+        floats ? acl::DataType::kFloat : IntegerOfWidth(word);
     shape.back() *= width / word;
     Dims strides(shape.size(), 1);
     for (int axis = Rank(shape) - 1; axis > 0; --axis)
@@ -152,9 +185,9 @@ class Call {
     const int64_t skew = reinterpret_cast<uintptr_t>(address) % acl::kAlignment;
     const int64_t storage = skew / word + ElementCount(shape);
     TensorHandle tensor(
-        api_.aclCreateTensor(shape.data(), shape.size(), IntegerOfWidth(word),
-                             strides.data(), skew / word, acl::Format::kNd,
-                             &storage, 1, address - skew),
+        api_.aclCreateTensor(shape.data(), shape.size(), dtype, strides.data(),
+                             skew / word, acl::Format::kNd, &storage, 1,
+                             address - skew),
         {&context_, api_.aclDestroyTensor});
     if (!tensor)
       return context_.Check("aclCreateTensor", acl::kOperatorNullArgument);
@@ -170,6 +203,11 @@ class Call {
   TensorHandle output_;
   std::vector<TensorHandle> indices_;
   ListHandle index_list_;
+  TensorHandle starts_;
+  TensorHandle weights_;
+  TensorHandle bag_of_index_;
+  TensorHandle bag_sizes_;
+  TensorHandle max_indices_;
 };
 
 }  // namespace

@@ -16,11 +16,24 @@
 
 namespace gatherd::ascend {
 
+// What kEmbeddingBag takes beside those of kIndexSelect.
+struct BagOperands {
+  std::byte* starts = nullptr;
+  std::byte* weights = nullptr;  // May be null.
+
+  // Room for the outputs that only a backward pass would read: an int64 for
+  // each index, and twice one for each bag.
+  std::byte* bag_of_index = nullptr;
+  std::byte* bag_sizes = nullptr;
+  std::byte* max_indices = nullptr;
+};
+
 // The device addresses of a step's tensors.
 struct Operands {
   int64_t width = 0;  // Of an element of the input and of the output.
   std::byte* input = nullptr;
   std::vector<std::byte*> indices = {};
+  BagOperands bags = {};
   std::byte* output = nullptr;
   std::span<std::byte> workspace;  // A larger one comes from the pool.
 };

@@ -5,12 +5,14 @@
 #include "kernels/ascend/stream.h"
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
+#include "kernels/ascend/bags.h"
 #include "kernels/ascend/launch.h"
 #include "kernels/ascend/lower.h"
 #include "kernels/plan/sectors.h"
@@ -52,6 +54,84 @@ class NpuMemory final : public DeviceMemory {
   Allocation allocation_;
   size_t size_;
 };
+
+// What a call reads.
+struct Inputs {
+  std::span<std::byte> source;  // On the device.
+  std::span<const Operand> tables;
+  int64_t width = 0;  // Of an element.
+};
+
+// Where the rest of a call's output goes: to the host, the device or both.
+struct Target {
+  void Skip(int64_t bytes) {
+    if (!host.empty()) host = host.subspan(bytes);
+    if (device != nullptr) device += bytes;
+  }
+
+  std::span<std::byte> host;
+  std::byte* device = nullptr;
+};
+
+// Deals a stream's buffer for indices out to one step. Returns device
+// addresses.
+class Stage {
+ public:
+  Stage(Context& context, std::byte* buffer)
+      : context_(context), next_(buffer) {}
+
+  std::byte* Reserve(int64_t size) {
+    return std::exchange(next_, next_ + Slot(size));
+  }
+
+  template <typename T>
+  absl::StatusOr<std::byte*> Upload(std::span<const T> values) {
+    std::byte* const copy = Reserve(values.size_bytes());
+    GATHERD_RETURN_IF_ERROR(context_.CopyToDevice(std::as_bytes(values), copy));
+    return copy;
+  }
+
+  // Some entries of a table, which are uploaded unless the device has them.
+  absl::StatusOr<std::byte*> Bring(const Operand& table, int64_t first,
+                                   int64_t count, int64_t width) {
+    if (table.memory != nullptr)
+      return NpuMemory::BytesOf(*table.memory).data() + first * width;
+    return Upload(table.in_area.subspan(first * width, count * width));
+  }
+
+ private:
+  Context& context_;
+  std::byte* next_;
+};
+
+absl::Status BringIndices(const Step& step, const Inputs& inputs, Stage& stage,
+                          Operands& operands) {
+  if (!step.positions.empty()) {
+    GATHERD_ASSIGN_OR_RETURN(operands.indices.emplace_back(),
+                             stage.Upload(std::span(step.positions)));
+  }
+  for (const auto [table, first] : step.tables) {
+    GATHERD_ASSIGN_OR_RETURN(operands.indices.emplace_back(),
+                             stage.Bring(inputs.tables[table], first,
+                                         step.index_count(), step.index_width));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BringBags(const Step& step, const Inputs& inputs, Stage& stage,
+                       BagOperands& bags) {
+  // Each row and each bag takes room in three buffers.
+  static_assert(3 * kMaxSumEntries < kMaxStepIndices);
+  bags.bag_of_index = stage.Reserve(step.index_count() * sizeof(int64_t));
+  bags.bag_sizes = stage.Reserve(step.output_shape[0] * sizeof(int64_t));
+  bags.max_indices = stage.Reserve(step.output_shape[0] * sizeof(int64_t));
+  GATHERD_ASSIGN_OR_RETURN(bags.starts, stage.Upload(std::span(step.starts)));
+  if (!step.first_weight) return absl::OkStatus();
+  GATHERD_ASSIGN_OR_RETURN(bags.weights,
+                           stage.Bring(inputs.tables.back(), *step.first_weight,
+                                       step.index_count(), inputs.width));
+  return absl::OkStatus();
+}
 
 class Stream final : public DeviceStream {
  public:
@@ -100,33 +180,12 @@ class Stream final : public DeviceStream {
     GATHERD_RETURN_IF_ERROR(context_.CheckNotPoisoned());
     GATHERD_ASSIGN_OR_RETURN(const std::span<std::byte> source,
                              BringSource(plan.source));
-    const int64_t width = WidthOf(plan.plan.type.dtype);
-    const bool in_place = output.memory != nullptr;
-    const int64_t piece = in_place ? range.size() : kOutputPieceBytes / width;
-    for (int64_t at = 0; range.size() > 0;) {
-      const Step step =
-          LowerFront(plan.plan, std::ssize(source) / width,
-                     {range.begin, std::min(range.end, range.begin + piece)});
-      Operands operands{
-          .width = width,
-          .input = source.data() + step.input_first * width,
-          .output = in_place ? NpuMemory::BytesOf(*output.memory).data() +
-                                   output.offset + at
-                             : own_.get() + kOutputAt,
-          .workspace = {own_.get() + kWorkspaceAt, own_.get() + kOwnBytes}};
-      GATHERD_ASSIGN_OR_RETURN(operands.indices,
-                               BringIndices(step, plan.tables));
-      GATHERD_RETURN_IF_ERROR(
-          RunStep(context_, pool_, stream_, step, operands));
-      const int64_t count = ElementCount(step.output_shape);
-      if (!output.host.empty()) {
-        GATHERD_RETURN_IF_ERROR(context_.CopyToHost(
-            operands.output, output.host.subspan(at, count * width)));
-      }
-      range.begin += count;
-      at += count * width;
-    }
-    return absl::OkStatus();
+    Target target{output.host};
+    if (output.memory != nullptr)
+      target.device = NpuMemory::BytesOf(*output.memory).data() + output.offset;
+    return RunRange(plan.plan,
+                    {source, plan.tables, WidthOf(plan.plan.type.dtype)}, range,
+                    target);
   }
 
  private:
@@ -137,27 +196,89 @@ class Stream final : public DeviceStream {
     return copy;
   }
 
-  // Returns the device address of each of the step's indices.
-  absl::StatusOr<std::vector<std::byte*>> BringIndices(
-      const Step& step, std::span<const Operand> tables) {
-    std::vector<std::byte*> indices;
-    const int64_t size = step.output_shape[0] * step.index_width;
-    const auto upload = [&](std::span<const std::byte> bytes) {
-      indices.push_back(own_.get() + kIndicesAt + indices.size() * Slot(size));
-      return context_.CopyToDevice(bytes, indices.back());
-    };
-    if (!step.positions.empty())
-      GATHERD_RETURN_IF_ERROR(upload(std::as_bytes(std::span(step.positions))));
-    for (const auto [number, first] : step.tables) {
-      const Operand& table = tables[number];
-      const int64_t at = first * step.index_width;
-      if (table.memory != nullptr) {
-        indices.push_back(NpuMemory::BytesOf(*table.memory).data() + at);
-      } else {
-        GATHERD_RETURN_IF_ERROR(upload(table.in_area.subspan(at, size)));
-      }
+  absl::Status RunRange(const Plan& plan, const Inputs& inputs, Range range,
+                        Target target) {
+    const int64_t piece = target.device != nullptr && !plan.pooling
+                              ? range.size()
+                              : kOutputPieceBytes / inputs.width;
+    while (range.size() > 0) {
+      const Range front{range.begin, std::min(range.end, range.begin + piece)};
+      GATHERD_ASSIGN_OR_RETURN(const int64_t bytes,
+                               RunFront(plan, inputs, front, target));
+      range.begin += bytes / inputs.width;
+      target.Skip(bytes);
     }
-    return indices;
+    return absl::OkStatus();
+  }
+
+  // This and the next three return how many bytes of the output they wrote.
+  absl::StatusOr<int64_t> RunFront(const Plan& plan, const Inputs& inputs,
+                                   Range range, Target target) {
+    const int64_t source_size = std::ssize(inputs.source) / inputs.width;
+    if (!plan.pooling)
+      return RunOperator(LowerFront(plan, source_size, range), inputs, target);
+    const std::optional<Step> sums = LowerSums(plan, source_size, range);
+    if (!sums) return ReduceOnHost(plan, inputs, range, target);
+    if (plan.pooling->mode == BagMode::kSum)
+      return RunOperator(*sums, inputs, target);
+    std::vector<float> means(ElementCount(sums->output_shape));
+    const std::span bytes = std::as_writable_bytes(std::span(means));
+    GATHERD_RETURN_IF_ERROR(RunOperator(*sums, inputs, {bytes}).status());
+    DivideSums(*sums, means);
+    return Deliver(bytes, target);
+  }
+
+  absl::StatusOr<int64_t> RunOperator(const Step& step, const Inputs& inputs,
+                                      Target target) {
+    Operands operands{
+        .width = inputs.width,
+        .input = inputs.source.data() + step.input_first * inputs.width,
+        .output =
+            target.device != nullptr ? target.device : own_.get() + kOutputAt,
+        .workspace = {own_.get() + kWorkspaceAt, own_.get() + kOwnBytes}};
+    Stage stage(context_, own_.get() + kIndicesAt);
+    GATHERD_RETURN_IF_ERROR(BringIndices(step, inputs, stage, operands));
+    if (step.op == Operator::kEmbeddingBag)
+      GATHERD_RETURN_IF_ERROR(BringBags(step, inputs, stage, operands.bags));
+    GATHERD_RETURN_IF_ERROR(RunStep(context_, pool_, stream_, step, operands));
+    const int64_t bytes = ElementCount(step.output_shape) * inputs.width;
+    if (!target.host.empty()) {
+      GATHERD_RETURN_IF_ERROR(
+          context_.CopyToHost(operands.output, target.host.first(bytes)));
+    }
+    return bytes;
+  }
+
+  absl::StatusOr<int64_t> ReduceOnHost(const Plan& plan, const Inputs& inputs,
+                                       Range range, Target target) {
+    const Box box = FrontBox(plan, range, kOutputPieceBytes);
+    std::vector<std::byte> rows(box.elements().size() * inputs.width);
+    GATHERD_RETURN_IF_ERROR(
+        RunRange(RowsOf(plan, box.columns), inputs, box.elements(), {rows}));
+    std::vector<std::byte> weights;
+    if (plan.pooling && plan.pooling->weights && !rows.empty()) {
+      weights.resize(box.rows.size() * inputs.width);
+      GATHERD_RETURN_IF_ERROR(
+          Fetch(inputs.tables.back(), box.rows.begin * inputs.width, weights));
+    }
+    return Deliver(ReduceBox(plan, box, rows, weights), target);
+  }
+
+  absl::StatusOr<int64_t> Deliver(std::span<const std::byte> bytes,
+                                  Target target) {
+    if (target.device != nullptr)
+      GATHERD_RETURN_IF_ERROR(context_.CopyToDevice(bytes, target.device));
+    if (!target.host.empty()) std::ranges::copy(bytes, target.host.begin());
+    return std::ssize(bytes);
+  }
+
+  // Fills `to` from byte `at` of an operand, which may be on the device alone.
+  absl::Status Fetch(const Operand& operand, int64_t at,
+                     std::span<std::byte> to) {
+    if (operand.memory != nullptr)
+      return context_.CopyToHost(&NpuMemory::BytesOf(*operand.memory)[at], to);
+    std::ranges::copy(operand.in_area.subspan(at, to.size()), to.begin());
+    return absl::OkStatus();
   }
 
   Context& context_;

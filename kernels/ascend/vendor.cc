@@ -1,12 +1,14 @@
 #include "kernels/ascend/vendor.h"
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "base/status.h"
 #include "kernels/ascend/acl.h"
+#include "kernels/ascend/bags.h"
 #include "kernels/ascend/context.h"
 #include "kernels/ascend/lower.h"
 #include "kernels/ascend/pool.h"
@@ -51,14 +53,21 @@ absl::StatusOr<std::unique_ptr<Backend>> Open(int ordinal,
   return std::make_unique<NpuBackend>(*std::move(context), memory_limit);
 }
 
-std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
-  const Step step =
-      LowerFront(plan, source_bytes / WidthOf(plan.type.dtype), range);
+std::string NameOperator(const Step& step) {
   if (step.op == Operator::kTril) return "aclnnTril";
   if (step.op == Operator::kTriu) return "aclnnTriu";
   if (step.op == Operator::kIndex) return "aclnnIndex";
   return step.tables.empty() ? "aclnnIndexSelect, with offsets from the host"
                              : "aclnnIndexSelect";
+}
+
+std::string NameKernel(const Plan& plan, Range range, int64_t source_bytes) {
+  const int64_t source_size = source_bytes / WidthOf(plan.type.dtype);
+  if (!plan.pooling) return NameOperator(LowerFront(plan, source_size, range));
+  if (LowerSums(plan, source_size, range)) return "aclnnEmbeddingBag";
+  const Plan rows = RowsOf(plan, {0, plan.shape()[1]});
+  return NameOperator(LowerFront(rows, source_size, {0, rows.size()})) +
+         ", then reduced on the host";
 }
 
 }  // namespace

@@ -100,6 +100,8 @@ TEST(AscendTest, WorksWithTheOlderLayout) {
     npu.harness.CheckRandomChains(500, 200);
     for (const Case& test : EveryPath())
       RunTraced(npu.harness, test, test.all());
+    const Case sums = Case(DType::kFloat32, {4, 5}).Pool(BagMode::kSum);
+    RunTraced(npu.harness, sums, sums.all());
     EXPECT_TRUE(IsLoaded("libascendcl.so") && IsLoaded("libopapi.so"));
     const acl::Api api = acl::Load().value();
     EXPECT_EQ(api.aclrtGetLastError, nullptr);
@@ -374,7 +376,12 @@ int SweepRun(Fault fault, const Case& test, bool second, Check* check) {
 // `check` gets each run's status, after its result and its clean-up have been
 // checked.
 void Sweep(Fault fault, Check* check) {
-  for (const Case& test : EveryPath()) {
+  std::vector<Case> cases = EveryPath();
+  // The range cuts the outer bags, which go to the host, but not the middle
+  // one.
+  for (const BagMode mode : {BagMode::kSum, BagMode::kMean})
+    cases.push_back(Case(DType::kFloat32, {4, 5}).Pool(mode));
+  for (const Case& test : cases) {
     EXPECT_GT(SweepRun(fault, test, /*second=*/false, check), 5);
     EXPECT_GT(SweepRun(fault, test, /*second=*/true, check), 5);
   }

@@ -3,6 +3,7 @@
 #ifndef GATHERD_TESTS_KERNELS_ASCEND_CASES_H_
 #define GATHERD_TESTS_KERNELS_ASCEND_CASES_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <random>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "kernels/cpu/gather.h"
+#include "kernels/cpu/pool_rows.h"
 #include "kernels/plan/ops.h"
 
 namespace gatherd::ascend {
@@ -56,6 +58,18 @@ class Case {
     return Then(PlanTriangle(plan_, triangle, diagonal, pool_));
   }
 
+  // Three bags of a float32 table. NaNs may differ in their bits, so this takes
+  // them out of the source.
+  Case Pool(BagMode mode) const {
+    for (std::byte& byte : source_.bytes()) byte &= std::byte{0x3F};
+    static constexpr std::array<int64_t, 6> kIds = {3, 0, 1, 1, 2, 0};
+    static constexpr std::array<float, 6> kWeights = {1, 2, 3, 4, 5, 6};
+    BasicBags<Tensor> bags{.indices = Tensor::View(kIds, {3, 2}), .mode = mode};
+    if (mode == BagMode::kSum)
+      bags.per_sample_weights = Tensor::View(kWeights, {3, 2});
+    return Then(PlanEmbeddingBag(plan_, bags, pool_));
+  }
+
   // The same result behind two guards that drop nothing, which no fast path
   // accepts.
   Case Generalized() const {
@@ -67,7 +81,11 @@ class Case {
 
   std::vector<std::byte> OnCpu(Range range) const {
     std::vector<std::byte> bytes(range.size() * WidthOf(plan_.type.dtype));
-    cpu::Gather(plan_, source_.bytes(), range, bytes.data());
+    if (plan_.pooling) {
+      cpu::PoolRows(plan_, source_.bytes(), range, bytes.data());
+    } else {
+      cpu::Gather(plan_, source_.bytes(), range, bytes.data());
+    }
     return bytes;
   }
 

@@ -7,7 +7,7 @@ add_library(gatherd_cann_machine SHARED machine.cc)
 target_link_libraries(gatherd_cann_machine PUBLIC gatherd::standin_faults)
 set_target_properties(gatherd_cann_machine PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${standins})
 
-foreach(part runtime descriptors index triangle)
+foreach(part runtime descriptors embedding_bag index triangle)
   add_library(gatherd_cann_${part} OBJECT ${part}.cc)
   target_link_libraries(gatherd_cann_${part} PUBLIC gatherd_cann_machine)
 endforeach()
@@ -26,12 +26,12 @@ endfunction()
 
 cann_library(cann acl_rt cann_runtime)
 cann_library(cann nnopbase cann_descriptors)
-cann_library(cann opapi_nn cann_index cann_nnopbase)
+cann_library(cann opapi_nn cann_embedding_bag cann_index cann_nnopbase)
 cann_library(cann opapi_math cann_triangle cann_nnopbase)
 
 cann_library(cann-legacy ascendcl cann_runtime)
 cann_library(cann-legacy nnopbase cann_descriptors)
-cann_library(cann-legacy opapi cann_index cann_triangle cann-legacy_nnopbase)
+cann_library(cann-legacy opapi cann_embedding_bag cann_index cann_triangle cann-legacy_nnopbase)
 target_link_options(gatherd_cann-legacy_ascendcl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/legacy.map)
 
