@@ -21,6 +21,7 @@
 #include "kernels/plan/ops.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/ndarray.h"
+#include "nanobind/stl/optional.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/unique_ptr.h"
 #include "nanobind/stl/vector.h"
@@ -44,7 +45,7 @@ T Unwrap(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// Kernels see widths only, and indices are int32 or int64.
+// Gathers see widths only, and indices are int32 or int64.
 DType IntegerOfWidth(size_t width) {
   for (const DType dtype :
        {DType::kUint8, DType::kInt16, DType::kInt32, DType::kInt64}) {
@@ -53,8 +54,17 @@ DType IntegerOfWidth(size_t width) {
   throw std::invalid_argument("elements must have 1, 2, 4 or 8 bytes");
 }
 
+DType DTypeOfArray(const Array& array) {
+  using enum nb::dlpack::dtype_code;
+  const auto code = static_cast<nb::dlpack::dtype_code>(array.dtype().code);
+  if (code == Bfloat) return DType::kBfloat16;
+  if (code != Float) return IntegerOfWidth(array.itemsize());
+  if (array.itemsize() == 2) return DType::kFloat16;
+  return array.itemsize() == 4 ? DType::kFloat32 : DType::kFloat64;
+}
+
 Tensor View(const Array& array) {
-  return {{IntegerOfWidth(array.itemsize()),
+  return {{DTypeOfArray(array),
            Shape(array.shape_ptr(), array.shape_ptr() + array.ndim())},
           Buffer::Borrow(
               {static_cast<const std::byte*>(array.data()), array.nbytes()})};
@@ -165,6 +175,17 @@ class Resident {
     return Prepare(PlanIndex(identity_, key, Convention::kTorch, host_));
   }
 
+  std::unique_ptr<Gather> EmbeddingBag(
+      const Array& indices, const Array& offsets, const std::string& mode,
+      const std::optional<Array>& weights) const {
+    const std::optional<BagMode> known = BagModeNamed(mode);
+    if (!known) throw std::invalid_argument("there is no mode " + mode);
+    return Prepare(PlanEmbeddingBag(
+        identity_,
+        {View(indices), View(offsets), *known, weights.transform(View)},
+        host_));
+  }
+
   std::unique_ptr<Gather> Tril() const {
     return Prepare(PlanTriangle(identity_, Triangle::kLower, 0, host_));
   }
@@ -198,6 +219,9 @@ void Bind(nb::module_& module) {
       .def(nb::init<const Gpu&, const Array&>(), nb::keep_alive<1, 2>())
       .def("__len__", &Resident::length)
       .def("__getitem__", &Resident::Index, result_keeps_self)
+      .def("embedding_bag", &Resident::EmbeddingBag, nb::arg("indices"),
+           nb::arg("offsets"), nb::arg("mode"),
+           nb::arg("per_sample_weights").none(), result_keeps_self)
       .def("index_select", &Resident::IndexSelect, result_keeps_self)
       .def("narrow_copy", &Resident::NarrowCopy, result_keeps_self)
       .def("tril", &Resident::Tril, result_keeps_self);

@@ -8,7 +8,7 @@ from functools import partial
 
 import bare_kernels
 import torch
-from cases import CASES, Target, random_tensor
+from cases import CASES, Target
 
 TARGET_MEAN = 2.0  # Over the cases of Target.GAIN.
 TARGET_EACH = 1.0  # For each case of Target.PARITY.
@@ -60,7 +60,7 @@ def check(name, gather, expected):
 
 def measure(case, shape, rig):
     """Returns the kernel's name, and the median ms of PyTorch, the kernel and a plain copy."""
-    x, indices = random_tensor(case.dtype, shape, rig.device), case.indices(shape)
+    x, indices = case.data(case.dtype, shape, rig.device), case.indices(shape)
     operands = [x, *(tensor.to(rig.device) for tensor in indices)]
     spellings = [partial(op, *operands) for op in (case.op, *case.other_spellings)]
     gather = case.op(bare_kernels.Resident(rig.gpu, x.cpu()), *indices)

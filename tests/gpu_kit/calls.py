@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 import torch
-from cases import CASES, random_tensor
+from cases import CASES
 
 import gatherd
 from support.servers import Server
@@ -99,7 +99,7 @@ def launches(rig, gd):
     print_row("---", "---", "--:", "--:", "--:")
     for case in CASES:
         shape = (max(case.shape[0] // rig.shrink, 1), *case.shape[1:])
-        x = random_tensor(case.dtype, shape, rig.device)
+        x = case.data(case.dtype, shape, rig.device)
         operands = [x, *(index.to(rig.device) for index in case.indices(shape))]
         data, *indices = (gd.put(operand, device=GPU) for operand in operands)
         lazy = (case.lazy_op or case.op)(data.lazy, *indices)

@@ -6,12 +6,24 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import torch
+from torch.nn.functional import embedding_bag
 
 
 class Target(StrEnum):
     GAIN = "gain"  # PyTorch is well short of memory speed.
     PARITY = "parity"  # PyTorch is at memory speed.
     NONE = "none"  # Checked and timed, but the time is not judged.
+
+
+def random_tensor(dtype, shape, device):
+    end = 2 if dtype == torch.bool else 256
+    size = math.prod(shape) * dtype.itemsize
+    return torch.randint(end, (size,), dtype=torch.uint8, device=device).view(dtype).view(shape)
+
+
+def zeros_and_ones(dtype, shape, device):
+    """Their sums are exact, so PyTorch gives the same bits in whatever order it adds."""
+    return torch.randint(2, shape, dtype=dtype, device=device)
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Case:
     other_spellings: tuple[Callable, ...] = ()  # PyTorch is timed at its fastest.
     target: Target = Target.GAIN
     lazy_op: Callable | None = None  # If gatherd's client spells it otherwise.
+    data: Callable = random_tensor
 
 
 def select(name, dtype, shape, dim, share=1.0, target=Target.GAIN, index_dtype=torch.int64):
@@ -58,10 +71,22 @@ def contiguous_slice(name, start):
     return Case(name, torch.uint8, (2**28,), lambda _: [], op, (), Target.NONE, lambda x: x[start:])
 
 
-def random_tensor(dtype, shape, device):
-    end = 2 if dtype == torch.bool else 256
-    size = math.prod(shape) * dtype.itemsize
-    return torch.randint(end, (size,), dtype=torch.uint8, device=device).view(dtype).view(shape)
+def bags(name, dtype, shape, mode, weighted=False, uneven=False):
+    """Takes a quarter as many rows as the table has, in bags of 40 on average."""
+
+    def indices(shape):
+        count = shape[0] // 4
+        ids, offsets = torch.randint(shape[0], (count,)), torch.arange(0, count, 40)
+        if uneven:
+            offsets[1:] = torch.randint(count, (len(offsets) - 1,)).sort().values
+        return [ids, offsets, *([zeros_and_ones(dtype, (count,), "cpu")] if weighted else [])]
+
+    def op(x, ids, offsets, weights=None):
+        if isinstance(x, torch.Tensor):
+            return embedding_bag(ids, x, offsets, mode=mode, per_sample_weights=weights)
+        return x.embedding_bag(ids, offsets, mode, weights)
+
+    return Case(name, dtype, shape, indices, op, target=Target.NONE, data=zeros_and_ones)
 
 
 CASES = [
@@ -93,4 +118,10 @@ CASES = [
     lookup("lookup in 5 GiB", 5 * 2**21, torch.int64),
     contiguous_slice("slice", 16),
     contiguous_slice("unaligned slice", 3),
+    bags("bags, sum", torch.float32, (2**21, 128), "sum"),
+    bags("bags, weighted sum", torch.float16, (2**21, 128), "sum", weighted=True),
+    bags("uneven bags, mean", torch.bfloat16, (2**19, 512), "mean", uneven=True),
+    bags("bags, max", torch.float64, (2**20, 64), "max"),
+    bags("bags of narrow rows", torch.float32, (2**23, 8), "sum"),
+    bags("bags of odd rows", torch.float32, (2**21, 50), "sum"),
 ]
