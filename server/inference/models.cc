@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -48,6 +49,28 @@ bool IsReady(const Resident& resident) {
   return resident.device->state().health != DeviceHealth::kUnavailable;
 }
 
+// How the metadata describes data that is sent.
+TensorType AnyMatrix(std::optional<DType> dtype = std::nullopt) {
+  return {dtype.value_or(DType::kFloat32), {kAnyExtent, kAnyExtent}};
+}
+
+// An op has no model for data on which its every request would fail.
+absl::Status CheckSuits(Op op, const TensorType& data) {
+  const auto refuse = [&](const char* needs) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(InfoOf(op).name, " needs ", needs, ", but the data is ",
+                     NameOf(data.dtype), " of rank ", Rank(data.shape)));
+  };
+  const Arguments arguments = InfoOf(op).arguments;
+  if (arguments == Arguments::kDiagonal && Rank(data.shape) < 2)
+    return refuse("a rank of at least 2");
+  const bool is_float =
+      data.dtype >= DType::kFloat16 && data.dtype <= DType::kFloat64;
+  if (arguments == Arguments::kBags && (Rank(data.shape) != 2 || !is_float))
+    return refuse("a matrix of floats");
+  return FindDatatype(data.dtype).status();
+}
+
 // An input or an output.
 struct Port {
   std::string name;
@@ -62,14 +85,30 @@ struct Signature {
   bool ready = true;
 };
 
+// The inputs beside the data.
+std::vector<Port> ArgumentsOf(Op op, const Port& output) {
+  const Datatype int64 = *FindDatatype(DType::kInt64);
+  const Shape list = {kAnyExtent};
+  switch (InfoOf(op).arguments) {
+    case Arguments::kKey:
+      return {{absl::StrCat(kIndex, 0), int64, list}};
+    case Arguments::kDimAndIndex:
+      return {{kIndex, int64, op == Op::kGather ? output.shape : list}};
+    case Arguments::kDiagonal:
+      return {};
+    case Arguments::kBags:
+      return {{kIndices, int64, list}, {kOffsets, int64, list}};
+  }
+  std::unreachable();
+}
+
 template <typename Request>
 absl::StatusOr<Signature> SignatureOf(const Engine& engine,
                                       const Request& request) {
   GATHERD_ASSIGN_OR_RETURN(const Model model,
                            Model::Parse(request.name(), request.version()));
   Signature signature;
-  TensorType data = {model.dtype.value_or(DType::kFloat32),
-                     {kAnyExtent, kAnyExtent}};
+  TensorType data = AnyMatrix(model.dtype);
   if (model.tensor) {
     const ResidentKey key = {.text = *model.tensor};
     GATHERD_ASSIGN_OR_RETURN(const std::vector<ResidentPtr> found,
@@ -77,16 +116,15 @@ absl::StatusOr<Signature> SignatureOf(const Engine& engine,
     data = found.front()->type;
     signature.ready = IsReady(*found.front());
   }
-  GATHERD_ASSIGN_OR_RETURN(const Datatype datatype, FindDatatype(data.dtype));
-  if (!model.tensor) signature.inputs.push_back({kData, datatype, data.shape});
+  GATHERD_RETURN_IF_ERROR(CheckSuits(model.op, data));
+  const Datatype datatype = *FindDatatype(data.dtype);
   signature.output = {kOutput, datatype, data.shape};
-  const Arguments arguments = InfoOf(model.op).arguments;
-  if (arguments == Arguments::kDiagonal) return signature;
-  if (!data.shape.empty()) signature.output.shape[0] = kAnyExtent;
-  signature.inputs.push_back(
-      {absl::StrCat(kIndex, arguments == Arguments::kKey ? "0" : ""),
-       *FindDatatype(DType::kInt64),
-       model.op == Op::kGather ? signature.output.shape : Shape{kAnyExtent}});
+  if (InfoOf(model.op).arguments != Arguments::kDiagonal && !data.shape.empty())
+    signature.output.shape[0] = kAnyExtent;
+  signature.inputs = ArgumentsOf(model.op, signature.output);
+  if (!model.tensor)
+    signature.inputs.insert(signature.inputs.begin(),
+                            {kData, datatype, data.shape});
   return signature;
 }
 
@@ -199,8 +237,10 @@ absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
     int64_t max_bytes) {
   inference::RepositoryIndexResponse response;
   int64_t bytes = 0;
-  const auto add_ops = [&](const std::string& prefix, bool ready) {
+  const auto add_ops = [&](const std::string& prefix, const TensorType& data,
+                           bool ready) {
     for (const OpInfo& op : kOps) {
+      if (!CheckSuits(op.op, data).ok()) continue;
       auto& model = *response.add_models();
       model.set_name(absl::StrCat(prefix, op.name));
       model.set_version(kVersion);
@@ -208,11 +248,11 @@ absl::StatusOr<inference::RepositoryIndexResponse> RepositoryIndex(
       bytes += std::ssize(model.name());
     }
   };
-  add_ops("", /*ready=*/true);
+  add_ops("", AnyMatrix(), /*ready=*/true);
   for (const ResidentPtr& resident : engine.store.List()) {
     const bool ready = IsReady(*resident);
-    if (FindDatatype(resident->type.dtype).ok() && (ready || !request.ready()))
-      add_ops(resident->key.text + ".", ready);
+    if (ready || !request.ready())
+      add_ops(resident->key.text + ".", resident->type, ready);
     GATHERD_RETURN_IF_ERROR(CheckLimit("bytes or more in the models' names",
                                        bytes, max_bytes, "--max-message-size"));
   }

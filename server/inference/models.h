@@ -20,6 +20,9 @@ namespace gatherd::oip {
 inline constexpr const char* kVersion = "1";
 inline constexpr const char* kData = "data";
 inline constexpr const char* kIndex = "index";  // The op `index` numbers them.
+inline constexpr const char* kIndices = "indices";
+inline constexpr const char* kOffsets = "offsets";
+inline constexpr const char* kWeights = "per_sample_weights";
 inline constexpr const char* kOutput = "output";
 
 // What a model's name means: "OP", "OP:DATATYPE" or "TENSOR.OP".

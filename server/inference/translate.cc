@@ -4,6 +4,7 @@
 #include <cstring>
 #include <iterator>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -159,8 +160,13 @@ absl::Status ReadInputs(Request& request, const Limits& limits,
   return absl::OkStatus();
 }
 
-absl::StatusOr<uint32_t> Take(Numbers& unused, absl::string_view name) {
+std::optional<uint32_t> TakeIfSent(Numbers& unused, absl::string_view name) {
   if (const auto node = unused.extract(name)) return node.mapped();
+  return std::nullopt;
+}
+
+absl::StatusOr<uint32_t> Take(Numbers& unused, absl::string_view name) {
+  if (const auto number = TakeIfSent(unused, name)) return *number;
   return Invalid("input ", Quote(name), " is missing");
 }
 
@@ -205,6 +211,11 @@ absl::Status AddStep(const Model& model, Numbers unused, const Limits& limits,
   if (arguments == Arguments::kDimAndIndex) {
     GATHERD_ASSIGN_OR_RETURN(step.index, Take(unused, kIndex));
   }
+  if (arguments == Arguments::kBags) {
+    GATHERD_ASSIGN_OR_RETURN(step.bags.indices, Take(unused, kIndices));
+    step.bags.offsets = TakeIfSent(unused, kOffsets);
+    step.bags.per_sample_weights = TakeIfSent(unused, kWeights);
+  }
   if (unused.empty()) return absl::OkStatus();
   return Invalid("the model has no input ", Quote(unused.begin()->first));
 }
@@ -216,9 +227,51 @@ bool IsForTriton(absl::string_view parameter) {
          absl::StartsWith(parameter, "triton_");
 }
 
+absl::Status ReadInt64(const Parameter& value, auto& field) {
+  if (!value.has_int64_param()) return Invalid("it must be an int64");
+  field = value.int64_param();
+  return absl::OkStatus();
+}
+
+absl::Status NotTaken(absl::string_view own_parameters) {
+  return Invalid("the model does not take it, only ", own_parameters,
+                 "device and convention");
+}
+
+absl::Status ReadBagParameter(absl::string_view name, const Parameter& value,
+                              BasicBags<uint32_t>& bags) {
+  if (name == "padding_idx") return ReadInt64(value, bags.padding_idx);
+  if (name == "mode") {
+    const std::optional<BagMode> mode = BagModeNamed(value.string_param());
+    if (!mode) return Invalid(R"(it must be "sum", "mean" or "max")");
+    bags.mode = *mode;
+  } else if (name == "include_last_offset") {
+    if (!value.has_bool_param()) return Invalid("it must be a bool");
+    bags.include_last_offset = value.bool_param();
+  } else {
+    return NotTaken("mode, include_last_offset, padding_idx, ");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadOpParameter(absl::string_view name, const Parameter& value,
+                             Step& step) {
+  switch (InfoOf(step.op).arguments) {
+    case Arguments::kKey:
+      return NotTaken("");
+    case Arguments::kDimAndIndex:
+      return name == "dim" ? ReadInt64(value, step.dim) : NotTaken("dim, ");
+    case Arguments::kDiagonal:
+      return name == "diagonal" ? ReadInt64(value, step.diagonal)
+                                : NotTaken("diagonal, ");
+    case Arguments::kBags:
+      return ReadBagParameter(name, value, step.bags);
+  }
+  std::unreachable();
+}
+
 absl::Status ReadParameter(absl::string_view name, const Parameter& value,
                            Step& step) {
-  const Arguments arguments = InfoOf(step.op).arguments;
   if (name == "device") {
     if (!value.has_string_param()) return Invalid("it must be a string");
     step.device = value.string_param();
@@ -227,14 +280,8 @@ absl::Status ReadParameter(absl::string_view name, const Parameter& value,
     if (!torch && value.string_param() != "numpy")
       return Invalid(R"(it must be "numpy" or "torch")");
     step.convention = torch ? Convention::kTorch : Convention::kNumpy;
-  } else if ((name == "dim" && arguments == Arguments::kDimAndIndex) ||
-             (name == "diagonal" && arguments == Arguments::kDiagonal)) {
-    if (!value.has_int64_param()) return Invalid("it must be an int64");
-    (name == "dim" ? step.dim : step.diagonal) = value.int64_param();
   } else if (!IsForTriton(name)) {
-    return Invalid(
-        "the model does not take it; all take device and convention, "
-        "those with an input \"index\" take dim, and triangles take diagonal");
+    return ReadOpParameter(name, value, step);
   }
   return absl::OkStatus();
 }

@@ -23,6 +23,7 @@ Refused = utils.InferenceServerException
 
 X = arange(4, 5)
 IDS = np.array([3, 0, -1])
+BAGS = {"indices": np.array([3, 0, 1]), "offsets": np.array([0, 2], np.int32)}
 WIDE = arange(8, 1 << 14)
 TOKEN = {"authorization": "Bearer reader"}
 
@@ -40,6 +41,15 @@ CALLS = [
     ("tril", {}, {"device": "cpu"}, np.tril(X)),
     ("tril", {}, {"diagonal": -1}, np.tril(X, -1)),
     ("triu", {}, {"diagonal": 2}, np.triu(X, 2)),
+    ("embedding_bag", BAGS, {}, [(X[3] + X[0]) / 2, X[1]]),
+    ("embedding_bag", BAGS, {"padding_idx": 0, "include_last_offset": True}, X[3:]),
+    ("embedding_bag", {"indices": np.array([[0, 2], [3, 1]])}, {"mode": "max"}, X[2:]),
+    (
+        "embedding_bag",
+        BAGS | {"per_sample_weights": np.array([2, -1, 0.5], np.float32)},
+        {"mode": "sum", "include_last_offset": False},
+        [2 * X[3] - X[0], X[1] / 2],
+    ),
 ]
 
 
@@ -49,6 +59,7 @@ def server():
     with Server("--max-message-size=4MiB", "--max-rank=4", "--max-inputs=8", env=env) as running:
         with gatherd.connect(running.address, token="writer") as gd:
             gd.put(X, name="a.b:c")
+            gd.put(IDS, name="ids")
             gd.put(WIDE, name="wide")
             gd.put(X.astype(np.complex64), name="complex")
         yield running
@@ -153,17 +164,35 @@ def test_descriptions(client):
         ("output", "FP32", [-1, WIDE.shape[1]]),
     ]
     names = [model.name for model in client.get_model_repository_index(headers=TOKEN).models]
-    ops = ["index", "index_select", "gather", "tril", "triu"]
-    assert names == [prefix + op for prefix in ("", "a.b:c.", "wide.") for op in ops]
+    ops = ["index", "index_select", "gather", "tril", "triu", "embedding_bag"]
+    models = {"": ops, "a.b:c.": ops, "ids.": ops[:3], "wide.": ops}
+    assert names == [prefix + op for prefix in models for op in models[prefix]]
     assert all(client.is_model_ready(name, headers=TOKEN) for name in names)
     for name, message in [
         ("sort", "no model"),
         ("gone.tril", "no tensor"),
         ("complex.tril", "complex64"),
+        ("ids.tril", "needs a rank of at least 2"),
+        ("ids.embedding_bag", "needs a matrix of floats, but the data is int64 of rank 1"),
+        ("embedding_bag:INT32", "needs a matrix of floats"),
     ]:
         assert not client.is_model_ready(name, headers=TOKEN)
         with pytest.raises(Refused, match=message):
             client.get_model_metadata(name, headers=TOKEN)
+
+
+def test_embedding_bag_describes_its_inputs(client):
+    def described(model):
+        metadata = client.get_model_metadata(model, headers=TOKEN)
+        return [(t.name, t.datatype, t.shape) for t in (*metadata.inputs, *metadata.outputs)]
+
+    lists = [("indices", "INT64", [-1]), ("offsets", "INT64", [-1])]
+    assert described("a.b:c.embedding_bag") == [*lists, ("output", "FP32", [-1, 5])]
+    assert described("embedding_bag:BF16") == [
+        ("data", "BF16", [-1, -1]),
+        *lists,
+        ("output", "BF16", [-1, -1]),
+    ]
 
 
 ONE = sent(contents={"fp32_contents": [1]})
@@ -176,6 +205,11 @@ def index(name, *values):
 
 def select(*values):
     return {"model_name": "wide.index_select", "inputs": [index("index", *values)]}
+
+
+def pool(*offsets, **parameters):
+    bags = [index("indices", 0, 1), index("offsets", *offsets)]
+    return {"model_name": "wide.embedding_bag", "inputs": bags, "parameters": parameters}
 
 
 REFUSALS = {
@@ -209,6 +243,13 @@ REFUSALS = {
         ({"inputs": [ONE], "parameters": {"diagonal": {"string_param": "1"}}}, "int64"),
         ({"inputs": [ONE], "parameters": {"device": {"int64_param": 0}}}, "a string"),
         ({"inputs": [ONE], "parameters": {"convention": {"string_param": "jax"}}}, "torch"),
+        ({"model_name": "wide.embedding_bag"}, 'input "indices" is missing'),
+        (pool(0, 3), r"offsets\[1\] is 3"),
+        (pool(0, mode={"int64_param": 1}), '"mode": it must be "sum", "mean" or "max"'),
+        (pool(0, include_last_offset={"int64_param": 1}), "must be a bool"),
+        (pool(0, padding_idx={"string_param": "0"}), '"padding_idx": it must be an int64'),
+        (pool(0, max_norm={"double_param": 1}), "only mode, include_last_offset, padding_idx, dev"),
+        (select(0) | {"parameters": {"mode": {"string_param": "sum"}}}, "only dim, device and"),
     ],
     "OUT_OF_RANGE": [
         (select(0, 8), r"index\[1\] is 8"),
