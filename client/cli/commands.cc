@@ -75,6 +75,11 @@ absl::StatusOr<Expr> Express(const Client& client, const Flags& flags) {
     GATHERD_ASSIGN_OR_RETURN(Key key, ParseKey(client, flags.key));
     return data.Index(std::move(key), options);
   }
+  if (arguments == Arguments::kBags) {
+    GATHERD_ASSIGN_OR_RETURN(const Bags bags,
+                             ParseBags(client, flags.bags, data.dtype()));
+    return data.EmbeddingBag(bags, options);
+  }
   if (arguments == Arguments::kDiagonal)
     return data.Apply(flags.op, flags.diagonal, options);
   GATHERD_ASSIGN_OR_RETURN(Expr index, ParseIndex(client, flags.key));

@@ -31,14 +31,15 @@ std::string Unguarded(const std::string& argument) {
   return argument.substr(argument.starts_with(kGuard) ? 1 : 0);
 }
 
-CLI::Option* AddText(CLI::App& app, const std::string& name, std::string& text,
+// `text` is a string, or an optional one.
+CLI::Option* AddText(CLI::App& app, const std::string& name, auto& text,
                      const std::string& type, const std::string& help) {
   const auto store = [&text](const std::string& argument) {
     text = Unguarded(argument);
   };
   return app.add_option_function<std::string>(name, store, help)
       ->type_name(type)
-      ->default_str(text);
+      ->default_str(std::optional<std::string>(text).value_or(""));
 }
 
 void AddPositional(CLI::App& command, const std::string& name,
@@ -120,6 +121,38 @@ void AddDimAndIndex(CLI::App& command, Flags& flags) {
                 "Positions such as 0,2,-1, a file, or a tensor's name");
 }
 
+void AddBagMode(CLI::App& command, BagMode& mode) {
+  const auto store = [&mode](const std::string& name) {
+    const std::optional<BagMode> named = BagModeNamed(name);
+    if (!named)
+      throw CLI::ValidationError("--mode", name + " is not sum, mean or max");
+    mode = *named;
+  };
+  command
+      .add_option_function<std::string>(
+          "--mode", store, "How a bag's rows become one: sum, mean or max")
+      ->type_name("MODE")
+      ->default_str(std::string(NameOf(mode)));
+}
+
+void AddBags(CLI::App& command, BasicBags<std::string>& bags) {
+  AddPositional(command, "INDICES", bags.indices,
+                "Rows such as 0,2,5, a file, or a tensor's name. Without "
+                "OFFSETS, a matrix with a bag in each row");
+  AddText(command, "OFFSETS", bags.offsets, "",
+          "Where in INDICES each bag starts, such as 0,2");
+  AddBagMode(command, bags.mode);
+  AddText(command, "--per-sample-weights", bags.per_sample_weights, "VALUES",
+          "For a sum, a factor for each index");
+  command.add_flag("--include-last-offset", bags.include_last_offset,
+                   "The last offset is where the last bag ends");
+  command
+      .add_option_function<int64_t>(
+          "--padding-idx", [&](int64_t row) { bags.padding_idx = row; },
+          "Skip this row, and do not count it in a mean")
+      ->type_name("ROW");
+}
+
 void AddOp(CLI::App& app, Flags& flags, const OpInfo& op) {
   CLI::App& command =
       AddCommand(app, flags, Command::kOp,
@@ -139,6 +172,9 @@ void AddOp(CLI::App& app, Flags& flags, const OpInfo& op) {
     case Arguments::kDiagonal:
       command.add_option("-k,--diagonal", flags.diagonal,
                          "0 is the main one, and positive ones lie above it");
+      break;
+    case Arguments::kBags:
+      AddBags(command, flags.bags);
       break;
   }
 }
@@ -229,12 +265,16 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
   load.add_flag("--send", options.send, "Send the table with every request");
   AddText(load, "--device", options.device, "DEVICE", "Where to run");
   load.add_option("--ops", options.ops,
-                  "A mix of index-select (the default), index, tril and triu, "
+                  "A mix of index-select (the default), index, embedding-bag, "
+                  "tril and triu, "
                   "such as index=9,tril=1")
       ->delimiter(',')
       ->type_name("OP[=WEIGHT],");
   AddNumbers(load, "--rows", options.rows, 1, 1e7,
-             "Rows per request; each takes one of these (default: 16)");
+             "Rows or bags per request; each takes one of these (default: 16)");
+  AddNumbers(load, "--bag-size", options.bag_sizes, 1, 1e7,
+             "Rows per bag; each takes one of these (default: 32)");
+  AddBagMode(load, options.bag_mode);
   AddText(load, "--indices", options.indices, "KIND",
           "uniform, zipf, or a file of row numbers to replay");
   AddNumber(load, "--zipf-exponent", options.zipf_exponent, 0.01, 10,
@@ -265,6 +305,14 @@ void AddLoadOptions(CLI::App& load, LoadOptions& options) {
   AddText(load, "--report", options.report, "FILE", "Write an HTML report");
 }
 
+// Otherwise plain lookups would be measured, and taken for pooled ones.
+void CheckBagOptions(const CLI::App& load, const LoadOptions& options) {
+  for (const char* name : {"--bag-size", "--mode"}) {
+    if (load.count(name) > 0 && !options.has_bags())
+      throw CLI::ValidationError(name, "needs embedding-bag in --ops");
+  }
+}
+
 }  // namespace
 
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
@@ -283,12 +331,13 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   AddText(AddCommand(app, flags, Command::kHealth, "health",
                      "Succeed only if the server is serving"),
           "--device", flags.device, "DEVICE", "Ask about this device alone");
-  AddLoadOptions(AddCommand(app, flags, Command::kLoad, "load",
-                            "Measure the server under load"),
-                 flags.load);
+  CLI::App& load = AddCommand(app, flags, Command::kLoad, "load",
+                              "Measure the server under load");
+  AddLoadOptions(load, flags.load);
 
   try {
     app.parse(GuardedAndReversed(std::span(argv, argc).subspan(1)));
+    CheckBagOptions(load, flags.load);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageExitCode;
   }

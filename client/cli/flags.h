@@ -43,6 +43,7 @@ struct Flags {
   std::string key;                 // Or the index.
   int64_t dim = 0;
   int64_t diagonal = 0;
+  BasicBags<std::string> bags = {};
   Alpha alpha = 1;
   std::string device;
   std::string output;

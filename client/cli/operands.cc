@@ -248,11 +248,12 @@ absl::StatusOr<T> Blame(absl::string_view what, absl::string_view text,
 // An operand or a literal, whose outer brackets may be left out.
 absl::StatusOr<Expr> ParseTensor(const Client& client, absl::string_view what,
                                  absl::string_view text,
-                                 std::optional<DType> dtype) {
+                                 std::optional<DType> dtype,
+                                 bool is_list = false) {
   if (HasFileSuffix(text) || Parser(client, text, dtype).AtOperand())
     return OpenOperand(client, std::string(text));
   const bool lacks_brackets =
-      absl::StrContains(text, ',') &&
+      (is_list || absl::StrContains(text, ',')) &&
       text.find_first_of("[(") == absl::string_view::npos;
   const std::string literal =
       lacks_brackets ? absl::StrCat("[", text, "]") : std::string(text);
@@ -304,6 +305,29 @@ absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text) {
 absl::StatusOr<Expr> ParseValues(const Client& client, absl::string_view text,
                                  DType dtype) {
   return ParseTensor(client, "values", text, dtype);
+}
+
+absl::StatusOr<Bags> ParseBags(const Client& client,
+                               const BasicBags<std::string>& typed,
+                               DType dtype) {
+  const auto parse = [&](const char* what, const std::string& text,
+                         std::optional<DType> values = std::nullopt) {
+    return ParseTensor(client, what, text, values, /*is_list=*/true);
+  };
+  GATHERD_ASSIGN_OR_RETURN(Expr indices, parse("indices", typed.indices));
+  Bags bags{.indices = std::move(indices),
+            .mode = typed.mode,
+            .include_last_offset = typed.include_last_offset,
+            .padding_idx = typed.padding_idx};
+  if (typed.offsets) {
+    GATHERD_ASSIGN_OR_RETURN(bags.offsets, parse("offsets", *typed.offsets));
+  }
+  if (typed.per_sample_weights) {
+    GATHERD_ASSIGN_OR_RETURN(
+        bags.per_sample_weights,
+        parse("weights", *typed.per_sample_weights, dtype));
+  }
+  return bags;
 }
 
 }  // namespace gatherd::cli

@@ -34,6 +34,12 @@ absl::StatusOr<Expr> ParseIndex(const Client& client, absl::string_view text);
 absl::StatusOr<Expr> ParseValues(const Client& client, absl::string_view text,
                                  DType dtype);
 
+// Parses the arrays of embedding_bag, in which one number is a list of one.
+// Typed weights become the table's `dtype`.
+absl::StatusOr<Bags> ParseBags(const Client& client,
+                               const BasicBags<std::string>& typed,
+                               DType dtype);
+
 }  // namespace gatherd::cli
 
 #endif  // GATHERD_CLIENT_CLI_OPERANDS_H_

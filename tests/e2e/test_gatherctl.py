@@ -143,6 +143,46 @@ def test_ops(ctl, arguments, expected):
     assert_computes(ctl, arguments, expected)
 
 
+EMB = np.arange(8, dtype=np.float16).reshape(4, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("3,0,1 0,2,2", [[3, 4], [0, 0], [2, 3]]),
+        ("[[3,0],[1,2]] --mode max", [[6, 7], [4, 5]]),
+        ("--mode=sum 3,0,1 0", [[8, 11]]),
+        ("3 0 --mode sum --per-sample-weights -.5", [[-3, -3.5]]),
+        ("[[3,1]] --mode sum --per-sample-weights [[2,0.5]]", [[13, 15.5]]),
+        ("bags.txt 0,2 --mode sum --per-sample-weights w.npy", [[6, 9], [6, 9]]),
+        ("bags.txt [0,2] --include-last-offset --padding-idx -4", [[6, 7]]),
+        ("[] 0", [[0, 0]]),
+    ],
+)
+def test_embedding_bag(ctl, arguments, expected):
+    np.save(ctl.folder / "emb.npy", EMB)
+    np.save(ctl.folder / "w.npy", np.array([1, 2, 3], np.float16))
+    (ctl.folder / "bags.txt").write_text("3\n0\n1\n")
+    command = ["embedding-bag", "emb.npy", *arguments.split()]
+    assert_computes(ctl, command, np.array(expected, np.float16))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("3,0", "must be 1 with offsets, or 2 without them"),
+        ("3,0 0,1.5", 'offsets "0,1.5": expected a 64-bit integer'),
+        ("3,0 ids", "offsets[0] is 11, but must be 0"),
+        ("3,0 0 --mode min", "--mode: min is not sum, mean or max"),
+        ("3,0 0 --per-sample-weights 1,2", "mode is mean, but must be sum"),
+        ("3,0 0 --mode sum --per-sample-weights 1,1e9", "1e9 does not fit float16"),
+    ],
+)
+def test_bad_bags_are_explained(ctl, arguments, complaint):
+    np.save(ctl.folder / "emb.npy", EMB)
+    assert complaint in ctl.run("embedding-bag", "emb.npy", *arguments.split(), code=2).stderr
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3), (100,), (2, 3, 40), (2000,), (7, 2, 9, 8)])
 def test_values_are_laid_out_as_numpy_does(ctl, shape):
     array = np.arange(np.prod(shape, dtype=int)).reshape(shape) - 5

@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 from itertools import product
 
 import grpc
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -141,6 +142,26 @@ def test_every_kind_of_table_passes(ctl, gd, table):
     assert ctl.json("ls") == before
 
 
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [
+        (np.float16, "sum"),
+        (ml_dtypes.bfloat16, "mean"),
+        (np.float32, "max"),
+        (np.float64, "mean"),
+    ],
+)
+def test_bags_pass_whatever_their_table_holds(ctl, gd, dtype, mode):
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((50, 37))
+    special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 6e4, 1e-7]
+    table[:, :9] = rng.choice(special, (50, 9))
+    gd.put(table.astype(dtype), name="mine")
+    flags = ["--ops", "embedding-bag=4,index,tril", "--bag-size", "1,2,40", "--mode", mode]
+    [stage] = load(ctl, "--tensor", "mine", *flags, "--invalid", 0.1)["stages"]
+    assert stage["correct"] > 0 == stage["wrong"]
+
+
 def test_a_resident_table_is_scanned_in_parts(ctl, gd):
     gd.put(np.arange(5 << 20, dtype=np.int32).reshape(5, -1), name="mine")
     assert load(ctl, "--tensor", "mine", "--ops", "index,triu", "--rows", 5)["passed"]
@@ -211,6 +232,16 @@ def test_the_mix_is_as_asked(proxy):
     assert {len(payload) // 8 for _, payload in proxy.programs} == {0, 2, 5}
 
 
+def test_bags_are_as_asked(proxy):
+    flags = ["--ops", "embedding-bag", "--rows", 50, "--bag-size", "2,7", "--mode", "max"]
+    load_through(proxy, *flags, "--report", "r.html")
+    program, payload = proxy.programs[0]
+    ids, offsets = np.split(np.frombuffer(payload, np.int64), [-50])
+    assert program.steps[0].embedding_bag.mode == pb.EmbeddingBag.MODE_MAX
+    assert set(np.diff([*offsets, len(ids)])) == {2, 7}
+    assert "a bag is the max of 2 or 7 rows" in (proxy.ctl.folder / "r.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("kind", "exponent"), [("uniform", 1), ("zipf", 0.5), ("zipf", 1), ("zipf", 2)]
 )
@@ -228,7 +259,7 @@ def test_recorded_indices_are_replayed_in_order(proxy):
     assert proxy.ids()[:6].tolist() == [7, 99, 3, 7, 99, 3]
 
 
-@pytest.mark.parametrize("op", ["index-select", "index", "tril", "triu"])
+@pytest.mark.parametrize("op", ["index-select", "index", "embedding-bag", "tril", "triu"])
 @pytest.mark.parametrize("byte", [8 * 4 - 1, 8 * 4 * 7], ids=["top right", "bottom left"])
 def test_one_wrong_bit_fails_the_test(proxy, op, byte):
     def flip(response):
@@ -313,6 +344,9 @@ def test_the_report_stands_alone_and_keeps_text_as_text(ctl, gd):
         (["--ops", "scatter"], '"scatter"'),
         (["--ops", "tril=0"], "above 0"),
         (["--ops", "tril", "--shape", "9"], "rank of at least 2"),
+        (["--ops", "embedding-bag", "--tensor", "table.npy"], "need a matrix of float16"),
+        (["--ops", "embedding-bag", "--rows", "1000000"], "--bag-size is 32,000,000, but"),
+        (["--bag-size", "4"], "needs embedding-bag in --ops"),
         (["--rows", "0"], "--rows"),
         (["--invalid", "2"], "--invalid"),
         (["--indices", "normal"], "uniform, zipf or"),
@@ -322,6 +356,11 @@ def test_the_report_stands_alone_and_keeps_text_as_text(ctl, gd):
 )
 def test_bad_options_are_explained(ctl, flags, complaint):
     assert complaint in ctl.run("load", "--send", *flags, code=2).stderr
+
+
+def test_bags_beside_writes_are_refused(ctl):
+    done = ctl.run("load", "--ops", "index,embedding-bag", "--write-share", 0.1, code=2)
+    assert "not with embedding-bag" in done.stderr
 
 
 def as_at_first(ids):

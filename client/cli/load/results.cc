@@ -64,6 +64,11 @@ std::vector<Cell> LoadResults::Settings() const {
   std::string indices = options.indices;
   if (indices == "zipf")
     absl::StrAppend(&indices, " with exponent ", options.zipf_exponent);
+  std::string rows = absl::StrJoin(options.rows, " or ") + " rows";
+  if (options.has_bags()) {
+    absl::StrAppend(&rows, "; a bag is the ", NameOf(options.bag_mode), " of ",
+                    absl::StrJoin(options.bag_sizes, " or "), " rows");
+  }
   return {
       {"Server",
        absl::StrCat(
@@ -77,9 +82,8 @@ std::vector<Cell> LoadResults::Settings() const {
        absl::StrCat(
            options.tensor.empty() ? "generated" : Quote(options.tensor), ", ",
            FormatType(table), options.send ? ", sent with every request" : "")},
-      {"Requests", absl::StrCat(absl::StrJoin(options.ops, ", "), "; ",
-                                absl::StrJoin(options.rows, " or "), " rows; ",
-                                100 * options.write_share, "% writes; ",
+      {"Requests", absl::StrCat(absl::StrJoin(options.ops, ", "), "; ", rows,
+                                "; ", 100 * options.write_share, "% writes; ",
                                 100 * options.invalid_share, "% invalid")},
       {"Indices", indices},
       {"Stages",

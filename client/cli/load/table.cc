@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <random>
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
@@ -28,12 +29,21 @@ bool IsZero(const std::byte* data, int64_t size) {
          (*data == std::byte{0} && std::memcmp(data, data + 1, size - 1) == 0);
 }
 
-// No element can stand in for another, or for a zero.
+// A wrong element, or a zero, is all but sure to differ from the right one.
 absl::StatusOr<Tensor> Generate(const LoadOptions& options) {
   Shape shape(options.shape.begin(), options.shape.end());
   if (shape.empty()) shape = options.send ? Shape{64, 64} : Shape{65536, 128};
   GATHERD_ASSIGN_OR_RETURN(Tensor table, NewTensor({DType::kFloat32, shape}));
-  RowVersions::Fill(/*position=*/0, /*version=*/0, table.values<uint32_t>());
+  if (!options.has_bags()) {
+    RowVersions::Fill(/*position=*/0, /*version=*/0, table.values<uint32_t>());
+    return table;
+  }
+  // As floats those bits are denormals, which some CPUs are slow to compute
+  // with, and one row would have the maximum of every column.
+  std::ranges::generate(
+      table.values<float>(), [random = std::minstd_rand()] mutable {
+        return std::uniform_real_distribution<float>(-1, 1)(random);
+      });
   return table;
 }
 
@@ -65,7 +75,8 @@ absl::StatusOr<Table> Table::Open(const Client& client,
                                Lodge(client, local, options));
       table = Table(stored);
     }
-    GATHERD_RETURN_IF_ERROR(table.Scan(client, &local, triangle_rows));
+    GATHERD_RETURN_IF_ERROR(
+        table.Scan(client, &local, triangle_rows, options.has_bags()));
     return table;
   }
   if (options.send) {
@@ -75,38 +86,50 @@ absl::StatusOr<Table> Table::Open(const Client& client,
   GATHERD_ASSIGN_OR_RETURN(const RemoteTensor resident,
                            client.Open(options.tensor));
   Table table(resident);
-  GATHERD_RETURN_IF_ERROR(table.Scan(client, nullptr, triangle_rows));
+  GATHERD_RETURN_IF_ERROR(
+      table.Scan(client, nullptr, triangle_rows, options.has_bags()));
   return table;
 }
 
 absl::Status Table::Scan(const Client& client, const Tensor* local,
-                         int64_t triangle_rows) {
-  const int least_rank = triangle_rows > 0 ? 2 : 1;
-  if (Rank(type_.shape) < least_rank || type_.byte_size() == 0) {
+                         int64_t triangle_rows, bool has_bags) {
+  const auto refuse = [&](const auto&... words) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "the table is ", FormatType(type_),
-        ", but these ops need elements and a rank of at least ", least_rank));
-  }
-  row_bytes_ = type_.byte_size() / rows();
-  triangle_rows = std::min(triangle_rows, rows());
-  GATHERD_ASSIGN_OR_RETURN(hashes_, NewTensor({DType::kUint64, {rows()}}));
-  GATHERD_ASSIGN_OR_RETURN(
-      first_rows_, NewTensor({DType::kUint8, {triangle_rows, row_bytes_}}));
-
-  const auto learn = [&](const Tensor& part, int64_t first) {
-    const std::byte* data = part.buffer.data();
-    for (int64_t row = first; row < first + part.shape()[0]; ++row) {
-      hashes_.values<uint64_t>()[row] = Hash(data, row_bytes_);
-      if (row < triangle_rows)
-        std::copy_n(data, row_bytes_,
-                    first_rows_.buffer.data() + row * row_bytes_);
-      data += row_bytes_;
-    }
+        "the table is ", FormatType(type_), ", but these ops need ", words...));
   };
+  const int least_rank = triangle_rows > 0 ? 2 : 1;
+  if (Rank(type_.shape) < least_rank || type_.byte_size() == 0)
+    return refuse("elements and a rank of at least ", least_rank);
+  if (has_bags && !BagChecker::Takes(type_))
+    return refuse("a matrix of float16, bfloat16, float32 or float64");
+  row_bytes_ = type_.byte_size() / rows();
+  const int64_t kept = has_bags ? rows() : std::min(triangle_rows, rows());
+  GATHERD_ASSIGN_OR_RETURN(hashes_, NewTensor({DType::kUint64, {rows()}}));
+  GATHERD_ASSIGN_OR_RETURN(first_rows_, NewTensor(TypeOfRows(kept)));
+
   if (local != nullptr) {
-    learn(*local, 0);
-    return absl::OkStatus();
+    Learn(*local, 0);
+  } else {
+    GATHERD_RETURN_IF_ERROR(LearnFromServer(client));
   }
+  if (has_bags) {
+    GATHERD_ASSIGN_OR_RETURN(bags_, BagChecker::For(first_rows_));
+  }
+  return absl::OkStatus();
+}
+
+void Table::Learn(const Tensor& part, int64_t first) {
+  const std::byte* data = part.buffer.data();
+  for (int64_t row = first; row < first + part.shape()[0]; ++row) {
+    hashes_.values<uint64_t>()[row] = Hash(data, row_bytes_);
+    if (row < first_rows_.shape()[0])
+      std::copy_n(data, row_bytes_,
+                  first_rows_.buffer.data() + row * row_bytes_);
+    data += row_bytes_;
+  }
+}
+
+absl::Status Table::LearnFromServer(const Client& client) {
   const auto progress = TerminalProgress();
   const int64_t step = rows_per_scan();
   for (int64_t first = 0; first < rows(); first += step) {
@@ -114,7 +137,7 @@ absl::Status Table::Scan(const Client& client, const Tensor* local,
     GATHERD_ASSIGN_OR_RETURN(const Tensor part,
                              client.Index(expr_, {Slice{first, end}}));
     GATHERD_RETURN_IF_ERROR(CheckType(part, end - first));
-    learn(part, first);
+    Learn(part, first);
     if (progress) progress(end * row_bytes_, type_.byte_size());
   }
   return absl::OkStatus();
@@ -182,6 +205,14 @@ absl::Status Table::CheckTriangle(const Tensor& result, int64_t rows,
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Table::CheckBags(const Tensor& result,
+                              std::span<const int64_t> ids,
+                              std::span<const int64_t> offsets,
+                              BagMode mode) const {
+  GATHERD_RETURN_IF_ERROR(CheckType(result, std::ssize(offsets)));
+  return bags_.Check(result, ids, offsets, mode);
 }
 
 }  // namespace gatherd::cli

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "client/cli/load/bags.h"
 #include "client/cli/load/options.h"
 #include "client/cpp/client.h"
 
@@ -13,7 +14,8 @@ namespace gatherd::cli {
 
 // The tensor that a load test reads, and what is needed to check any result: a
 // hash of each row, and the first rows themselves. So a resident table is never
-// whole in this process. Immutable: RowVersions follows any writes.
+// whole in this process, unless there are bags. Immutable: RowVersions follows
+// any writes.
 class Table {
  public:
   // Generates it, reads its file, or scans a resident one. What it stores on
@@ -43,6 +45,10 @@ class Table {
   absl::Status CheckTriangle(const Tensor& result, int64_t rows, bool lower,
                              int64_t diagonal) const;
 
+  // Whether `result` is the embedding_bag of these, where no bag is empty.
+  absl::Status CheckBags(const Tensor& result, std::span<const int64_t> ids,
+                         std::span<const int64_t> offsets, BagMode mode) const;
+
  private:
   explicit Table(const Tensor& sent) : expr_(sent), type_(sent.type) {}
   explicit Table(const RemoteTensor& resident)
@@ -50,7 +56,9 @@ class Table {
 
   // Looks at all the rows. `local` holds them, unless it is null.
   absl::Status Scan(const Client& client, const Tensor* local,
-                    int64_t triangle_rows);
+                    int64_t triangle_rows, bool has_bags);
+  void Learn(const Tensor& part, int64_t first);  // Rows from `first` on.
+  absl::Status LearnFromServer(const Client& client);
 
   Expr expr_;
   std::optional<RemoteTensor> resident_;
@@ -58,6 +66,7 @@ class Table {
   int64_t row_bytes_ = 0;
   Tensor hashes_;
   Tensor first_rows_;
+  BagChecker bags_;
 };
 
 }  // namespace gatherd::cli

@@ -17,8 +17,8 @@ namespace {
 using absl::StatusCode;
 
 // Those that --ops takes, in the order of the enum.
-constexpr auto kOpNames =
-    std::to_array<absl::string_view>({"index-select", "index", "tril", "triu"});
+constexpr auto kOpNames = std::to_array<absl::string_view>(
+    {"index-select", "index", "tril", "triu", "embedding-bag"});
 
 constexpr std::array kRefusals{StatusCode::kOutOfRange,
                                StatusCode::kInvalidArgument,
@@ -26,6 +26,9 @@ constexpr std::array kRefusals{StatusCode::kOutOfRange,
 
 constexpr std::array kDiagonals{-2, -1, 0, 1, 2};
 
+constexpr int64_t kMaxIds = 10'000'000;  // In one request.
+
+bool IsLookup(Op op) { return op == Op::kIndexSelect || op == Op::kIndex; }
 bool IsTriangle(Op op) { return op == Op::kTril || op == Op::kTriu; }
 
 template <typename Items>
@@ -33,17 +36,26 @@ auto Pick(const Items& items, Random& random) {
   return items[random() % items.size()];
 }
 
-absl::Status CheckWritable(const LoadOptions& options, bool has_triangles) {
+absl::Status CheckWritable(const LoadOptions& options, bool only_lookups) {
   if (!options.tensor.empty() || options.send) {
     return absl::InvalidArgumentError(
         "--write-share changes only a table that the test generates and "
         "stores, "
         "so it rules out --tensor and --send");
   }
-  if (!has_triangles) return absl::OkStatus();
+  if (only_lookups) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      "--write-share mixes with index-select and index, but not with tril or "
-      "triu");
+      "--write-share mixes with index-select and index, but not with "
+      "embedding-bag, tril or triu, whose results could not be checked");
+}
+
+absl::Status CheckBagSizes(const LoadOptions& options) {
+  const int64_t ids =
+      std::ranges::max(options.rows) * std::ranges::max(options.bag_sizes);
+  if (ids <= kMaxIds) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--rows times --bag-size is ", FormatCount(ids),
+                   ", but must be at most ", FormatCount(kMaxIds)));
 }
 
 }  // namespace
@@ -61,10 +73,11 @@ absl::StatusOr<Workload::Mix> Workload::ParseMix(
     sum += weight;
     if (name == kOpNames.end() || !parsed || weight <= 0 ||
         !std::isfinite(sum)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "--ops has ", Quote(item),
-          ", but takes index-select, index, tril and triu, each with an "
-          "optional =WEIGHT above 0"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("--ops has ", Quote(item),
+                       ", but takes index-select, index, embedding-bag, tril "
+                       "and triu, each with an "
+                       "optional =WEIGHT above 0"));
     }
     mix.emplace_back(sum, static_cast<Op>(name - kOpNames.begin()));
   }
@@ -77,8 +90,11 @@ absl::StatusOr<Workload> Workload::Prepare(const Client& client,
   GATHERD_ASSIGN_OR_RETURN(Mix mix, ParseMix(options.ops));
   const bool has_triangles =
       std::ranges::any_of(mix, IsTriangle, &Mix::value_type::second);
+  const bool only_lookups =
+      std::ranges::all_of(mix, IsLookup, &Mix::value_type::second);
   if (options.write_share > 0)
-    GATHERD_RETURN_IF_ERROR(CheckWritable(options, has_triangles));
+    GATHERD_RETURN_IF_ERROR(CheckWritable(options, only_lookups));
+  if (options.has_bags()) GATHERD_RETURN_IF_ERROR(CheckBagSizes(options));
   GATHERD_ASSIGN_OR_RETURN(
       Table table,
       Table::Open(client, options,
@@ -107,7 +123,9 @@ Question Workload::Draw(Random& random) const {
     question.diagonal = Pick(kDiagonals, random);
     return question;
   }
-  question.ids.resize(question.rows);
+  question.ids.resize(question.op == Op::kEmbeddingBag
+                          ? DrawBags(question, random)
+                          : question.rows);
   indices_(question.ids, random);
   if (question.expected == StatusCode::kOutOfRange) {
     question.ids[random() % question.rows] = table_.rows();
@@ -117,6 +135,16 @@ Question Workload::Draw(Random& random) const {
     question.oldest = versions_->Oldest(question.ids);
   }
   return question;
+}
+
+int64_t Workload::DrawBags(Question& question, Random& random) const {
+  int64_t ids = 0;
+  question.offsets.resize(question.rows);
+  for (int64_t& offset : question.offsets) {
+    offset = ids;
+    ids += Pick(options_.bag_sizes, random);
+  }
+  return ids;
 }
 
 Transaction Workload::Express(const Question& question) const {
@@ -141,6 +169,11 @@ Expr Workload::ExpressRead(const Question& question) const {
   }
   const Expr ids = Tensor::View(question.ids);
   if (question.op == Op::kIndex) return data.Index({ids}, options);
+  if (question.op == Op::kEmbeddingBag) {
+    return data.EmbeddingBag(
+        {ids, Expr(Tensor::View(question.offsets)), options_.bag_mode},
+        options);
+  }
   const int dim = question.expected == StatusCode::kInvalidArgument
                       ? Rank(table_.type().shape)
                       : 0;
@@ -150,7 +183,7 @@ Expr Workload::ExpressRead(const Question& question) const {
 std::optional<RowLookup> Workload::LookupFor(Op op,
                                              const Client& client) const {
   const std::optional<RemoteTensor>& table = table_.resident();
-  if (!table || IsTriangle(op) || op == Op::kAssign) return std::nullopt;
+  if (!table || !IsLookup(op)) return std::nullopt;
   return RowLookup(
       client, *table,
       op == Op::kIndex ? gatherd::Op::kIndex : gatherd::Op::kIndexSelect,
@@ -185,6 +218,9 @@ absl::Status Workload::CheckResult(const Question& question,
     return table_.CheckTriangle(result, question.rows, question.op == Op::kTril,
                                 question.diagonal);
   }
+  if (question.op == Op::kEmbeddingBag)
+    return table_.CheckBags(result, question.ids, question.offsets,
+                            options_.bag_mode);
   if (versions_ == nullptr) return table_.CheckRows(result, question.ids);
   GATHERD_RETURN_IF_ERROR(table_.CheckType(result, question.rows));
   return versions_->Check(result, question.ids, question.oldest);

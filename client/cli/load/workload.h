@@ -16,13 +16,21 @@
 
 namespace gatherd::cli {
 
-enum class Op : uint8_t { kIndexSelect, kIndex, kTril, kTriu, kAssign };
+enum class Op : uint8_t {
+  kIndexSelect,
+  kIndex,
+  kTril,
+  kTriu,
+  kEmbeddingBag,
+  kAssign
+};
 
 // A request, with what is needed to judge its answer.
 struct Question {
   Op op = Op::kIndexSelect;
   int64_t rows = 0;
   std::vector<int64_t> ids = {};      // Of a lookup or a write.
+  std::vector<int64_t> offsets = {};  // Where in the ids each bag starts.
   int64_t diagonal = 0;               // Of a triangle.
   std::vector<uint32_t> values = {};  // The bits of a write's rows.
   std::vector<uint32_t> oldest = {};  // The versions that a lookup must reach.
@@ -75,6 +83,9 @@ class Workload {
     if (options_.write_share > 0)
       versions_ = std::make_unique<RowVersions>(table_.type());
   }
+
+  // Fills in the offsets, and returns how many ids those bags hold.
+  int64_t DrawBags(Question& question, Random& random) const;
 
   Expr ExpressRead(const Question& question) const;
   absl::Status CheckResult(const Question& question,
