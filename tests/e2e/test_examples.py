@@ -1,5 +1,6 @@
 """The examples, and the README's."""
 
+import re
 import subprocess
 import sys
 
@@ -30,6 +31,15 @@ def test_cpp_lookup(gd, server):
     lines = output_of(BIN / "lookup", server.address, "example", "4", "0").splitlines()
     assert lines == ["(2, 2)", " 8 9", " 0 1", "(3, 3)", " 1 0 0", " 1 1 0", " 1 1 1"]
     gd.drop("example")
+
+
+@pytest.mark.extras
+def test_the_recommender_trains_from_two_processes_and_then_serves():
+    output = output_of(sys.executable, EXAMPLES / "recommender.py")
+    assert sorted(re.findall(r"trainer (\d): loss", output)) == ["0", "1"]
+    before, after = map(int, re.findall(r"(\d+)% of recommendations", output))
+    assert before < 30
+    assert after > 90
 
 
 @pytest.mark.extras

@@ -1,5 +1,6 @@
 """Turns the arrays of NumPy and PyTorch into bytes and back."""
 
+import ctypes
 import functools
 import re
 import sys
@@ -12,11 +13,19 @@ from numpy.typing import NDArray
 from . import _core, _gpu
 from ._core import Convention
 from ._errors import InvalidArgumentError, InvalidTypeError
+from ._tracers import refuse_tracers
 
 Array: TypeAlias = Any
 """An ndarray, a torch tensor or a GpuArray."""
 
 _DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
+
+# Those that NumPy has of its own, and so can hand to PyTorch.
+_SHARED_DTYPES = {
+    number: np.dtype(name)
+    for number, name in _DTYPE_NAMES.items()
+    if not name.startswith(("bfloat", "float8"))
+}
 
 # From this size on, an array in another layout is converted as it is sent, and never held whole.
 _LARGE_BYTES = 64 << 20
@@ -124,14 +133,20 @@ class _Torch:
     def wrap(self, result: "_core.Result") -> Array:
         import torch
 
+        refuse_tracers()
         if not isinstance(result, tuple):
             return self._wrap_on_gpu(result)
         data, dtype, shape = result
         if 0 in shape:
             return torch.empty(shape, dtype=self.dtype(dtype), device=self.device)
-        # Detached, so that autograd takes it for a fresh tensor and not for a view.
-        tensor = torch.frombuffer(data, dtype=self.dtype(dtype)).view(shape).detach()
-        return tensor.to(self.device, copy=tensor.nbytes <= _SMALL_TENSOR_BYTES)
+        if dtype in _SHARED_DTYPES:
+            tensor = torch.from_numpy(np.ndarray(shape, _SHARED_DTYPES[dtype], data))  # type: ignore[arg-type, unused-ignore]
+        else:
+            # Detached, so that autograd takes it for a fresh tensor and not for a view.
+            tensor = torch.frombuffer(data, dtype=self.dtype(dtype)).view(shape).detach()
+        if self.device != "cpu":
+            return tensor.to(self.device)
+        return tensor.clone() if tensor.nbytes <= _SMALL_TENSOR_BYTES else tensor
 
     def _wrap_on_gpu(self, result: _core.GpuTensor) -> Array:
         import torch
@@ -147,6 +162,7 @@ class _Torch:
 
 
 NUMPY = _Numpy()
+_TORCH = _Torch()
 
 
 @functools.cache
@@ -157,7 +173,7 @@ def _to_gpu(gpu: int, or_host: bool) -> _core.ToGpu:
 
 def library_of(tensor: Any) -> Library:
     """That of a torch tensor."""
-    return _Torch("cpu" if tensor.is_cpu else tensor.device)
+    return _TORCH if tensor.is_cpu else _Torch(tensor.device)
 
 
 def library_to(library: Library, to: object) -> Library:
@@ -204,7 +220,7 @@ def _torch_on(name: str) -> Library:
 def library_named(name: str) -> Library:
     if name not in ("numpy", "torch"):
         raise InvalidArgumentError(f"library is {name!r}, but must be 'numpy' or 'torch'")
-    return NUMPY if name == "numpy" else _Torch()
+    return NUMPY if name == "numpy" else _TORCH
 
 
 def library_for_handle(handle: _core.Handle, name: str | None) -> Library:
@@ -286,12 +302,13 @@ def encode_ndarray(array: NDArray[Any]) -> _core.Expr:
 def _encode_torch(tensor: Any) -> _core.Expr:
     import torch
 
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+    refuse_tracers()
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
         raise InvalidTypeError("a sparse, nested or meta tensor cannot be sent; pass a dense one")
     number = _dtype_number(tensor.dtype)
     try:
         # PyTorch would crash on a tensor whose storage was freed, as FSDP does between uses.
-        if tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0:
+        if tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0:
             raise ValueError("its storage is empty")
         if tensor.is_cuda and (gpu := _gpu.ordinal_of(tensor.device)) is not None:
             return _encode_on_gpu(tensor, number, gpu)
@@ -301,7 +318,7 @@ def _encode_torch(tensor: Any) -> _core.Expr:
         raise InvalidTypeError(
             f"cannot read the elements of this {type(tensor).__name__}: {error}"
         ) from None
-    return _core.Expr.from_bytes(data, number, tuple(tensor.shape))
+    return _core.Expr.from_bytes(data, number, tensor.shape)
 
 
 def _encode_on_gpu(tensor: Any, number: int, gpu: int) -> _core.Expr:
@@ -314,16 +331,25 @@ def _encode_on_gpu(tensor: Any, number: int, gpu: int) -> _core.Expr:
     return _core.gpu_expr(dense, dense.data_ptr(), number, tuple(dense.shape), gpu, stream)
 
 
-def _bytes_of(tensor: Any) -> NDArray[Any]:
+def _bytes_of(tensor: Any) -> Any:
     import torch
 
+    # Each of PyTorch's operators costs more than all of this.
+    if (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and (size := tensor.nbytes) <= _SMALL_TENSOR_BYTES
+        and tensor.is_contiguous()
+        and not (tensor.is_conj() or tensor.is_neg())
+        and (address := tensor.data_ptr())
+    ):
+        return ctypes.string_at(address, size)
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     if dense.nbytes <= _SMALL_TENSOR_BYTES:
         dense = dense.clone()
     # Unlike reshape, this gives stride 1 even to a single element, as view() demands.
     flat = dense.as_strided((dense.numel(),), (1,))
-    data: NDArray[Any] = flat.view(torch.uint8).numpy()
-    return data
+    return flat.view(torch.uint8).numpy()
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from . import _core, _numpy_functions
 from ._errors import InvalidArgumentError, InvalidTypeError
 from ._lazy import Lazy, Write
 from ._libraries import NUMPY, Array, Library
+from ._tracers import hide_from_compiler
 from ._verbs import TensorVerbs
 
 if TYPE_CHECKING:
@@ -32,11 +33,15 @@ class Handle(Generic[ClientT]):
     from; Client.tensor gives the current ones.
     """
 
+    _private_to: int | None = None
+    """A process in which one module alone has this tensor, until the handle is passed on."""
+
     def __init__(self, client: ClientT, handle: _core.Handle, library: Library) -> None:
         self._client = client
         self._handle = handle
         self._library = library
         self.lazy = Lazy(_core.Expr(handle), library, handle)
+        hide_from_compiler(type(self), type(client), Lazy)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,9 +85,11 @@ class Handle(Generic[ClientT]):
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._private_to = None
         return type(self), (self._client, self._handle, self._library)
 
     def __deepcopy__(self, memo: object) -> Self:
+        self._private_to = None
         # A copy would be the same tensor, and a pickled one would not keep that alive.
         return self
 

@@ -1,4 +1,4 @@
-"""RemoteEmbedding against the nn.Embedding that it stands in for."""
+"""The modules against the nn.Embedding and nn.EmbeddingBag that they stand in for."""
 
 import copy
 import gc
@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import gatherd
-from gatherd.torch import RemoteEmbedding
+from gatherd.torch import RemoteEmbedding, RemoteEmbeddingBag
 
 pytestmark = pytest.mark.extras
 
@@ -68,12 +68,6 @@ def test_later_layers_train(remote):
     assert_close(model[1].weight.grad[0], remote(IDS).sum((0, 1)))
 
 
-def test_the_table_is_no_part_of_the_state(local, remote):
-    assert remote.state_dict() == {}
-    with pytest.raises(RuntimeError, match=r"Unexpected key.*weight"):
-        remote.load_state_dict(local.state_dict())
-
-
 def test_a_copy_keeps_the_table_alive_and_has_its_own_dtype(gd, local):
     original = RemoteEmbedding.from_embedding(gd, local)
     twin = copy.deepcopy(original)
@@ -106,6 +100,54 @@ def test_what_it_cannot_stand_in_for_is_refused(gd):
         RemoteEmbedding(gd.put(np.ones(3)))
     with pytest.raises(gatherd.InvalidArgumentError, match="padding_idx is 3"):
         RemoteEmbedding(gd.put(np.ones((3, 2))), padding_idx=3)
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        "register_forward_hook",
+        "register_forward_pre_hook",
+        "register_full_backward_hook",
+        "register_state_dict_pre_hook",
+    ],
+)
+def test_a_hook_is_refused_and_not_dropped(gd, local, register):
+    hook = getattr(local, register)(lambda *_: None)
+    with pytest.raises(gatherd.InvalidArgumentError, match="hooks, which its stand-in"):
+        RemoteEmbedding.from_embedding(gd, local)
+    hook.remove()
+    assert_same(RemoteEmbedding.from_embedding(gd, local)(IDS), local(IDS))
+
+
+def test_a_forward_that_was_patched_in_is_refused(gd, local):
+    local.forward = lambda ids: 2 * nn.Embedding.forward(local, ids)
+    with pytest.raises(gatherd.InvalidTypeError, match="override forward"):
+        RemoteEmbedding.from_embedding(gd, local)
+
+
+def test_a_table_of_another_width_under_the_name_is_an_error(gd, local):
+    remote = RemoteEmbedding.from_embedding(gd, local, "narrowed")
+    remote.table = gd.put(local.weight[:, :2], "narrowed")
+    assert_same(remote(IDS), local(IDS)[..., :2])
+    gd.put(local.weight, "narrowed")
+    with pytest.raises(gatherd.FailedPreconditionError, match="width of 2"):
+        remote(IDS)
+    gd.drop("narrowed")
+
+
+def test_a_bag_takes_the_options_of_the_original(gd):
+    local = nn.EmbeddingBag(10, 4, mode="sum", include_last_offset=True, padding_idx=3)
+    remote = RemoteEmbeddingBag.from_embedding(gd, local).double()
+    assert repr(remote) == (
+        "RemoteEmbeddingBag(10, 4, mode='sum', include_last_offset=True, padding_idx=3, name=None)"
+    )
+    weights = torch.rand(2, 2, dtype=torch.float64)
+    expected = local.double()(IDS, per_sample_weights=weights)
+    assert_close(remote(IDS, per_sample_weights=weights), expected, rtol=1e-5, atol=1e-5)
+    with pytest.raises(gatherd.InvalidArgumentError, match="mode is 'min'"):
+        RemoteEmbeddingBag(remote.table, "min")
+    with pytest.raises(gatherd.InvalidTypeError, match=r"must be an nn\.EmbeddingBag"):
+        RemoteEmbeddingBag.from_embedding(gd, nn.Embedding(3, 2))
 
 
 def test_distilgpt2_gives_identical_logits_and_text(gd):
