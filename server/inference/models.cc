@@ -56,6 +56,7 @@ TensorType AnyMatrix(std::optional<DType> dtype = std::nullopt) {
 
 // An op has no model for data on which its every request would fail.
 absl::Status CheckSuits(Op op, const TensorType& data) {
+  GATHERD_RETURN_IF_ERROR(FindDatatype(data.dtype).status());
   const auto refuse = [&](const char* needs) {
     return absl::InvalidArgumentError(
         absl::StrCat(InfoOf(op).name, " needs ", needs, ", but the data is ",
@@ -68,7 +69,7 @@ absl::Status CheckSuits(Op op, const TensorType& data) {
       data.dtype >= DType::kFloat16 && data.dtype <= DType::kFloat64;
   if (arguments == Arguments::kBags && (Rank(data.shape) != 2 || !is_float))
     return refuse("a matrix of floats");
-  return FindDatatype(data.dtype).status();
+  return absl::OkStatus();
 }
 
 // An input or an output.
@@ -76,6 +77,7 @@ struct Port {
   std::string name;
   Datatype datatype;
   Shape shape;
+  bool optional = false;
 };
 
 // A model's simplest request: a matrix, and a list of its rows.
@@ -97,7 +99,9 @@ std::vector<Port> ArgumentsOf(Op op, const Port& output) {
     case Arguments::kDiagonal:
       return {};
     case Arguments::kBags:
-      return {{kIndices, int64, list}, {kOffsets, int64, list}};
+      return {{kIndices, int64, list},
+              {kOffsets, int64, list, /*optional=*/true},
+              {kWeights, output.datatype, list, /*optional=*/true}};
   }
   std::unreachable();
 }
@@ -226,8 +230,11 @@ absl::StatusOr<inference::ModelConfigResponse> ModelConfig(
   inference::ModelConfig& config = *response.mutable_config();
   config.set_name(request.name());
   config.set_platform(kPlatform);
-  for (const Port& input : signature.inputs)
-    WriteConfig(input, *config.add_input());
+  for (const Port& input : signature.inputs) {
+    inference::ModelInput& message = *config.add_input();
+    WriteConfig(input, message);
+    message.set_optional(input.optional);
+  }
   WriteConfig(signature.output, *config.add_output());
   return response;
 }

@@ -187,12 +187,19 @@ def test_embedding_bag_describes_its_inputs(client):
         return [(t.name, t.datatype, t.shape) for t in (*metadata.inputs, *metadata.outputs)]
 
     lists = [("indices", "INT64", [-1]), ("offsets", "INT64", [-1])]
-    assert described("a.b:c.embedding_bag") == [*lists, ("output", "FP32", [-1, 5])]
+    assert described("a.b:c.embedding_bag") == [
+        *lists,
+        ("per_sample_weights", "FP32", [-1]),
+        ("output", "FP32", [-1, 5]),
+    ]
     assert described("embedding_bag:BF16") == [
         ("data", "BF16", [-1, -1]),
         *lists,
+        ("per_sample_weights", "BF16", [-1]),
         ("output", "BF16", [-1, -1]),
     ]
+    config = client.get_model_config("embedding_bag", headers=TOKEN).config
+    assert [t.name for t in config.input if t.optional] == ["offsets", "per_sample_weights"]
 
 
 ONE = sent(contents={"fp32_contents": [1]})
