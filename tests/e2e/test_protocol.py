@@ -98,6 +98,15 @@ BAD_REQUESTS = [
         Code.INVALID_ARGUMENT,
         "reads value",
     ),
+    *(
+        (request([inline(X)], {"embedding_bag": fields}), Code.INVALID_ARGUMENT, message)
+        for fields, message in [
+            ({"indices": 7}, "reads value 7"),
+            ({"offsets": 8}, "reads value 8"),
+            ({"per_sample_weights": 9}, "reads value 9"),
+            ({"mode": 4}, "mode is 4, but must be sum (1), mean (2) or max (3)"),
+        ]
+    ),
     (request([inline(X)], {"index": {"key": [{}]}}), Code.INVALID_ARGUMENT, "key[0] is empty"),
     (request([inline(X)], {"index": {"key": [{"integer": 2}]}}), Code.OUT_OF_RANGE, "key[0] is 2"),
     (request([inline(X)], {"tril": {}, "convention": 7}), Code.INVALID_ARGUMENT, "convention is 7"),
