@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/gather.h"
@@ -15,24 +16,29 @@ namespace {
 
 constexpr int64_t kBatchRows = 512;
 constexpr int64_t kCacheLine = 64;
+// One core reads this much in tens of microseconds.
+constexpr int64_t kPieceBytes = 128 << 10;
 
 // Whether each row can be reduced where it lies.
 bool HasPlainRows(const Plan& plan) {
   return plan.guards.empty() && (plan.shape()[1] == 1 || EndsInRun(plan));
 }
 
-// The elements of the output that take one core tens of microseconds: whole
-// bags, unless those are long.
+// What reading a row costs.
+int64_t RowBytes(const Plan& plan) {
+  return std::max(plan.shape()[1] * WidthOf(plan.type.dtype), kCacheLine);
+}
+
+// The elements of the output in one piece: whole bags, unless those are long.
 int64_t GrainOf(const Plan& plan) {
-  constexpr int64_t kPieceBytes = 128 << 10;
   constexpr int64_t kNarrowestSlice = 512;
-  const int64_t bags = plan.shape()[0];
   const int64_t columns = plan.shape()[1];
-  const int64_t width = WidthOf(plan.type.dtype);
-  const int64_t bytes_per_row = kPieceBytes / (1 + plan.pooling->rows / bags);
-  const int64_t whole = bytes_per_row / std::max(columns * width, kCacheLine);
-  if (whole > 0) return whole * columns;
-  return std::min(columns, std::max(bytes_per_row, kNarrowestSlice) / width);
+  const int64_t bytes_per_row =
+      kPieceBytes / (1 + plan.pooling->rows / plan.shape()[0]);
+  const int64_t bags = bytes_per_row / RowBytes(plan);
+  if (bags > 0) return bags * columns;
+  return std::min(columns, std::max(bytes_per_row, kNarrowestSlice) /
+                               WidthOf(plan.type.dtype));
 }
 
 // Some columns of consecutive bags.
@@ -124,10 +130,11 @@ void PoolRows(const Plan& plan, std::span<const std::byte> source, Range range,
 }
 
 int64_t CountPoolingPieces(const Plan& plan) {
-  // A bag of narrow rows is never cut, however long it is.
-  constexpr int64_t kRowsPerPiece = 2048;
-  return std::max(plan.size() / GrainOf(plan),
-                  plan.pooling->rows / kRowsPerPiece);
+  int64_t bytes = 0;
+  return __builtin_mul_overflow(plan.pooling->rows + plan.shape()[0],
+                                RowBytes(plan), &bytes)
+             ? std::numeric_limits<int64_t>::max() / kPieceBytes
+             : bytes / kPieceBytes;
 }
 
 std::string NamePoolingKernel(const Plan& plan) {

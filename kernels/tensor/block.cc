@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -16,10 +15,7 @@
 namespace gatherd {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
-// A multiple of every page size. Below it, malloc's own free lists do well.
-constexpr int64_t kSmallestMapping = int64_t{64} << 10;
 
 int64_t RoundUp(int64_t value, int64_t unit) {
   return (value + unit - 1) / unit * unit;
@@ -53,25 +49,19 @@ void* MapAligned(int64_t size, int protection, int flags, int fd) {
   return mapped;
 }
 
-int64_t Block::CapacityFor(int64_t size, Sharing sharing) {
+int64_t Block::CapacityFor(int64_t size) {
   size = std::max<int64_t>(size, 1);
   // Ending on a huge page saves faults, and is worth an eighth more memory.
   if (const int64_t whole = RoundUp(size, kHugePage); whole - size <= size / 8)
     return whole;
-  const bool mapped = sharing != Sharing::kPrivate || size >= kSmallestMapping;
-  return RoundUp(size, mapped ? kSmallestMapping : kCacheLine);
+  return RoundUp(size, kSmallest);
 }
 
 absl::StatusOr<std::unique_ptr<Block>> Block::Create(int64_t capacity,
                                                      Sharing sharing) {
   std::unique_ptr<Block> block(new Block(capacity, sharing));
-  void* data = nullptr;
-  if (sharing != Sharing::kPrivate) {
-    data = block->MapShared();
-  } else {
-    data = block->mapped() ? block->MapPrivate()
-                           : std::aligned_alloc(kCacheLine, capacity);
-  }
+  void* const data =
+      sharing == Sharing::kPrivate ? block->MapPrivate() : block->MapShared();
   if (data == nullptr) {
     const std::string cause = std::generic_category().message(errno);
     return OutOfMemoryError(
@@ -83,14 +73,8 @@ absl::StatusOr<std::unique_ptr<Block>> Block::Create(int64_t capacity,
 
 Block::~Block() {
   if (fd_ >= 0) close(fd_);
-  if (!mapped()) {
-    std::free(data_);
-  } else if (data_ != nullptr) {
-    munmap(data_, capacity_);
-  }
+  if (data_ != nullptr) munmap(data_, capacity_);
 }
-
-bool Block::mapped() const { return capacity_ >= kSmallestMapping; }
 
 std::shared_ptr<void> Block::AttachmentOf(
     const void* user, absl::FunctionRef<std::shared_ptr<void>()> make) {

@@ -19,12 +19,14 @@ namespace gatherd {
 // As mmap, but null on failure, and aligned so that huge pages can back it.
 void* MapAligned(int64_t size, int protection, int flags, int fd);
 
-// Owns one allocation: from the heap if it is small and private, else a
-// mapping.
+// Owns one mapping.
 class Block {
  public:
+  // A multiple of every page size. Below it, malloc's own free lists do well.
+  static constexpr int64_t kSmallest = int64_t{64} << 10;
+
   // The capacity that serves a request for `size` bytes, which is below 2^62.
-  static int64_t CapacityFor(int64_t size, Sharing sharing);
+  static int64_t CapacityFor(int64_t size);
 
   // `capacity` comes from CapacityFor.
   static absl::StatusOr<std::unique_ptr<Block>> Create(int64_t capacity,
@@ -38,7 +40,6 @@ class Block {
   int64_t capacity() const { return capacity_; }
   Sharing sharing() const { return sharing_; }
   int fd() const { return fd_; }
-  bool mapped() const;
 
   // What `user` knows of this block, such as that a worker has mapped it. It is
   // made on first use, and lasts as long as the block, however often a pool

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <deque>
 #include <iterator>
+#include <memory>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -14,6 +15,11 @@
 #include "kernels/tensor/block.h"
 
 namespace gatherd {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+
+}  // namespace
 
 Buffer Buffer::Borrow(std::span<const std::byte> bytes,
                       const std::shared_ptr<const void>& owner) {
@@ -48,51 +54,32 @@ class MemoryPool::State {
   State(int64_t limit, std::function<void()> reclaim)
       : limit_(std::min(limit, kLargestLimit)), reclaim_(std::move(reclaim)) {}
 
-  absl::StatusOr<std::unique_ptr<Block>> Acquire(int64_t size,
-                                                 Sharing sharing) {
-    absl::StatusOr<std::unique_ptr<Block>> block = TryAcquire(size, sharing);
-    if (block.ok() || reclaim_ == nullptr || size > limit_) return block;
+  // Takes `capacity` from the budget, for a buffer of `size` bytes. Yields an
+  // idle block for it, or else null.
+  absl::StatusOr<std::unique_ptr<Block>> Charge(int64_t size, int64_t capacity,
+                                                Sharing sharing) {
+    absl::StatusOr<std::unique_ptr<Block>> idle =
+        TryCharge(size, capacity, sharing);
+    if (idle.ok() || reclaim_ == nullptr || size > limit_) return idle;
     reclaim_();
-    return TryAcquire(size, sharing);
+    return TryCharge(size, capacity, sharing);
   }
 
-  absl::StatusOr<std::unique_ptr<Block>> TryAcquire(int64_t size,
-                                                    Sharing sharing) {
-    const int64_t capacity =
-        Block::CapacityFor(std::min(size, limit_ + 1), sharing);
-    {
-      Blocks evicted;  // Outlives the lock, so that munmap runs outside it.
-      const MutexLock lock(mutex_);
-      if (std::unique_ptr<Block> block = TakeIdle(capacity, sharing))
-        return block;
-      if (capacity > limit_ - in_use_) {
-        return OutOfMemoryError(
-            absl::StrCat("cannot allocate ", size, " bytes: ", in_use_,
-                         " are in use and the memory limit is ", limit_,
-                         " (--memory-limit)"));
-      }
-      in_use_ += capacity;
-      evicted = EvictDownTo(limit_ - in_use_);
-    }
-    absl::StatusOr<std::unique_ptr<Block>> block =
-        Block::Create(capacity, sharing);
-    if (!block.ok()) {
-      const MutexLock lock(mutex_);
-      in_use_ -= capacity;
-    }
-    return block;
+  void Refund(int64_t capacity) {
+    const MutexLock lock(mutex_);
+    in_use_ -= capacity;
   }
 
   void Release(std::unique_ptr<Block> block) {
-    Blocks evicted;
     const int64_t capacity = block->capacity();
-    if (!block->mapped() || block->sharing() == Sharing::kExported ||
-        capacity > kMaxIdleBytes) {
+    if (block->sharing() == Sharing::kExported || capacity > kMaxIdleBytes) {
       block.reset();
+      Refund(capacity);
+      return;
     }
+    Blocks evicted;
     const MutexLock lock(mutex_);
     in_use_ -= capacity;
-    if (block == nullptr) return;
     idle_bytes_ += capacity;
     idle_.push_front(std::move(block));
     evicted = EvictDownTo(kMaxIdleBytes);
@@ -118,6 +105,25 @@ class MemoryPool::State {
   static constexpr int64_t kLargestLimit = int64_t{1} << 61;
   static constexpr int64_t kMaxIdleBytes = int64_t{512} << 20;
   static constexpr size_t kMaxIdleBlocks = 128;
+
+  absl::StatusOr<std::unique_ptr<Block>> TryCharge(int64_t size,
+                                                   int64_t capacity,
+                                                   Sharing sharing) {
+    Blocks evicted;  // Outlives the lock, so that munmap runs outside it.
+    const MutexLock lock(mutex_);
+    if (capacity >= Block::kSmallest) {
+      if (std::unique_ptr<Block> block = TakeIdle(capacity, sharing))
+        return block;
+    }
+    if (capacity > limit_ - in_use_) {
+      return OutOfMemoryError(absl::StrCat(
+          "cannot allocate ", size, " bytes: ", in_use_,
+          " are in use and the memory limit is ", limit_, " (--memory-limit)"));
+    }
+    in_use_ += capacity;
+    evicted = EvictDownTo(limit_ - in_use_);
+    return nullptr;
+  }
 
   // Takes the most recently used block that wastes at most a quarter.
   std::unique_ptr<Block> TakeIdle(int64_t capacity, Sharing sharing)
@@ -158,13 +164,40 @@ MemoryPool::MemoryPool(int64_t limit_bytes, std::function<void()> reclaim)
     : state_(std::make_shared<State>(limit_bytes, std::move(reclaim))) {}
 
 int64_t MemoryPool::CapacityFor(int64_t size, Sharing sharing) {
-  return Block::CapacityFor(size, sharing);
+  if (sharing != Sharing::kPrivate || size >= Block::kSmallest)
+    return Block::CapacityFor(size);
+  return (std::max<int64_t>(size, 1) + kCacheLine - 1) / kCacheLine *
+         kCacheLine;
 }
 
 absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
                                             Sharing sharing) const {
+  const int64_t capacity =
+      CapacityFor(std::min(size, state_->limit() + 1), sharing);
   GATHERD_ASSIGN_OR_RETURN(std::unique_ptr<Block> block,
-                           state_->Acquire(size, sharing));
+                           state_->Charge(size, capacity, sharing));
+  if (capacity < Block::kSmallest) {
+    // Aligned here, since glibc takes several times as long to do that.
+    size_t room = capacity + kCacheLine - 1;
+    auto memory = std::make_unique_for_overwrite<std::byte[]>(
+        room);  // NOLINT(modernize-avoid-c-arrays)
+    void* data = memory.get();
+    std::align(kCacheLine, capacity, data, room);
+    auto release = [state = state_, capacity,
+                    memory = std::move(memory)](std::byte*) mutable {
+      memory.reset();
+      state->Refund(capacity);
+    };
+    state_->allocated() += size;
+    return Buffer({static_cast<std::byte*>(data), std::move(release)}, size,
+                  nullptr);
+  }
+  if (block == nullptr) {
+    absl::StatusOr<std::unique_ptr<Block>> fresh =
+        Block::Create(capacity, sharing);
+    if (!fresh.ok()) state_->Refund(capacity);
+    GATHERD_ASSIGN_OR_RETURN(block, std::move(fresh));
+  }
   state_->allocated() += size;
   std::byte* data = block->data();
   Block* const shared = sharing == Sharing::kPrivate ? nullptr : block.get();
