@@ -13,10 +13,14 @@ struct Fingerprint {
     int64_t offset = 0;
     int64_t size = 0;
     uint64_t hash = 0;
+
+    bool operator==(const Piece&) const = default;
   };
 
   int64_t file_size = 0;
   std::vector<Piece> pieces = {};
+
+  bool operator==(const Fingerprint&) const = default;
 };
 
 }  // namespace gatherd

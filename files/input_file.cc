@@ -35,11 +35,11 @@ bool TryToLease(int fd) {
          type == SMB2_SUPER_MAGIC;
 }
 
+}  // namespace
+
 absl::Status ChangedError() {
   return absl::AbortedError("it changed while it was being read");
 }
-
-}  // namespace
 
 absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
   // Without O_NONBLOCK, opening a FIFO would wait for a writer.
@@ -125,6 +125,11 @@ absl::Status InputFile::CheckUnchanged() const {
                     now.st_mtim.tv_sec == opened_.st_mtim.tv_sec &&
                     now.st_mtim.tv_nsec == opened_.st_mtim.tv_nsec;
   return same ? absl::OkStatus() : ChangedError();
+}
+
+UniqueFd InputFile::Release() && {
+  fcntl(fd_.get(), F_SETLEASE, F_UNLCK);
+  return std::move(fd_);
 }
 
 }  // namespace gatherd

@@ -17,16 +17,19 @@
 
 namespace gatherd {
 
-// A regular file, read by copying: a mapping would let a later change to the
-// file reach a result, or end the process. Errors do not name the file. Not
-// thread-safe.
+// For a file whose bytes are not those that were read before.
+absl::Status ChangedError();
+
+// A regular file, read by copying, so that no later change to it can reach what
+// was read. Errors do not name the file. Not thread-safe.
 class InputFile {
  public:
   // Takes a read lease, if this process owns the file or may lease any. Until
   // this object goes, whoever opens the file for writing then waits.
   static absl::StatusOr<InputFile> Open(const std::string& path);
 
-  // As it was when the file was opened.
+  // As they were when the file was opened.
+  const struct stat& opened() const { return opened_; }
   int64_t size() const { return opened_.st_size; }
 
   // Whether that lease was refused because the file is open for writing.
@@ -52,6 +55,9 @@ class InputFile {
 
   // Fails if the file has been written to, so that what was read may be torn.
   absl::Status CheckUnchanged() const;
+
+  // Ends the lease, which would last as long as any mapping of the file.
+  UniqueFd Release() &&;
 
  private:
   InputFile(UniqueFd fd, const struct stat& opened, bool has_writer)

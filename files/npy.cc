@@ -8,12 +8,12 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "files/format.h"
 #include "files/fortran_order.h"
-#include "files/input_file.h"
 #include "files/npy_header.h"
 
 namespace gatherd {
@@ -61,25 +61,37 @@ void SwapByteOrder(const Tensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
-                               const TensorAllocator& allocator) {
+absl::StatusOr<FileEntry> ReadNpyEntry(const InputFile& file,
+                                       std::string name) {
   GATHERD_ASSIGN_OR_RETURN(const Range place, LocateHeader(file));
   GATHERD_ASSIGN_OR_RETURN(const std::string text,
                            file.ReadHeader(place.begin, place.size()));
-  GATHERD_ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(text));
-  GATHERD_ASSIGN_OR_RETURN(
-      const int64_t size,
-      CheckedByteSize(header.type.dtype, header.type.shape));
+  const absl::StatusOr<NpyHeader> header = ParseNpyHeader(text);
+  if (absl::IsUnimplemented(header.status())) {
+    return FileEntry{.name = std::move(name),
+                     .unsupported = std::string(header.status().message())};
+  }
+  GATHERD_RETURN_IF_ERROR(header.status());
+  const auto& [dtype, shape] = header->type;
+  GATHERD_ASSIGN_OR_RETURN(const int64_t size, CheckedByteSize(dtype, shape));
   GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(place.end, size));
+  const int64_t long_axes = Rank(shape) - std::ranges::count(shape, 1);
+  return FileEntry{
+      .name = std::move(name),
+      .type = header->type,
+      .bytes = {place.end, place.end + size},
+      .fortran_order = header->fortran_order && size > 0 && long_axes > 1,
+      .big_endian = header->big_endian && size > 0 && WidthOf(dtype) > 1};
+}
 
-  GATHERD_ASSIGN_OR_RETURN(Tensor tensor, allocator.Allocate(header.type));
+absl::Status ReadElements(const InputFile& file, const FileEntry& entry,
+                          const Tensor& tensor, const MemoryPool& pool) {
   GATHERD_RETURN_IF_ERROR(
-      header.fortran_order
-          ? ReadFortranOrder(file, place.end, tensor, allocator.pool())
-          : file.Read(place.end, tensor.buffer.bytes()));
-  GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
-  if (header.big_endian) SwapByteOrder(tensor);
-  return tensor;
+      entry.fortran_order
+          ? ReadFortranOrder(file, entry.bytes.begin, tensor, pool)
+          : file.Read(entry.bytes.begin, tensor.buffer.bytes()));
+  if (entry.big_endian) SwapByteOrder(tensor);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> NpyPreamble(const TensorType& type) {

@@ -7,17 +7,20 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "files/tensor_allocator.h"
+#include "files/file_entry.h"
+#include "files/input_file.h"
+#include "kernels/tensor/buffer.h"
 #include "kernels/tensor/tensor.h"
 
 namespace gatherd {
 
-class InputFile;
+// Reads the header, in any version, of a file whose Format is kNpy. Errors lack
+// the path.
+absl::StatusOr<FileEntry> ReadNpyEntry(const InputFile& file, std::string name);
 
-// Reads a file whose Format is kNpy: any version, in C or Fortran order and in
-// either byte order. Errors lack the path.
-absl::StatusOr<Tensor> ReadNpy(const InputFile& file,
-                               const TensorAllocator& allocator);
+// Fills `tensor` in C order and little-endian, which may borrow from `pool`.
+absl::Status ReadElements(const InputFile& file, const FileEntry& entry,
+                          const Tensor& tensor, const MemoryPool& pool);
 
 // All the bytes before the data. Refuses bfloat16 and float8, which the format
 // cannot name.

@@ -132,16 +132,16 @@ class Parser {
 
   absl::Status ParseDescr() {
     if (Take("[") || Take("("))
-      return absl::InvalidArgumentError("a structured dtype is not supported");
+      return absl::UnimplementedError("a structured dtype is not supported");
     GATHERD_ASSIGN_OR_RETURN(const absl::string_view descr, ParseString());
     const bool has_order =
         !descr.empty() && absl::StrContains("<>|=", descr.front());
     const absl::string_view code = descr.substr(has_order ? 1 : 0);
     const auto* found = std::ranges::find(kNpyCodes, code, &NpyCode::code);
     if (found == kNpyCodes.end()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("dtype ", Quote(descr), " is not supported: it is ",
-                       DescribeUnsupported(code)));
+      return absl::UnimplementedError(absl::StrCat("dtype ", Quote(descr),
+                                                   " is not supported: it is ",
+                                                   DescribeUnsupported(code)));
     }
     header_.type.dtype = found->dtype;
     header_.big_endian = descr.front() == '>';

@@ -17,6 +17,7 @@ struct NpyHeader {
   bool fortran_order = false;
 };
 
+// UNIMPLEMENTED for a dtype that gatherd lacks.
 absl::StatusOr<NpyHeader> ParseNpyHeader(absl::string_view text);
 
 // Fails for a dtype that the format cannot name.

@@ -4,10 +4,8 @@
 
 #include <cstdint>
 #include <cstring>
-#include <ranges>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "files/safetensors_header.h"
 
@@ -26,11 +24,10 @@ absl::StatusOr<std::string> ReadHeader(const InputFile& file) {
   return file.ReadHeader(kHeaderOffset, size);
 }
 
-struct Contents : SafetensorsHeader {
-  int64_t data_offset = 0;
-};
+}  // namespace
 
-absl::StatusOr<Contents> ReadContents(const InputFile& file) {
+absl::StatusOr<std::vector<FileEntry>> ReadSafetensorsEntries(
+    const InputFile& file) {
   GATHERD_ASSIGN_OR_RETURN(const std::string text, ReadHeader(file));
   GATHERD_ASSIGN_OR_RETURN(SafetensorsHeader header,
                            ParseSafetensorsHeader(text));
@@ -38,48 +35,12 @@ absl::StatusOr<Contents> ReadContents(const InputFile& file) {
   GATHERD_RETURN_IF_ERROR(file.CheckEndsWithData(
       data_offset,
       header.entries.empty() ? 0 : header.entries.back().bytes.end));
-  return Contents{std::move(header), data_offset};
-}
-
-absl::StatusOr<std::vector<NamedTensor>> ReadTensors(
-    const InputFile& file, Contents contents,
-    const TensorAllocator& allocator) {
-  // All are allocated first, so that a file past the budget is refused at once.
-  std::vector<NamedTensor> tensors;
-  for (auto& [name, type, bytes] : contents.entries) {
-    absl::StatusOr<Tensor> tensor = allocator.Allocate(type);
-    if (!tensor.ok())
-      return WithContext(absl::StrCat("tensor ", Quote(name)), tensor.status());
-    tensors.push_back(
-        {std::move(name), *std::move(tensor),
-         contents.from_torch ? Convention::kTorch : Convention::kNumpy});
+  for (FileEntry& entry : header.entries) {
+    entry.bytes.begin += data_offset;
+    entry.bytes.end += data_offset;
+    if (header.from_torch) entry.convention = Convention::kTorch;
   }
-  for (const auto& [entry, named] :
-       std::views::zip(contents.entries, tensors)) {
-    GATHERD_RETURN_IF_ERROR(file.Read(contents.data_offset + entry.bytes.begin,
-                                      named.tensor.buffer.bytes()));
-  }
-  GATHERD_RETURN_IF_ERROR(file.CheckUnchanged());
-  return tensors;
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator,
-    const ReadOptions& options) {
-  GATHERD_ASSIGN_OR_RETURN(Contents contents, ReadContents(file));
-  if (options.exactly_one && contents.entries.size() != 1) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("it holds ", contents.entries.size(),
-                     " tensors, but must hold exactly one"));
-  }
-  if (options.skip) {
-    std::erase_if(contents.entries, [&](const SafetensorsEntry& entry) {
-      return options.skip(entry.name);
-    });
-  }
-  return ReadTensors(file, std::move(contents), allocator);
+  return std::move(header.entries);
 }
 
 absl::StatusOr<std::string> SafetensorsPreamble(

@@ -10,15 +10,14 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "files/file_entry.h"
 #include "files/input_file.h"
-#include "files/tensor_file.h"
 
 namespace gatherd {
 
-// Returns the tensors in the order of their bytes, each in its own buffer.
-absl::StatusOr<std::vector<NamedTensor>> ReadSafetensors(
-    const InputFile& file, const TensorAllocator& allocator,
-    const ReadOptions& options);
+// Reads the header. The entries are in the order of their bytes.
+absl::StatusOr<std::vector<FileEntry>> ReadSafetensorsEntries(
+    const InputFile& file);
 
 struct NamedType {
   std::string name;

@@ -9,6 +9,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "nlohmann/json.hpp"
@@ -42,7 +43,36 @@ constexpr auto kTypeCodes = std::to_array<TypeCode>({
     {"C64", DType::kComplex64},
     {"F8_E4M3", DType::kFloat8E4m3fn},
     {"F8_E5M2", DType::kFloat8E5m2},
+    {"F8_E4M3FNUZ", DType::kFloat8E4m3fnuz},
+    {"F8_E5M2FNUZ", DType::kFloat8E5m2fnuz},
+    {"F8_E8M0", DType::kFloat8E8m0fnu},
 });
+
+struct PackedCode {
+  absl::string_view code;
+  int bits;
+};
+
+constexpr auto kPackedCodes =
+    std::to_array<PackedCode>({{"F4", 4}, {"F6_E2M3", 6}, {"F6_E3M2", 6}});
+
+// Why a tensor cannot be held. Fails if its size is known to be wrong.
+absl::StatusOr<std::string> WhyUnsupported(absl::string_view code,
+                                           const Shape& shape, int64_t size) {
+  const std::string lack =
+      absl::StrCat("dtype ", Quote(code), " is not supported");
+  const auto* packed = std::ranges::find(kPackedCodes, code, &PackedCode::code);
+  if (packed == kPackedCodes.end()) return lack;
+  GATHERD_ASSIGN_OR_RETURN(const int64_t count,
+                           CheckedByteSize(DType::kUint8, shape));
+  if (absl::int128(count) * packed->bits != absl::int128(size) * 8) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        count, " elements of ", code, " do not take ", size, " bytes"));
+  }
+  return absl::StrCat(lack, ": its ", packed->bits,
+                      "-bit elements are packed, and gatherd moves whole "
+                      "bytes; save it as uint8 to serve those");
+}
 
 // One tensor's object, as far as it has been read.
 struct Fields {
@@ -51,23 +81,25 @@ struct Fields {
   std::optional<Dims> data_offsets;
 };
 
-absl::StatusOr<SafetensorsEntry> ToEntry(const std::string& name,
-                                         const Fields& fields) {
+absl::StatusOr<FileEntry> ToEntry(const std::string& name,
+                                  const Fields& fields) {
   if (!fields.dtype || !fields.shape || !fields.data_offsets) {
     return absl::InvalidArgumentError(
         "it needs a dtype string, a shape list and a data_offsets list");
   }
-  const absl::string_view code = *fields.dtype;
-  const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
-  if (found == kTypeCodes.end()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("dtype ", Quote(code), " is not supported"));
-  }
   const Dims& offsets = *fields.data_offsets;
   if (offsets.size() != 2 || offsets[0] > offsets[1])
     return absl::InvalidArgumentError("data_offsets is not [begin, end]");
-  SafetensorsEntry entry{
-      name, {found->dtype, *fields.shape}, {offsets[0], offsets[1]}};
+  FileEntry entry{.name = name, .bytes = {offsets[0], offsets[1]}};
+  const absl::string_view code = *fields.dtype;
+  const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::code);
+  if (found == kTypeCodes.end()) {
+    GATHERD_ASSIGN_OR_RETURN(
+        entry.unsupported,
+        WhyUnsupported(code, *fields.shape, entry.bytes.size()));
+    return entry;
+  }
+  entry.type = {found->dtype, *fields.shape};
   GATHERD_RETURN_IF_ERROR(CheckPayloadSize(entry.type, entry.bytes.size()));
   return entry;
 }
@@ -88,7 +120,7 @@ class EntryCollector final : public nlohmann::json_sax<Json> {
 
   bool end_object() override {
     if (--depth_ != kInHeader || name_ == kMetadata) return true;
-    absl::StatusOr<SafetensorsEntry> entry =
+    absl::StatusOr<FileEntry> entry =
         ToEntry(name_, std::exchange(fields_, {}));
     if (!entry.ok()) return FailEntry(entry.status());
     header_.entries.push_back(*std::move(entry));
@@ -204,15 +236,16 @@ absl::StatusOr<SafetensorsHeader> ParseSafetensorsHeader(
     absl::string_view text) {
   GATHERD_ASSIGN_OR_RETURN(SafetensorsHeader header,
                            EntryCollector().Collect(text));
-  std::ranges::sort(header.entries, {}, [](const SafetensorsEntry& entry) {
+  std::ranges::sort(header.entries, {}, [](const FileEntry& entry) {
     return std::tie(entry.bytes.begin, entry.bytes.end, entry.name);
   });
   int64_t covered = 0;
-  for (const auto& [name, type, bytes] : header.entries) {
+  for (const FileEntry& entry : header.entries) {
+    const Range& bytes = entry.bytes;
     if (bytes.begin != covered) {
       return absl::InvalidArgumentError(
-          absl::StrCat("tensor ", Quote(name), " starts at byte ", bytes.begin,
-                       ", not ", covered, ": ",
+          absl::StrCat("tensor ", Quote(entry.name), " starts at byte ",
+                       bytes.begin, ", not ", covered, ": ",
                        bytes.begin < covered ? "it overlaps another"
                                              : "that leaves a hole"));
     }
@@ -225,7 +258,9 @@ absl::StatusOr<std::string> FormatSafetensorsHeader(
     const SafetensorsHeader& header) {
   Json json = Json::object();
   if (header.from_torch) json[std::string(kMetadata)] = {{"format", "pt"}};
-  for (const auto& [name, type, bytes] : header.entries) {
+  for (const FileEntry& entry : header.entries) {
+    const std::string& name = entry.name;
+    const TensorType& type = entry.type;
     const auto* found =
         std::ranges::find(kTypeCodes, type.dtype, &TypeCode::dtype);
     if (found == kTypeCodes.end() || name == kMetadata) {
@@ -241,7 +276,7 @@ absl::StatusOr<std::string> FormatSafetensorsHeader(
     }
     json[name] = {{"dtype", std::string(found->code)},
                   {"shape", type.shape},
-                  {"data_offsets", {bytes.begin, bytes.end}}};
+                  {"data_offsets", {entry.bytes.begin, entry.bytes.end}}};
   }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

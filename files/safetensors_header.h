@@ -8,20 +8,15 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "kernels/tensor/tensor.h"
+#include "files/file_entry.h"
 
 namespace gatherd {
 
-struct SafetensorsEntry {
-  std::string name;
-  TensorType type;
-  Range bytes;  // Counted from the header's end.
-};
-
 struct SafetensorsHeader {
-  // In the order of their bytes. Their names differ, each has the size that its
-  // type takes, and they cover the data with no gap or overlap.
-  std::vector<SafetensorsEntry> entries;
+  // In the order of their bytes, which count from the header's end. Their names
+  // differ, each has the size that its type takes, and they cover the data with
+  // no gap or overlap.
+  std::vector<FileEntry> entries;
   bool from_torch = false;  // As Hugging Face's libraries note in the metadata.
 };
 

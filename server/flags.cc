@@ -159,11 +159,19 @@ void AddLimits(const Section& section, Flags& flags) {
 }
 
 void AddOperation(const Section& section, Flags& flags) {
-  section.Add("--load", "PATH", flags.load,
-              "Serve a .npy or .safetensors file, or a folder of them; "
-              "repeatable; SIGHUP reloads");
-  section.Add("--load-device", "DEVICE", flags.load_device,
+  section.Add("--load", "PATH", flags.files.load,
+              "Serve a .npy or .safetensors file, or a folder of them, from "
+              "memory; repeatable; SIGHUP reloads");
+  section.Add("--load-device", "DEVICE", flags.files.device,
               "Where to keep those tensors (default: cpu)");
+  section.Add("--map", "PATH", flags.files.map,
+              "Like --load, but read-only and from the file in place, which "
+              "may be larger than memory");
+  section
+      .Add("--only", "PATTERN", flags.files.only,
+           "Of their tensors, serve those whose names match this glob; "
+           "repeatable")
+      ->allow_extra_args(false);  // Or "[ab]" would be taken for a list.
   section.Add("--data-dir", "DIR", flags.data_dir,
               "Keep named tensors and writes in this folder, so that they "
               "survive a crash");
@@ -218,6 +226,17 @@ void CheckTlsFiles(const TlsFiles& tls) {
     throw CLI::ValidationError("--tls-client-ca needs --tls-cert");
 }
 
+void CheckFileFlags(const LoaderOptions& files) {
+  if (!files.load.empty()) return;
+  if (files.map.empty() && !files.only.empty())
+    throw CLI::ValidationError("--only needs --load or --map");
+  if (!files.map.empty() && !files.device.empty() && files.device != "cpu") {
+    throw CLI::ValidationError(
+        "--load-device needs --load, since --map leaves tensors in their "
+        "files");
+  }
+}
+
 // Those that were built and installed beside this program.
 std::vector<std::string> InstalledWorkers() {
   const std::filesystem::path folder =
@@ -252,6 +271,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
     app.parse(argc, argv);
     ReadEnvironment(app);
     CheckTlsFiles(flags.server.tls);
+    CheckFileFlags(flags.files);
     if (flags.server.replica && !flags.data_dir.empty())
       throw CLI::ExcludesError("--replica", "--data-dir");
     if (cpu_only && !flags.workers.empty())

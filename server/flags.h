@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/engine/limits.h"
+#include "server/engine/loader_options.h"
 #include "server/rpc/options.h"
 
 namespace gatherd {
@@ -17,8 +18,7 @@ namespace gatherd {
 struct Flags {
   ServerOptions server;
   Limits limits;
-  std::vector<std::string> load;
-  std::string load_device;
+  LoaderOptions files;
   std::string data_dir;
   std::vector<std::string> workers;
   int64_t device_memory_limit = 0;

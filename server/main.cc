@@ -114,7 +114,7 @@ absl::Status Serve(const Flags& flags, const UniqueFd& signals) {
     if (!opened.ok())
       return WithContext("--data-dir " + flags.data_dir, opened);
   }
-  Loader loader(engine, flags.load, flags.load_device);
+  Loader loader(engine, flags.files);
   GATHERD_RETURN_IF_ERROR(loader.Load());
   GATHERD_ASSIGN_OR_RETURN(const std::vector<std::string> addresses,
                            server->Listen());

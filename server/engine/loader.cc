@@ -2,71 +2,50 @@
 
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
-#include <iterator>
-#include <map>
-#include <system_error>
+#include <ranges>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/utf8.h"
-#include "files/tensor_file.h"
 #include "server/log/log.h"
 
 namespace gatherd {
 namespace {
 
-namespace fs = std::filesystem;
-
-absl::StatusOr<std::vector<std::string>> ListFiles(
-    const std::vector<std::string>& paths) {
-  std::vector<std::string> files;
-  for (const std::string& path : paths) {
-    std::error_code error;
-    if (!fs::is_directory(path, error)) {
-      files.push_back(path);
-      continue;
-    }
-    const size_t before = files.size();
-    for (fs::directory_iterator entry(path, error), end; !error && entry != end;
-         entry.increment(error)) {
-      const fs::path& file = entry->path();
-      // Hidden ones are other programs' temporary files and metadata.
-      if (file.filename().string().starts_with('.')) continue;
-      if (HasTensorSuffix(file.native())) files.push_back(file);
-    }
-    if (error) return absl::ErrnoToStatus(error.value(), path);
-    // More likely a volume that is not mounted than a wish to serve nothing.
-    if (files.size() == before)
-      return absl::NotFoundError(
-          path + ": the folder has no .npy or .safetensors file");
-  }
-  std::ranges::sort(files);
-  files.erase(std::ranges::unique(files).begin(), files.end());
-  return files;
+std::vector<std::string> TensorNamesIn(const Checkpoint::File& file) {
+  return std::ranges::to<std::vector>(
+      std::views::transform(file.entries, &FileEntry::name));
 }
 
-absl::Status CheckTensor(const NamedTensor& named, const Limits& limits) {
-  if (named.name.empty())
+absl::Status CheckEntry(const FileEntry& entry, const Limits& limits) {
+  if (entry.name.empty())
     return absl::InvalidArgumentError("a name must not be empty");
-  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", named.name));
-  GATHERD_RETURN_IF_ERROR(limits.CheckName(named.name));
-  return limits.CheckRank(Rank(named.tensor.shape()));
+  GATHERD_RETURN_IF_ERROR(CheckUtf8("a name", entry.name));
+  GATHERD_RETURN_IF_ERROR(limits.CheckName(entry.name));
+  return limits.CheckRank(Rank(entry.type.shape));
+}
+
+absl::Status CheckMappable(const FileEntry& entry) {
+  if (!entry.fortran_order && !entry.big_endian) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--map cannot serve it in place, since it is ",
+      entry.fortran_order ? "in Fortran order" : "big-endian",
+      "; use --load, or save x.astype(x.dtype.newbyteorder('<'), order='C')"));
+}
+
+absl::Status AboutTensor(const std::string& path, const std::string& name,
+                         const absl::Status& status) {
+  if (status.ok()) return status;
+  return WithContext(absl::StrCat(path, ": ", Quote(name)), status);
 }
 
 // Requests must find memory while the files are read, and after.
-absl::Status MakeRoom(const std::vector<std::string>& files,
+absl::Status MakeRoom(std::span<const Checkpoint::File> files,
                       const Engine& engine, Admission::Claim& claim) {
   int64_t size = 0;
-  for (const std::string& file : files) {
-    std::error_code error;  // Reading it will tell.
-    const uintmax_t bytes = fs::file_size(file, error);
-    if (!error) size += static_cast<int64_t>(bytes);
-  }
-  // Stored tensors may hide that much of the files. If not, reading will tell.
-  for (const ResidentPtr& resident : engine.store.List()) {
-    if (engine.committer.has_folder() && !resident->from_file)
-      size -= std::min(size, resident->data.size());
+  for (const Checkpoint::File& file : files) {
+    for (const FileEntry& entry : file.entries) size += entry.bytes.size();
   }
   if (size == 0) return absl::OkStatus();
   const int64_t limit = engine.limits.memory;
@@ -82,107 +61,201 @@ absl::Status MakeRoom(const std::vector<std::string>& files,
   return absl::OkStatus();
 }
 
+void ReportOmissions(const Checkpoint& checkpoint, Store& store) {
+  for (const std::string& path : checkpoint.passed_over) {
+    Log(LogLevel::kInfo, "passed over another form of the same weights",
+        {{"file", path}});
+  }
+  absl::flat_hash_map<std::string, std::string> causes;
+  for (const auto& [name, skipped] : checkpoint.skipped) {
+    Log(LogLevel::kWarn, "skipped a tensor",
+        {{"tensor", name}, {"file", skipped.path}, {"cause", skipped.cause}});
+    causes[name] = skipped.cause;
+  }
+  store.SetSkipped(std::move(causes));
+}
+
 }  // namespace
 
 absl::Status Loader::Load() {
   GATHERD_ASSIGN_OR_RETURN(
       Device* const device,
-      engine_.devices.Find(device_, &engine_.devices.cpu()));
-  if (paths_.empty()) return absl::OkStatus();
-  GATHERD_ASSIGN_OR_RETURN(std::vector<std::string> paths, ListFiles(paths_));
-  Files files;
-  std::vector<std::string> outdated;
-  for (const auto& [path, file] : loaded_) {
-    if (std::ranges::binary_search(paths, path) && IsCurrent(path, file)) {
-      files.emplace(path, file);
+      engine_.devices.Find(options_.device, &engine_.devices.cpu()));
+  std::vector<std::string> paths = options_.load;
+  paths.append_range(options_.map);
+  if (paths.empty()) return absl::OkStatus();
+  GATHERD_ASSIGN_OR_RETURN(Checkpoint checkpoint,
+                           Checkpoint::Survey(paths, options_.only));
+  double mapped_bytes = 0;
+  for (const Checkpoint::File& file : checkpoint.files) {
+    GATHERD_RETURN_IF_ERROR(Check(file));
+    if (IsMapped(file))
+      mapped_bytes += static_cast<double>(file.header.file_size);
+  }
+
+  Draft draft;
+  std::vector<Checkpoint::File> to_read;
+  for (Checkpoint::File& file : checkpoint.files) {
+    if (IsCurrent(file)) {
+      draft.unchanged.insert(file.path);
+      continue;
+    }
+    draft.files[file.path].names = TensorNamesIn(file);
+    RemoveStored(file);
+    if (IsMapped(file)) {
+      GATHERD_RETURN_IF_ERROR(Map(file, mapped_bytes, draft));
     } else {
-      std::ranges::copy(file.names, std::back_inserter(outdated));
+      to_read.push_back(std::move(file));
     }
   }
-  const int64_t unchanged = std::erase_if(
-      paths, [&](const std::string& path) { return files.contains(path); });
-
   Admission::Claim claim(engine_.admission);
-  if (!paths.empty()) GATHERD_RETURN_IF_ERROR(MakeRoom(paths, engine_, claim));
-  Change change{.update = {.outdated = std::move(outdated)}};
-  GATHERD_ASSIGN_OR_RETURN(change.update.stored,
-                           Read(paths, *device, claim, files));
+  const absl::Status read = Read(to_read, *device, claim, draft);
+  if (absl::IsResourceExhausted(read)) {
+    return WithNote(read,
+                    "; --map serves a file in place, whatever its size, and "
+                    "--only picks tensors");
+  }
+  GATHERD_RETURN_IF_ERROR(read);
+  GATHERD_RETURN_IF_ERROR(Commit(std::move(draft)));
+  ReportOmissions(checkpoint, engine_.store);
+  return absl::OkStatus();
+}
+
+absl::Status Loader::Check(const Checkpoint::File& file) const {
+  if (IsMapped(file) && file.sources.front() < options_.load.size()) {
+    return absl::InvalidArgumentError(file.path +
+                                      ": both --load and --map lead to it");
+  }
+  for (const FileEntry& entry : file.entries) {
+    absl::Status status = CheckEntry(entry, engine_.limits);
+    if (IsMapped(file)) status.Update(CheckMappable(entry));
+    GATHERD_RETURN_IF_ERROR(AboutTensor(file.path, entry.name, status));
+  }
+  return absl::OkStatus();
+}
+
+bool Loader::IsMapped(const Checkpoint::File& file) const {
+  return file.sources.back() >= options_.load.size();
+}
+
+bool Loader::IsCurrent(const Checkpoint::File& file) const {
+  const auto found = served_.find(file.path);
+  if (found == served_.end()) return false;
+  const auto& [names, fingerprint, mapping] = found->second;
+  if (names != TensorNamesIn(file)) return false;
+  // Once a stored tensor is dropped, the file's takes its place.
+  const auto is_served = [&](const std::string& name) {
+    const ResidentKey key{.text = name};
+    return engine_.store.Find({&key, 1}).ok();
+  };
+  if (engine_.committer.has_folder() && !std::ranges::all_of(names, is_served))
+    return false;
+  return mapping != nullptr ? mapping->IsCurrent()
+                            : FileMatches(file.path, fingerprint);
+}
+
+void Loader::RemoveStored(Checkpoint::File& file) const {
+  if (!engine_.committer.has_folder()) return;
+  std::erase_if(file.entries, [&](const FileEntry& entry) {
+    const ResidentKey key{.text = entry.name};
+    const auto found = engine_.store.Find({&key, 1});
+    if (!found.ok() || found->front()->from_file) return false;
+    Log(LogLevel::kWarn,
+        "a stored tensor wins over the file's, until it is dropped",
+        {{"tensor", entry.name}, {"file", file.path}});
+    return true;
+  });
+}
+
+absl::StatusOr<TensorFile> Loader::Open(const Checkpoint::File& file) const {
+  absl::StatusOr<TensorFile> opened = file.Open();
+  // Reading twice cannot tell a writer that has finished from one that pauses.
+  // At start-up there is no older version to go on serving instead.
+  if (opened.ok() && opened->input().has_writer() && !served_.empty()) {
+    return absl::AbortedError(
+        file.path +
+        ": a process has it open for writing, so it may be half written; close "
+        "it first, or write a new file and rename that over it");
+  }
+  return opened;
+}
+
+absl::Status Loader::Read(std::span<const Checkpoint::File> files,
+                          Device& device, Admission::Claim& claim,
+                          Draft& draft) const {
+  GATHERD_RETURN_IF_ERROR(MakeRoom(files, engine_, claim));
+  const TensorAllocator allocator(
+      engine_.pool, device.sharing(),
+      [&](int64_t bytes) { claim.MarkAllocated(bytes); });
+  const auto read = [&](const Checkpoint::File& file)
+      -> absl::StatusOr<std::vector<NamedTensor>> {
+    GATHERD_ASSIGN_OR_RETURN(const TensorFile opened, Open(file));
+    auto tensors = opened.Read(file.entries, allocator);
+    draft.files[file.path].fingerprint = opened.input().fingerprint();
+    return tensors;
+  };
+  for (const Checkpoint::File& file : files) {
+    GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
+                             read(file));
+    for (const auto& [name, tensor, convention] : tensors) {
+      const Snapshot data = Storage::Create(tensor.buffer, device);
+      GATHERD_RETURN_IF_ERROR(
+          AboutTensor(file.path, name, BlockOn(device.Upload(data, {}))));
+      const ResidentKey key{.text = name};
+      draft.residents.push_back(
+          {key, tensor.type, &device, data, convention, /*from_file=*/true});
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::Map(const Checkpoint::File& file, double mapped_bytes,
+                         Draft& draft) const {
+  GATHERD_ASSIGN_OR_RETURN(TensorFile opened, Open(file));
+  const struct stat status = opened.input().opened();
+  const double share = static_cast<double>(status.st_size) / mapped_bytes;
+  const auto page_table_bytes = static_cast<int64_t>(
+      share * static_cast<double>(engine_.limits.memory) / 8);
+  GATHERD_ASSIGN_OR_RETURN(
+      const std::shared_ptr<MappedFile> mapping,
+      MappedFile::Create(std::move(opened).input().Release(), status, file.path,
+                         page_table_bytes));
+  draft.files[file.path].mapping = mapping;
+  Device& cpu = engine_.devices.cpu();
+  for (const FileEntry& entry : file.entries) {
+    const ResidentKey key{.text = entry.name};
+    const Snapshot data =
+        Storage::Create(mapping, entry.bytes.begin, entry.bytes.size(), cpu);
+    draft.residents.push_back(
+        {key, entry.type, &cpu, data, entry.convention, /*from_file=*/true});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loader::Commit(Draft draft) {
+  const int64_t changed = std::ssize(draft.files);
+  Change change{.update = {.stored = std::move(draft.residents)}};
+  for (const auto& [path, file] : served_) {
+    if (draft.unchanged.contains(path)) {
+      draft.files.emplace(path, file);
+    } else {
+      change.update.outdated.append_range(file.names);
+    }
+  }
   GATHERD_ASSIGN_OR_RETURN(
       const Receipt committed,
       BlockOn(engine_.committer.Commit(std::move(change), {})));
-  loaded_ = std::move(files);
+  served_ = std::move(draft.files);
   for (const ResidentPtr& removed : committed.removed) {
     if (removed->from_file) continue;
     Log(LogLevel::kWarn, "a changed file replaced a client's put",
         {{"tensor", removed->key.text}});
   }
   Log(LogLevel::kInfo, "loaded",
-      {{"files", std::ssize(paths)},
+      {{"files", changed},
        {"tensors", std::ssize(committed.stored)},
-       {"unchanged_files", unchanged}});
+       {"unchanged_files", std::ssize(draft.unchanged)}});
   return absl::OkStatus();
-}
-
-bool Loader::IsStored(const std::string& name) const {
-  const ResidentKey key{.text = name};
-  const auto found = engine_.store.Find({&key, 1});
-  return engine_.committer.has_folder() && found.ok() &&
-         !found->front()->from_file;
-}
-
-bool Loader::IsCurrent(const std::string& path, const File& file) const {
-  // Once a stored tensor is dropped, the file's takes its place.
-  const auto is_served = [&](const std::string& name) {
-    const ResidentKey key{.text = name};
-    return engine_.store.Find({&key, 1}).ok();
-  };
-  return (!engine_.committer.has_folder() ||
-          std::ranges::all_of(file.names, is_served)) &&
-         FileMatches(path, file.fingerprint);
-}
-
-absl::StatusOr<std::vector<Resident>> Loader::Read(
-    const std::vector<std::string>& paths, Device& device,
-    Admission::Claim& claim, Files& files) const {
-  const TensorAllocator allocator(
-      engine_.pool, device.sharing(),
-      [&](int64_t bytes) { claim.MarkAllocated(bytes); });
-  std::map<std::string, std::string> path_of;
-  for (const auto& [path, file] : files) {
-    for (const std::string& name : file.names) path_of[name] = path;
-  }
-  std::vector<Resident> residents;
-  for (const std::string& path : paths) {
-    File& file = files[path];
-    // At start-up there is no older version to go on serving instead.
-    ReadOptions options{.refuse_if_open_for_writing = !loaded_.empty(),
-                        .fingerprint = &file.fingerprint};
-    options.skip = [&](const std::string& name) {
-      if (!IsStored(name)) return false;
-      Log(LogLevel::kWarn,
-          "a stored tensor wins over the file's, until it is dropped",
-          {{"tensor", name}, {"file", path}});
-      file.names.push_back(name);
-      return true;
-    };
-    GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
-                             ReadTensorFile(path, allocator, options));
-    for (const NamedTensor& named : tensors) {
-      absl::Status status = CheckTensor(named, engine_.limits);
-      if (const auto [first, fresh] = path_of.emplace(named.name, path); !fresh)
-        status.Update(absl::InvalidArgumentError(
-            first->second + " has a tensor of that name too"));
-      const Snapshot data = Storage::Create(named.tensor.buffer, device);
-      if (status.ok()) status = BlockOn(device.Upload(data, {}));
-      if (!status.ok())
-        return WithContext(absl::StrCat(path, ": ", Quote(named.name)), status);
-      const ResidentKey key{.text = named.name};
-      residents.push_back({key, named.tensor.type, &device, data,
-                           named.convention, /*from_file=*/true});
-      file.names.push_back(named.name);
-    }
-  }
-  return residents;
 }
 
 }  // namespace gatherd

@@ -101,6 +101,11 @@ Store::Committed Store::Commit(Update update) {
   return committed;
 }
 
+void Store::SetSkipped(absl::flat_hash_map<std::string, std::string> causes) {
+  const MutexLock lock(mutex_);
+  skipped_.swap(causes);
+}
+
 absl::StatusOr<std::vector<ResidentPtr>> Store::Find(
     std::span<const ResidentKey> keys) const {
   std::vector<ResidentPtr> found;
@@ -131,8 +136,10 @@ std::vector<ResidentPtr> Store::List() const {
 Store::Totals Store::totals() const {
   const MutexLock lock(mutex_);
   Totals totals{.tensors = std::ssize(residents_)};
-  for (const auto& [key, resident] : residents_)
-    totals.bytes += resident->data.size();
+  for (const auto& [key, resident] : residents_) {
+    if (resident->data.storage()->file() == nullptr)
+      totals.bytes += resident->data.size();
+  }
   return totals;
 }
 
@@ -147,12 +154,13 @@ std::vector<ResidentKey> Store::Leaving(const Update& update) const {
 }
 
 absl::Status Store::NotFound(const ResidentKey& key) const {
-  return WithReason(
-      Reason::kNoSuchTensor,
-      absl::NotFoundError(
-          key.named
-              ? absl::StrCat("there is no tensor named ", Quote(key.text))
-              : "the unnamed tensor is gone: " + leases_.WhyGone(key.text)));
+  std::string message =
+      key.named ? absl::StrCat("there is no tensor named ", Quote(key.text))
+                : "the unnamed tensor is gone: " + leases_.WhyGone(key.text);
+  if (const auto cause = skipped_.find(key.text);
+      key.named && cause != skipped_.end())
+    absl::StrAppend(&message, ": a file has one, but ", cause->second);
+  return WithReason(Reason::kNoSuchTensor, absl::NotFoundError(message));
 }
 
 std::vector<ResidentPtr> Store::TakeUnnamed(std::span<const std::string> ids) {

@@ -93,6 +93,10 @@ class Store {
   // as gone just after. Fills in the generations, and the unnamed tensors' ids.
   Committed Commit(Update update);
 
+  // By name, why tensors of the operator's files are not served. Whoever asks
+  // for one is told.
+  void SetSkipped(absl::flat_hash_map<std::string, std::string> causes);
+
   // NOT_FOUND unless all of them exist.
   absl::StatusOr<std::vector<ResidentPtr>> Find(
       std::span<const ResidentKey> keys) const;
@@ -102,7 +106,7 @@ class Store {
 
   struct Totals {
     int64_t tensors = 0;
-    int64_t bytes = 0;
+    int64_t bytes = 0;  // Without those of mapped files.
   };
   Totals totals() const;
 
@@ -117,6 +121,8 @@ class Store {
   const int64_t max_tensors_;
   mutable Mutex mutex_;
   absl::flat_hash_map<ResidentKey, ResidentPtr> residents_
+      ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, std::string> skipped_
       ABSL_GUARDED_BY(mutex_);
   Leases leases_ ABSL_GUARDED_BY(mutex_);
   uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
