@@ -23,8 +23,9 @@ gatherd_library(worker
   PRIVATE gatherd::worker_protocol absl::flat_hash_map)
 
 gatherd_library(devices
-  SOURCES devices/before_images.cc devices/cpu_device.cc devices/device_set.cc
-          devices/generation.cc devices/pass.cc devices/storage.cc devices/supervisor.cc
+  SOURCES devices/before_images.cc devices/cold_reads.cc devices/cpu_device.cc
+          devices/device_set.cc devices/file_pages.cc devices/generation.cc
+          devices/mapped_file.cc devices/pass.cc devices/storage.cc devices/supervisor.cc
           devices/worker_commands.cc devices/worker_device.cc devices/worker_process.cc
   PUBLIC gatherd::async gatherd::plan
   PRIVATE gatherd::cpu gatherd::log gatherd::worker_protocol absl::flat_hash_map)

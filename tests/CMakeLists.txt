@@ -13,14 +13,17 @@ function(gatherd_test name)
 endfunction()
 
 gatherd_test(kernels_test
-  SOURCES kernels/buffer_test.cc kernels/gather_test.cc kernels/plan_test.cc kernels/scatter_test.cc
+  SOURCES kernels/buffer_test.cc kernels/gather_test.cc kernels/plan_test.cc
+          kernels/pool_rows_test.cc kernels/scatter_test.cc
   LIBRARIES gatherd::cpu gatherd_simd)
-gatherd_test(files_test SOURCES files/files_test.cc LIBRARIES gatherd::files)
+gatherd_test(files_test
+  SOURCES files/npy_test.cc files/reader_test.cc files/safetensors_test.cc files/writer_test.cc
+  LIBRARIES gatherd::files)
 gatherd_test(proto_test SOURCES proto/frame_test.cc LIBRARIES gatherd::wire)
 gatherd_test(server_test
   SOURCES server/admission_test.cc server/fair_queue_test.cc server/host_limits_test.cc
-          server/job_test.cc server/peer_test.cc server/worker_protocol_test.cc
-          server/write_ids_test.cc
+          server/job_test.cc server/mapped_file_test.cc server/peer_test.cc
+          server/worker_protocol_test.cc server/write_ids_test.cc
   LIBRARIES gatherd::access gatherd::engine gatherd::host_limits gatherd::worker_protocol)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>"

@@ -52,7 +52,9 @@ HWY_INLINE void ForEachVector(int64_t columns, auto visit) {
 template <typename Element, typename D>
 HWY_INLINE auto LoadWide(D d, const typename Element::Stored* from) {
   if constexpr (hn::MaxLanes(D()) == 1) {
-    return hn::Set(d, Element::Load(*from));
+    typename Element::Stored element;  // A file may hold it at any address.
+    std::memcpy(&element, static_cast<const void*>(from), sizeof(element));
+    return hn::Set(d, Element::Load(element));
   } else if constexpr (sizeof(*from) > 2) {
     return hn::LoadU(d, from);
   } else {

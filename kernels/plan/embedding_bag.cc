@@ -25,7 +25,7 @@ absl::Status CheckTable(const TensorType& table, const Bags& bags) {
     return Invalid("the table has shape ", FormatShape(table.shape),
                    ", but its rank must be 2");
   }
-  if (table.dtype < DType::kFloat16 || table.dtype > DType::kFloat64) {
+  if (!CanPool(table.dtype)) {
     return Invalid("the table has dtype ", NameOf(table.dtype),
                    ", but must be float16, bfloat16, float32 or float64");
   }
@@ -121,7 +121,11 @@ absl::StatusOr<Table> CheckUsedIndices(const Tensor& indices, int64_t used,
                                        int64_t table_rows,
                                        const MemoryPool& pool,
                                        IndexBound* bound) {
-  const IndexedAxis axis{.size = table_rows, .wraps = false};
+  const IndexedAxis axis{
+      .size = table_rows,
+      .wraps = false,
+      .name = "indices",
+      .why_no_wrap = "a bag's indices do not count from the end"};
   if (used == ElementCount(indices.shape()))
     return CheckIndices(indices, axis, pool, bound);
   const TensorType front{indices.dtype(), {used}};

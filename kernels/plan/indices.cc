@@ -129,13 +129,13 @@ template <typename Integer>
 absl::Status RangeError(const IndexedAxis& axis, const Dims& element,
                         Integer value) {
   std::string name =
-      axis.key_item ? absl::StrCat("key[", *axis.key_item, "]") : "index";
+      axis.key_item ? absl::StrCat("key[", *axis.key_item, "]") : axis.name;
   if (!element.empty())
     absl::StrAppend(&name, "[", absl::StrJoin(element, ", "), "]");
   return absl::OutOfRangeError(absl::StrCat(
       name, " is ", value, ", but dim ", axis.dim, " has size ", axis.size,
       std::cmp_less(value, 0) && !axis.wraps
-          ? " and negative indices do not wrap under PyTorch's convention"
+          ? absl::StrCat(" and ", axis.why_no_wrap)
           : ""));
 }
 

@@ -20,8 +20,11 @@ struct IndexedAxis {
   int dim = 0;
   int64_t size = 0;
   bool wraps = true;  // Whether a negative index counts from the end.
-  // Messages say key[n] if set, else "index".
+  // Messages say key[n] if set, else `name`.
   std::optional<int> key_item = std::nullopt;
+  const char* name = "index";
+  const char* why_no_wrap =
+      "negative indices do not wrap under PyTorch's convention";
 };
 
 // Remembers the shortest axis that one tensor's elements were found to lie in,

@@ -62,7 +62,8 @@ inline constexpr int kMaxGuards = 8;
 //
 // The output is float16, bfloat16, float32 or float64. All but the last are
 // computed in float32 and rounded once, to even. Rows are taken in order, with
-// no fused multiply-add, so that every device gives the same bits:
+// no fused multiply-add, so that every device gives the same bits, but for a
+// NaN's:
 //
 //   sum   ((+0 + w[0] * row[0]) + w[1] * row[1]) + ...
 //   mean  the sum, divided by the number of rows

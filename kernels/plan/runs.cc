@@ -42,13 +42,15 @@ void Locate(const Plan& runs, int64_t first, std::span<int64_t> offsets) {
   }
 }
 
-}  // namespace
+Plan WithoutGuards(Plan plan) {
+  plan.guards.clear();
+  return plan;
+}
 
-void ForEachRun(const Plan& plan, Range range,
-                absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
+void VisitRuns(Plan runs, Range range,
+               absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
   if (range.size() == 0) return;
-  const int64_t width = WidthOf(plan.type.dtype);
-  Plan runs = plan;
+  const int64_t width = WidthOf(runs.type.dtype);
   const int64_t length = CollapseRuns(runs);
   const int64_t end = (range.end - 1) / length + 1;
   std::array<int64_t, kBatch> offsets;
@@ -68,6 +70,37 @@ void ForEachRun(const Plan& plan, Range range,
     }
     visit(std::span(batch).first(kept));
   }
+}
+
+}  // namespace
+
+void ForEachRun(const Plan& plan, Range range,
+                absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
+  VisitRuns(plan, range, visit);
+}
+
+void ForEachRead(const Plan& plan, Range range,
+                 absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
+  if (!plan.pooling) {
+    VisitRuns(WithoutGuards(plan), range, visit);
+    return;
+  }
+  const int64_t width = plan.shape()[1];
+  const Range bags{range.begin / width, (range.end - 1) / width + 1};
+  const Range columns =
+      bags.size() > 1
+          ? Range{0, width}
+          : Range{range.begin % width, range.begin % width + range.size()};
+  VisitRuns(WithoutGuards(RowsOf(plan, columns)),
+            {plan.pooling->start(bags.begin) * columns.size(),
+             plan.pooling->start(bags.end) * columns.size()},
+            visit);
+}
+
+int64_t BytesPerRead(const Plan& plan) {
+  Plan runs =
+      WithoutGuards(plan.pooling ? RowsOf(plan, {0, plan.shape()[1]}) : plan);
+  return CollapseRuns(runs) * WidthOf(plan.type.dtype);
 }
 
 }  // namespace gatherd

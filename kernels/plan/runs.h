@@ -18,10 +18,19 @@ struct ByteRun {
   int64_t size;
 };
 
-// Calls `visit` with batches of the runs that make up `range` of the output, in
-// order. Elements that a guard zeroes are in none.
+// Calls `visit` with batches of the runs that make up `range` of a gather's
+// output, in order. Elements that a guard zeroes are in none.
 void ForEachRun(const Plan& plan, Range range,
                 absl::FunctionRef<void(std::span<const ByteRun>)> visit);
+
+// The same for any plan, for those who only ask where a kernel may read: it
+// gives a pooling's rows, and ignores guards. Only the runs' `source` and
+// `size` count.
+void ForEachRead(const Plan& plan, Range range,
+                 absl::FunctionRef<void(std::span<const ByteRun>)> visit);
+
+// The size of those runs, unless a range cuts them.
+int64_t BytesPerRead(const Plan& plan);
 
 }  // namespace gatherd
 

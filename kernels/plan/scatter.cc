@@ -11,8 +11,7 @@ namespace {
 
 absl::Status CheckAddition(const TensorType& where, const Shape& values,
                            const Alpha& alpha) {
-  if (where.dtype == DType::kFloat8E4m3fn ||
-      where.dtype == DType::kFloat8E5m2) {
+  if (IsFloat8(where.dtype)) {
     return absl::InvalidArgumentError(absl::StrCat("the tensor has dtype ",
                                                    NameOf(where.dtype),
                                                    ", which has no addition"));

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "kernels/tensor/dtype.h"
 
 namespace gatherd {
 
@@ -66,6 +67,11 @@ constexpr std::optional<BagMode> BagModeNamed(absl::string_view name) {
     if (NameOf(mode) == name) return mode;
   }
   return std::nullopt;
+}
+
+// Whether embedding_bag takes a table of that dtype.
+constexpr bool CanPool(DType dtype) {
+  return dtype >= DType::kFloat16 && dtype <= DType::kFloat64;
 }
 
 // The arguments of embedding_bag, under PyTorch's names. Each layer has its own

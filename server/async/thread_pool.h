@@ -41,6 +41,9 @@ class ThreadPool {
   // NOLINTEND(readability-identifier-naming)
   Awaiter Enter(bool quick = false, ClientId client = 0);
 
+  // The same, but from any thread, even another pool's.
+  Awaiter Switch(ClientId client) { return {this, /*quick=*/false, client}; }
+
   void Schedule(std::coroutine_handle<> coroutine, ClientId client = 0);
 
   static bool OnOwnThread();

@@ -7,6 +7,7 @@
 #include "kernels/cpu/gather.h"
 #include "kernels/cpu/pool_rows.h"
 #include "kernels/plan/parallel.h"
+#include "server/devices/cold_reads.h"
 #include "server/devices/pass.h"
 
 namespace gatherd {
@@ -48,6 +49,12 @@ class CpuDevice final : public Device {
 
   Task<absl::Status> Run(std::span<const PassPart> parts,
                          const Requester& requester) override {
+    if (!std::ranges::all_of(parts, [](const PassPart& part) {
+          return IsWarm(*part.pass, part.range);
+        })) {
+      co_await disk_threads_.Switch(requester.client);
+      co_return RunCold(parts, requester.stop);
+    }
     // A thread that polls does not wait for a write, which may be long.
     co_await threads_.Enter(
         /*quick=*/std::ranges::none_of(
@@ -103,6 +110,8 @@ class CpuDevice final : public Device {
   const std::string name_ = "cpu";
   const MemoryPool pool_;
   ThreadPool& threads_;
+  // These mostly wait, so there are many, and no warm request queues for them.
+  ThreadPool disk_threads_{/*cores=*/16};
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "kernels/cpu/gather.h"
 #include "kernels/cpu/pool_rows.h"
 #include "server/async/waiter.h"
+#include "server/devices/mapped_file.h"
 
 namespace gatherd {
 
@@ -33,6 +34,8 @@ absl::Status RunOnHost(const Pass& pass, Range range, std::byte* destination,
       cpu::Gather(plan, source, piece, destination);
       if (rewind) rewind(plan, piece, destination);
     }
+    if (const MappedFile* file = storage.file())
+      GATHERD_RETURN_IF_ERROR(file->CheckIntact());
     range.begin = piece.end;
     destination += piece.size() * WidthOf(plan.type.dtype);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/devices/device.h"
+#include "server/devices/mapped_file.h"
 
 namespace gatherd {
 
@@ -55,6 +56,14 @@ Snapshot Storage::Create(int64_t size, Origin origin, Device& device) {
   snapshot.storage_ = std::make_shared<Storage>(
       Buffer::Absent(size), std::make_unique<Origin>(std::move(origin)));
   return snapshot.On(device);
+}
+
+Snapshot Storage::Create(std::shared_ptr<MappedFile> file, int64_t offset,
+                         int64_t size, Device& cpu) {
+  Snapshot snapshot =
+      Create(Buffer::Borrow(file->bytes().subspan(offset, size), file), cpu);
+  snapshot.storage_->file_ = std::move(file);
+  return snapshot;
 }
 
 std::shared_ptr<const void> Storage::Claim() {

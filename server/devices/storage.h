@@ -20,6 +20,7 @@
 namespace gatherd {
 
 class Device;
+class MappedFile;
 class Storage;
 
 // A Storage's place on one device. Destroying it frees that place.
@@ -108,6 +109,11 @@ class Storage : public std::enable_shared_from_this<Storage> {
   // The same for `size` bytes that only `device` can have, which is not local.
   static Snapshot Create(int64_t size, Origin origin, Device& device);
 
+  // The same for `size` bytes from `offset` on in a file, which only the `cpu`
+  // reads.
+  static Snapshot Create(std::shared_ptr<MappedFile> file, int64_t offset,
+                         int64_t size, Device& cpu);
+
   explicit Storage(Buffer bytes, std::unique_ptr<const Origin> origin = nullptr)
       : bytes_(std::move(bytes)), origin_(std::move(origin)) {}
 
@@ -115,6 +121,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
 
   // Null if the host has the bytes.
   const Origin* origin() const { return origin_.get(); }
+
+  // Null unless the bytes lie in a file. Then only a pass may read them.
+  MappedFile* file() const { return file_.get(); }
 
   // Stands between a write and those who read the host's bytes.
   Gate& gate() { return gate_; }
@@ -140,6 +149,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
 
   const Buffer bytes_;
   const std::unique_ptr<const Origin> origin_;
+  std::shared_ptr<MappedFile> file_;
   IndexBound index_bound_;
   Gate gate_;
   Mutex mutex_;

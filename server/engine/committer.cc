@@ -13,6 +13,7 @@
 #include "base/random_id.h"
 #include "base/status.h"
 #include "server/async/waiter.h"
+#include "server/devices/mapped_file.h"
 #include "server/engine/written_tensor.h"
 #include "server/folder/data_folder.h"
 #include "server/log/log.h"
@@ -96,6 +97,11 @@ class Committer::Batch {
         std::vector<ResidentPtr> targets,
         committer_.store_.Find(std::ranges::to<std::vector>(
             std::views::transform(change.writes, &PlannedWrite::key))));
+    for (const ResidentPtr& target : targets) {
+      // A reload may have put it there since the write was planned.
+      if (const MappedFile* file = target->data.storage()->file())
+        return file->ReadOnlyError();
+    }
     if (std::ranges::equal(change.writes, targets, {}, &PlannedWrite::type,
                            &Resident::type))
       return targets;

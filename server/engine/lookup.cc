@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "kernels/plan/bounds.h"
+#include "server/devices/cold_reads.h"
 #include "server/engine/inputs.h"
 #include "server/engine/step.h"
 
@@ -57,7 +58,8 @@ std::optional<Tensor> TryLookup(Engine& engine, const Program& program,
   absl::StatusOr<Tensor> rows = Tensor::Allocate(plan->type, engine.pool);
   if (!rows.ok()) return std::nullopt;
   const Pass pass{&cpu, *std::move(plan), table.data};
-  if (!RunOnHost(pass, {0, pass.plan.size()}, rows->buffer.data()).ok())
+  const Range all{0, pass.plan.size()};
+  if (!IsWarm(pass, all) || !RunOnHost(pass, all, rows->buffer.data()).ok())
     return std::nullopt;
   return *std::move(rows);
 }

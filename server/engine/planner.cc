@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/plan/bounds.h"
 #include "server/async/waiter.h"
+#include "server/devices/mapped_file.h"
 #include "server/engine/item.h"
 #include "server/engine/step.h"
 
@@ -37,12 +38,14 @@ class Planner {
       GATHERD_CO_ASSIGN_OR_RETURN(
           Device* const device,
           job_.engine.devices.Find(step.device, &values_[step.data].home()));
-      if (device != &values_[step.data].device()) {
+      const bool from_file = values_[step.data].file() != nullptr;
+      if (device != &values_[step.data].device() && !from_file) {
         GATHERD_CO_RETURN_IF_ERROR(
             co_await Compute(step.data, Boundary::kChangesDevice));
       }
       if (!AllIndicesAre(&Value::frozen, step))
-        GATHERD_CO_RETURN_IF_ERROR(co_await FetchIndices(step, *device));
+        GATHERD_CO_RETURN_IF_ERROR(co_await FetchIndices(
+            step, from_file ? job_.engine.devices.cpu() : *device));
       // Runs twice at most: any step fuses with computed data.
       while (true) {
         co_await job_.slice.Spend(CostOfPlanning(step, values_));
@@ -71,6 +74,8 @@ class Planner {
           "`where` must be an index, an index_select or a gather on a resident "
           "input");
     }
+    if (const MappedFile* file = values_[where.data].file())
+      co_return file->ReadOnlyError();
     GATHERD_CO_RETURN_IF_ERROR(co_await FreezeIndices(where));
     co_await job_.slice.Spend(CostOfPlanning(where, values_));
     GATHERD_CO_ASSIGN_OR_RETURN(std::optional<Plan> plan,
@@ -150,8 +155,8 @@ class Planner {
     const Uses& result = uses_[values_.size()];
     const std::optional<int64_t> limit = LimitForDeviceCheck(step, values_);
     const uint32_t only = step.OnlyIndex().value_or(0);
-    if (limit && !values_[only].on_host() && uses_[only].count == 1 &&
-        &values_[only].device() == &device &&
+    if (limit && !device.is_local() && !values_[only].on_host() &&
+        uses_[only].count == 1 && &values_[only].device() == &device &&
         result.boundary != Boundary::kNone) {
       absl::StatusOr<Value> checked =
           co_await values_[only].CheckedOnDevice(*limit, job_.requester);

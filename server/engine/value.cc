@@ -44,6 +44,11 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
     return Storage::Create(table, device);
   };
   Value result;
+  if (file() != nullptr) {
+    result.pass_ = {pass_.device, std::move(plan), pass_.source};
+    result.home_ = &device;
+    return result;
+  }
   result.pass_ = {&device, std::move(plan), pass_.source.On(device)};
   if (device.is_local()) return result;
   for (const Buffer& table : TablesOf(result.plan()))

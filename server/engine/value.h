@@ -28,7 +28,8 @@ class Value {
   static Value InSlot(TensorType type, const DeviceSlot& slot, Device& cpu);
 
   // The result of `plan`, which was composed onto this value's own by a step
-  // that read `indices`.
+  // that read `indices` and is to run on `device`. Only the CPU reads a file,
+  // so there the device just becomes the result's home.
   Value Then(Plan plan, std::span<const Value* const> indices,
              Device& device) const;
 
@@ -44,9 +45,15 @@ class Value {
   bool computed() const {
     return plan().IsIdentity() && type().byte_size() == pass_.source.size();
   }
+
+  // Whether they are in the host's memory, which a file's are not.
   bool on_host() const {
-    return computed() && !pass_.source.storage()->bytes().absent();
+    return computed() && !pass_.source.storage()->bytes().absent() &&
+           file() == nullptr;
   }
+
+  // Null unless its pass reads a mapped file.
+  const MappedFile* file() const { return pass_.source.storage()->file(); }
 
   // Whether they are on the host, and stay as they are for as long as needed.
   bool frozen() const {

@@ -66,7 +66,7 @@ absl::Status CheckSuits(Op op, const TensorType& data) {
   if (arguments == Arguments::kDiagonal && Rank(data.shape) < 2)
     return refuse("a rank of at least 2");
   const bool is_float =
-      data.dtype >= DType::kFloat16 && data.dtype <= DType::kFloat64;
+      CanPool(data.dtype);
   if (arguments == Arguments::kBags && (Rank(data.shape) != 2 || !is_float))
     return refuse("a matrix of floats");
   return absl::OkStatus();

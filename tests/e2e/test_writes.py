@@ -121,11 +121,12 @@ def test_a_malformed_write_is_refused(gd, stub, write, message):
 
 
 @contextlib.contextmanager
-def slow_reader(server, name):
+def slow_reader(server, *names, steps=()):
     """Has begun to read the tensor, and goes on only when it is called."""
     options = [("grpc.http2.bdp_probe", 0), ("grpc.use_local_subchannel_pool", 1)]
     with grpc.insecure_channel(server.address, options) as channel:
-        request = stock.pb.RunStreamRequest(request=stock.request([{"resident": {"name": name}}]))
+        inputs = [{"resident": {"name": name}} for name in names]
+        request = stock.pb.RunStreamRequest(request=stock.request(inputs, *steps))
         responses = stock.pb_grpc.TensorServiceStub(channel).RunStream(iter([request]))
         first = next(responses)
 
@@ -162,6 +163,21 @@ def test_slow_readers_keep_their_generations_at_the_cost_of_the_rows(device):
             table[-7] = x[-7] = 77
         assert_same(table[:], x)
         eventually(lambda: memory_used(gd) == baseline)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:0", "npu:0"])
+def test_a_slow_reader_pools_the_rows_of_its_own_generation(device):
+    x = arange(64, 1024) % 251
+    ids = np.random.default_rng(0).integers(len(x), size=(8192, 3))
+    bags = {"embedding_bag": {"indices": 1, "mode": "MODE_SUM"}}
+    with StandInServer() as server, gatherd.connect(server.address) as gd:
+        table, _ = gd.put(x, "table", device=device), gd.put(ids, "ids")
+        with slow_reader(server, "table", "ids", steps=[bags]) as finish:
+            table[::2] = -1
+            outcome, data = finish()
+        assert (outcome.code, data == x[ids].sum(1).tobytes()) == (0, True)
+        x[::2] = -1
+        assert_same(table.embedding_bag(ids[:9], mode="sum"), x[ids[:9]].sum(1))
 
 
 def test_the_oldest_reader_gives_way_when_before_images_run_out():

@@ -1,8 +1,5 @@
 #include "kernels/cpu/gather.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <map>
@@ -13,35 +10,11 @@
 
 #include "gtest/gtest.h"
 #include "hwy/targets.h"
+#include "tests/support/fenced_copy.h"
 #include "tests/support/random_chain.h"
 
 namespace gatherd {
 namespace {
-
-// A copy of some bytes, hard against one of two pages that fault when touched.
-class FencedCopy {
- public:
-  FencedCopy(const Buffer& bytes, bool at_end)
-      : size_((bytes.size() / page_ + 3) * page_),
-        memory_(static_cast<std::byte*>(mmap(
-            nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
-        copy_(memory_ + (at_end ? size_ - page_ - bytes.size() : page_),
-              bytes.size()) {
-    mprotect(memory_ + page_, size_ - 2 * page_, PROT_READ | PROT_WRITE);
-    std::ranges::copy(bytes.bytes(), copy_.begin());
-  }
-  FencedCopy(const FencedCopy&) = delete;
-  FencedCopy& operator=(const FencedCopy&) = delete;
-  ~FencedCopy() { munmap(memory_, size_); }
-
-  std::span<const std::byte> bytes() const { return copy_; }
-
- private:
-  const int64_t page_ = getpagesize();
-  const int64_t size_;
-  std::byte* const memory_;
-  const std::span<std::byte> copy_;
-};
 
 // Runs a range into a misaligned buffer with sentinels on both sides.
 testing::AssertionResult GathersRight(const RandomChain& chain,

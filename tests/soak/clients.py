@@ -23,7 +23,7 @@ TABLE = np.arange(4096 * 64, dtype=np.float32).reshape(4096, 64)
 def valid(gd, rng, device):
     table = gd.tensor(device)
     ids = rng.integers(-len(TABLE), len(TABLE), int(2 ** rng.uniform(0, 13)))
-    match rng.integers(6):
+    match rng.integers(8):
         case 0:
             assert_same(gd.tril(TABLE[ids], 3, device=device), np.tril(TABLE[ids], 3))
         case 1:
@@ -37,6 +37,12 @@ def valid(gd, rng, device):
             # All clients fight over this name, and any generation is uniform.
             gd.put(np.full(20_000, ids[0]), name="contested", device=device)
             assert np.ptp(gd.tensor("contested")[::7]) == 0
+        case 4:
+            bags = ids.reshape(-1, 2 - len(ids) % 2) % len(TABLE)
+            pooled = gd.run([table.lazy.embedding_bag(bags, mode=mode) for mode in ("sum", "max")])
+            assert_same(np.array(pooled), [TABLE[bags].sum(1), TABLE[bags].max(1)])
+        case 5:
+            assert_same(gd.tensor("mapped").index(ids, device=device), TABLE[ids])
         case _:
             assert_same(table[ids], TABLE[ids])
 

@@ -34,7 +34,12 @@ def start_clients(address, seed):
     return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **pipes)
 
 
-def torment(server):
+def replace_file(path):
+    np.save(path.with_name("new.npy"), TABLE)
+    path.with_name("new.npy").rename(path)
+
+
+def torment(server, mapped):
     """Returns what the clients counted, and samples of the server's memory and descriptors."""
     rng, seeds = random.Random(1), itertools.count()
     outcomes, samples = collections.Counter(), []
@@ -48,6 +53,8 @@ def torment(server):
             time.sleep(1)
             assert all(process.poll() is None for process in processes), "a client has failed"
             samples.append((server.memory("VmRSS") >> 20, server.descriptors()))
+            replace_file(mapped)  # So that its pages are cold again.
+            server.process.send_signal(signal.SIGHUP)
             if second % 4 == 0:
                 # The first ones last, so that their counts cover the whole run.
                 victim = rng.randrange(PROCESSES // 2, PROCESSES)
@@ -68,9 +75,11 @@ def torment(server):
 
 
 @pytest.mark.timeout(SECONDS + 300)
-def test_soak():
+def test_soak(tmp_path):
+    replace_file(mapped := tmp_path / "mapped.npy")
+    flags = ["--memory-limit=2GiB", "--metrics-listen=127.0.0.1:0", "--map", mapped]
     with (
-        StandInServer("--memory-limit=2GiB", "--metrics-listen=127.0.0.1:0") as server,
+        StandInServer(*flags) as server,
         gatherd.connect(server.address, shared_memory=False) as gd,
     ):
         for device in DEVICES:
@@ -78,7 +87,7 @@ def test_soak():
             gd.put(np.zeros((2, *TABLE.shape), np.int32), f"ledger on {device}", device=device)
         memory, descriptors = memory_used(gd), server.descriptors()
 
-        outcomes, samples = torment(server)
+        outcomes, samples = torment(server, mapped)
 
         gd.drop("contested")
         eventually(lambda: all(device.health == "ready" for device in gd.devices()), 120)

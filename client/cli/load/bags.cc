@@ -51,8 +51,7 @@ bool IsSameFloat(double a, double b) {
 }  // namespace
 
 bool BagChecker::Takes(const TensorType& table) {
-  return Rank(table.shape) == 2 && table.dtype >= DType::kFloat16 &&
-         table.dtype <= DType::kFloat64;
+  return Rank(table.shape) == 2 && CanPool(table.dtype);
 }
 
 absl::StatusOr<BagChecker> BagChecker::For(const Tensor& table) {

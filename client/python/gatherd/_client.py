@@ -14,6 +14,7 @@ from ._libraries import Array, Unnamed, library_for_handle
 from ._outputs import Outputs, library_of_result
 from ._remote import Handle, RemoteTensor
 from ._settings import Settings, Tls, checked_seconds, joined
+from ._tracers import hide_from_compiler
 from ._verbs import ClientVerbs
 
 
@@ -71,6 +72,7 @@ class Client(ClientVerbs[Array]):
         self._settings = settings
         self._core: _core.Client | None = None
         self._closed = False
+        hide_from_compiler(type(self), Lazy)
 
     @property
     def address(self) -> str:

@@ -1,4 +1,3 @@
-# mypy: disallow-subclassing-any=False
 """The stand-ins for nn.Embedding and nn.EmbeddingBag."""
 
 import os

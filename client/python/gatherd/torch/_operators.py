@@ -1,4 +1,3 @@
-# mypy: disallow-subclassing-any=False
 """The operators torch.ops.gatherd.*, through which tracers and transforms see the lookups.
 
 Each lookup takes the `key` of a table, and a tensor `like` that has the dtype and the device to

@@ -1,4 +1,3 @@
-# mypy: disallow-subclassing-any=False
 """The optimizer of tables on a server."""
 
 from collections import defaultdict

@@ -1,4 +1,3 @@
-# mypy: disallow-subclassing-any=False
 """The `weight` of a module: a tensor that has the table's shape, and fetches it only when read."""
 
 from typing import Any, NoReturn, Self
