@@ -32,8 +32,14 @@ nb::dlpack::dtype InDlpack(DType dtype) {
         return 5;
       case DType::kFloat8E4m3fn:
         return 10;
+      case DType::kFloat8E4m3fnuz:
+        return 11;
       case DType::kFloat8E5m2:
         return 12;
+      case DType::kFloat8E5m2fnuz:
+        return 13;
+      case DType::kFloat8E8m0fnu:
+        return 14;
       default:
         return IsInteger(dtype) ? 1 : 2;
     }

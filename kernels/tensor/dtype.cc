@@ -31,8 +31,11 @@ constexpr auto kTraits = std::to_array<Traits>({
     {"complex128", 16},
     {"float8_e4m3fn", 1},
     {"float8_e5m2", 1},
+    {"float8_e4m3fnuz", 1},
+    {"float8_e5m2fnuz", 1},
+    {"float8_e8m0fnu", 1},
 });
-static_assert(kTraits.size() == static_cast<size_t>(DType::kFloat8E5m2));
+static_assert(kTraits.size() == static_cast<size_t>(kLastDType));
 
 const Traits& TraitsOf(DType dtype) {
   return kTraits[static_cast<size_t>(dtype) - 1];

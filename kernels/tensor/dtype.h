@@ -29,7 +29,12 @@ enum class DType : uint8_t {
   kComplex128,
   kFloat8E4m3fn,
   kFloat8E5m2,
+  kFloat8E4m3fnuz,
+  kFloat8E5m2fnuz,
+  kFloat8E8m0fnu,
 };
+
+inline constexpr DType kLastDType = DType::kFloat8E8m0fnu;
 
 // The size of one element, in bytes.
 int64_t WidthOf(DType dtype);
@@ -41,6 +46,10 @@ std::optional<DType> DTypeNumbered(int number);
 
 constexpr bool IsInteger(DType dtype) {
   return dtype >= DType::kInt8 && dtype <= DType::kUint64;
+}
+
+constexpr bool IsFloat8(DType dtype) {
+  return dtype >= DType::kFloat8E4m3fn && dtype <= DType::kFloat8E8m0fnu;
 }
 
 // The dtype of a built-in C++ type.

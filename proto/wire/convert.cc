@@ -5,7 +5,7 @@
 
 namespace gatherd::wire {
 
-static_assert(static_cast<int>(DType::kFloat8E5m2) == v1::DataType_MAX);
+static_assert(static_cast<int>(kLastDType) == v1::DataType_MAX);
 
 Convention ReadConvention(v1::Convention convention) {
   return convention == v1::CONVENTION_TORCH ? Convention::kTorch

@@ -12,6 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import gatherd
+from support.arrays import FLOAT8_DTYPES
 from support.certificates import Authority
 from support.gatherctl import Gatherctl
 from support.servers import Server
@@ -191,9 +192,7 @@ def test_values_are_laid_out_as_numpy_does(ctl, shape):
     assert ctl.json("index", "a.npy", "...")["values"] == array.tolist()
 
 
-@pytest.mark.parametrize(
-    "dtype", [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
-)
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, *FLOAT8_DTYPES])
 def test_every_narrow_float_is_printed_exactly(ctl, dtype):
     width = np.dtype(dtype).itemsize
     array = np.arange(256**width, dtype=f"u{width}").view(dtype)

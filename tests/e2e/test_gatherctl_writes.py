@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 import gatherd
+from support.arrays import FLOAT8_DTYPES
 from support.gatherctl import Gatherctl
 from support.servers import Server
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 ROWS = np.array([[10, 20, 30], [40, 50, 60]], np.float32)
-NARROW_FLOATS = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+E8M0 = ml_dtypes.float8_e8m0fnu
+NARROW_FLOATS = [np.float16, ml_dtypes.bfloat16, *(each for each in FLOAT8_DTYPES if each != E8M0)]
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +126,16 @@ def test_typed_floats_round_to_even(ctl, gd, dtype):
     assert np.isnan(assign_typed(ctl, gd, [np.nan], dtype))
     too_large = 1.1 * float(largest.view(dtype))
     assert "does not fit" in ctl.run("assign", "n", 0, too_large, code=2).stderr
+
+
+def test_typed_scales_round_to_a_power_of_two(ctl, gd):
+    every = np.arange(256, dtype=np.uint8).view(E8M0)
+    ties = 1.5 * every[1:254].astype(np.float32)
+    numbers = np.concatenate([every.astype(np.float32), ties, np.nextafter(ties, 0)])
+    assert assign_typed(ctl, gd, numbers.tolist(), E8M0).tobytes() == numbers.astype(E8M0).tobytes()
+    for number in 0, -1, 2.0**-128, 1.5 * 2.0**127, "inf":
+        refused = ctl.run("assign", "n", 0, f"[{number}]", code=2)
+        assert f"{number} does not fit float8_e8m0fnu" in refused.stderr
 
 
 @pytest.mark.parametrize(

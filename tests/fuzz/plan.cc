@@ -124,7 +124,7 @@ class Arguments {
 
  private:
   DType AnyDType() {
-    return static_cast<DType>(1 + Below(static_cast<int>(DType::kFloat8E5m2)));
+    return static_cast<DType>(1 + Below(static_cast<int>(kLastDType)));
   }
 
   int64_t Extent() {

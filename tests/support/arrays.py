@@ -2,7 +2,16 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
+
+FLOAT8_DTYPES = [
+    ml_dtypes.float8_e4m3fn,
+    ml_dtypes.float8_e4m3fnuz,
+    ml_dtypes.float8_e5m2,
+    ml_dtypes.float8_e5m2fnuz,
+    ml_dtypes.float8_e8m0fnu,
+]
 
 
 def arange(*shape, dtype=np.float32):

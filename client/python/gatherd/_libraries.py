@@ -128,7 +128,13 @@ class _Torch:
     def dtype(self, number: int) -> Any:
         import torch
 
-        return getattr(torch, _DTYPE_NAMES[number])
+        name = _DTYPE_NAMES[number]
+        if (dtype := getattr(torch, name, None)) is None:
+            raise InvalidTypeError(
+                f"the tensor has dtype {name}, which PyTorch {torch.__version__} lacks; "
+                "upgrade PyTorch, or open the tensor with library='numpy'"
+            )
+        return dtype
 
     def wrap(self, result: "_core.Result") -> Array:
         import torch

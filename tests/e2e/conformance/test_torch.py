@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gatherd
 from support import keys
-from support.arrays import arange
+from support.arrays import FLOAT8_DTYPES, arange
 
 pytestmark = pytest.mark.extras
 
@@ -181,3 +181,13 @@ def test_writes_are_pytorchs(torch, gd, device, dtype):
     assert_same(torch, table[:], x)
     with pytest.raises(gatherd.OutOfRangeError):
         table.index_add_(1, -ids, source)
+
+
+@pytest.mark.parametrize("name", [dtype.__name__ for dtype in FLOAT8_DTYPES])
+def test_float8_keeps_its_bits_if_pytorch_has_it(torch, gd, device, monkeypatch, name):
+    bits, dtype = torch.arange(256, dtype=torch.uint8), getattr(torch, name)
+    table = gd.put(bits.view(dtype), device=device)
+    assert_same(torch, table[::-1], bits.flip(0).view(dtype))
+    monkeypatch.delattr(torch, name)
+    with pytest.raises(gatherd.InvalidTypeError, match=f"{name}, which PyTorch .* lacks"):
+        table[0]

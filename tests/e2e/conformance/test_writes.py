@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gatherd
 from support import keys
-from support.arrays import arange, assert_same
+from support.arrays import FLOAT8_DTYPES, arange, assert_same
 from support.servers import state_of
 
 ADDABLE = [
@@ -197,3 +197,12 @@ def test_every_read_is_a_committed_generation_and_none_goes_back(gd, device, see
         finally:
             done.set()
         assert [each.tolist() for each in readers] == [[commits] * writers] * 3
+
+
+@pytest.mark.parametrize("dtype", FLOAT8_DTYPES)
+def test_float8_is_assigned_but_never_added(gd, device, dtype):
+    table = gd.put(np.ones(3, dtype), device=device)
+    table[1:] = [4, 0.5]
+    with pytest.raises(gatherd.InvalidArgumentError, match=f"{dtype.__name__}, which has no add"):
+        table.index_add_(0, [0], np.ones(1, dtype))
+    assert_same(table[:], np.array([1, 4, 0.5], dtype))
