@@ -15,9 +15,9 @@
 #include "absl/strings/match.h"
 #include "base/status.h"
 #include "base/unique_fd.h"
-#include "files/tensor_file.h"
 #include "files/tensor_writer.h"
 #include "tests/fuzz/target.h"
+#include "tests/support/read_file.h"
 
 namespace gatherd::fuzz {
 

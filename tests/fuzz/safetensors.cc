@@ -30,11 +30,17 @@ void CheckHeader(const std::string& text) {
   if (size > kMaxDataBytes) return;
 
   const std::string data = Pattern(size);
+  const MemoryFile memory(LittleEndian(text.size(), 8) + text + data);
+  const TensorFile file = TensorFile::Open(memory.path()).value();
+  std::vector<FileEntry> supported = file.entries();
+  const size_t skipped = std::erase_if(supported, [](const FileEntry& entry) {
+    return !entry.unsupported.empty();
+  });
   const std::vector<NamedTensor> tensors =
-      MemoryFile(LittleEndian(text.size(), 8) + text + data).Read().value();
+      file.Read(supported, MemoryPool(int64_t{1} << 30)).value();
   nlohmann::json tree = nlohmann::json::parse(text);
   tree.erase("__metadata__");
-  Require(tensors.size() == tree.size());
+  Require(tensors.size() + skipped == tree.size());
   for (const auto& [name, tensor, convention] : tensors) {
     const nlohmann::json& entry = tree.at(name);
     const auto [begin, end] =
