@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -18,8 +19,9 @@
 #include "client/cli/download.h"
 #include "client/cli/load/load.h"
 #include "client/cli/operands.h"
+#include "client/cli/put.h"
 #include "client/cpp/progress.h"
-#include "files/tensor_file.h"
+#include "files/name_patterns.h"
 
 namespace gatherd::cli {
 namespace {
@@ -164,21 +166,16 @@ absl::Status Update(const Client& client, const Flags& flags,
   return absl::OkStatus();
 }
 
-absl::Status Put(const Client& client, const Flags& flags, Printer& printer) {
-  // The server would keep an unnamed tensor only until this process ends.
-  if (flags.name.empty()) return absl::InvalidArgumentError("NAME is empty");
-  if (HasTensorSuffix(flags.name)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("NAME is ", Quote(flags.name),
-                     ", which would be taken for a file; the "
-                     "order is put NAME DATA"));
-  }
-  PutOptions options{flags.name, flags.device};
-  GATHERD_ASSIGN_OR_RETURN(
-      const Expr data, OpenOperand(client, flags.data, &options.convention));
-  GATHERD_ASSIGN_OR_RETURN(const RemoteTensor stored,
-                           client.Put(data, options));
-  printer.Stored(stored);
+absl::Status List(const Client& client, const Flags& flags, Printer& printer) {
+  GATHERD_ASSIGN_OR_RETURN(auto tensors, client.Tensors());
+  const auto names = std::ranges::to<std::vector>(
+      std::views::transform(tensors, &RemoteTensor::name));
+  for (const std::string& pattern : flags.patterns)
+    GATHERD_RETURN_IF_ERROR(CheckMatchesAny(pattern, names));
+  std::erase_if(tensors, [&](const RemoteTensor& tensor) {
+    return !IsChosen(flags.patterns, tensor.name);
+  });
+  printer.Tensors(tensors);
   return absl::OkStatus();
 }
 
@@ -196,11 +193,8 @@ absl::Status RunOn(const Client& client, const Flags& flags, Printer& printer) {
       printer.Devices(devices);
       return absl::OkStatus();
     }
-    case Command::kList: {
-      GATHERD_ASSIGN_OR_RETURN(const auto tensors, client.Tensors());
-      printer.Tensors(tensors);
-      return absl::OkStatus();
-    }
+    case Command::kList:
+      return List(client, flags, printer);
     case Command::kDrop:
       GATHERD_RETURN_IF_ERROR(client.Drop(flags.name));
       printer.Dropped(flags.name);

@@ -179,13 +179,32 @@ void AddOp(CLI::App& app, Flags& flags, const OpInfo& op) {
   }
 }
 
+void AddPatterns(CLI::App& command, const std::string& name, Flags& flags) {
+  const auto store = [&flags](const std::vector<std::string>& arguments) {
+    for (const std::string& argument : arguments)
+      flags.patterns.push_back(Unguarded(argument));
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          name, store, "Only the tensors whose names match; repeatable")
+      ->type_name("GLOB")
+      ->allow_extra_args(!name.starts_with('-'));
+}
+
 void AddTensorCommands(CLI::App& app, Flags& flags) {
-  AddCommand(app, flags, Command::kList, "ls", "List the named tensors");
+  AddPatterns(
+      AddCommand(app, flags, Command::kList, "ls", "List the named tensors"),
+      "PATTERN,--only", flags);
 
   CLI::App& put = AddCommand(app, flags, Command::kPut, "put",
-                             "Store a tensor, replacing any of that name");
-  AddPositional(put, "NAME", flags.name, "The name to give it");
-  AddData(put, flags);
+                             "Store tensors, replacing any of the same names");
+  AddPositional(put, "NAME", flags.name,
+                "The name to give DATA. Without DATA, a file or a folder whose "
+                "tensors keep their own names");
+  AddText(put, "DATA", flags.source, "",
+          "A file or a folder, as for gatherd --load, or a resident tensor's "
+          "name");
+  AddPatterns(put, "--only", flags);
   AddText(put, "--device", flags.device, "DEVICE", "Where to keep it");
 
   CLI::App& get = AddCommand(app, flags, Command::kGet, "get", "Read a tensor");

@@ -38,9 +38,11 @@ struct Flags {
   Command command = Command::kDevices;
   Op op = Op::kIndex;
   std::string name;
-  std::vector<std::string> names;  // Those to save.
-  std::string data;                // Or the values to write.
-  std::string key;                 // Or the index.
+  std::vector<std::string> names;     // Those to save.
+  std::string data;                   // Or the values to write.
+  std::string key;                    // Or the index.
+  std::optional<std::string> source;  // Without it, put's `name` is a path.
+  std::vector<std::string> patterns;
   int64_t dim = 0;
   int64_t diagonal = 0;
   BasicBags<std::string> bags = {};

@@ -23,10 +23,6 @@
 namespace gatherd::cli {
 namespace {
 
-MemoryPool UnlimitedPool() {
-  return MemoryPool(std::numeric_limits<int64_t>::max());
-}
-
 bool HasFileSuffix(absl::string_view text) {
   return HasTensorSuffix(text) || HasIdListSuffix(text);
 }
@@ -261,6 +257,10 @@ absl::StatusOr<Expr> ParseTensor(const Client& client, absl::string_view what,
 }
 
 }  // namespace
+
+MemoryPool UnlimitedPool() {
+  return MemoryPool(std::numeric_limits<int64_t>::max());
+}
 
 absl::StatusOr<Tensor> ReadFile(const std::string& path, Convention* origin) {
   if (!HasIdListSuffix(path)) {

@@ -11,7 +11,9 @@
 
 namespace gatherd::cli {
 
-// These two allocate without a budget.
+MemoryPool UnlimitedPool();
+
+// These two allocate from such a pool.
 absl::StatusOr<Tensor> ReadFile(const std::string& path,
                                 Convention* origin = nullptr);
 absl::StatusOr<Tensor> NewTensor(TensorType type);
