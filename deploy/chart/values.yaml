@@ -29,6 +29,8 @@ insecure: false
 load:
   volume: {} # Any source of a volume, such as {persistentVolumeClaim: {claimName: tables}}.
   path: "" # A file or folder in it; by default its top.
+  only: [] # Globs that pick tensors by name; by default all.
+  map: false # Serve the files in place, rather than from memory.
   device: cpu
 startupSeconds: 600 # How long a pod may take to load before it is restarted.
 

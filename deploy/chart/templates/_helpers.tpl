@@ -57,8 +57,13 @@ securityContext:
 {{- if and .data.existingClaim (not .writable) }}
 {{- fail "data.existingClaim needs writable=true" }}
 {{- end }}
-{{- if and .load.path (not .load.volume) }}
-{{- fail "load.path needs load.volume" }}
+{{- range $key := list "path" "only" "map" }}
+{{- if and (get $.load $key) (not $.load.volume) }}
+{{- fail (print "load." $key " needs load.volume") }}
+{{- end }}
+{{- end }}
+{{- if and .load.map (ne .load.device "cpu") }}
+{{- fail "load.map leaves tensors in their files, so load.device must be cpu" }}
 {{- end }}
 {{- if or (and (hasPrefix "cuda" .load.device) (not .gpus)) (and (hasPrefix "npu" .load.device) (not .npus)) }}
 {{- fail (print "load.device is " .load.device ", so set gpus or npus to match") }}

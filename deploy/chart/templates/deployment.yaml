@@ -77,7 +77,10 @@ spec:
             {{- end }}
             {{- end }}
             {{- if .load.volume }}
-            - {{ print "--load=/tensors/" .load.path | quote }}
+            - {{ print (ternary "--map" "--load" .load.map) "=/tensors/" .load.path | quote }}
+            {{- range .load.only }}
+            - {{ print "--only=" . | quote }}
+            {{- end }}
             - --load-device={{ .load.device }}
             {{- end }}
             {{- if .metrics }}
