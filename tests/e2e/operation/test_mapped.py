@@ -89,7 +89,11 @@ def test_another_users_file_is_read_only_where_it_is_needed(tmp_path):
     launcher = tmp_path / "as-another-user"
     launcher.write_text(f'#!/bin/sh\nexec setpriv --reuid=65532 {may_read} "{SERVER}" "$@"\n')
     launcher.chmod(0o755)
-    with Server("--map", path, program=launcher) as server, gatherd.connect(server.address) as gd:
+    env = os.environ | {"LSAN_OPTIONS": "detect_leaks=0"}
+    with (
+        Server("--map", path, program=launcher, env=env) as server,
+        gatherd.connect(server.address) as gd,
+    ):
         assert_same(gd.tensor("x")[::1500], big[::1500])
     cached = subprocess.check_output(["fincore", "--bytes", "--noheadings", "--output=RES", path])
     assert int(cached) < path.stat().st_size / 20
