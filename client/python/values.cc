@@ -6,6 +6,7 @@
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "client/cpp/client.h"
 #include "client/python/bindings.h"
@@ -46,6 +47,16 @@ Expr FromBytes(nb::handle array, int dtype, const nb::tuple& extents) {
   const auto owner = std::make_shared<BorrowedBytes>(array, PyBUF_SIMPLE);
   const std::span bytes(static_cast<const std::byte*>(owner->buf), owner->len);
   return Tensor{ToType(dtype, extents), Buffer::Borrow(bytes, owner)};
+}
+
+// For a small tensor, whose owner may then resize or free it.
+Expr CopiedFrom(uintptr_t address, int dtype, const nb::tuple& extents) {
+  TensorType type = ToType(dtype, extents);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives no other kind.
+  const auto* const first = reinterpret_cast<const std::byte*>(address);
+  const auto copy =
+      std::make_shared<std::vector<std::byte>>(first, first + type.byte_size());
+  return Tensor{std::move(type), Buffer::Borrow(*copy, copy)};
 }
 
 std::optional<Expr> FromArray(nb::handle array, int dtype) {
@@ -129,6 +140,7 @@ void BindExpr(nb::module_& module) {
   nb::class_<Expr>(module, "Expr")
       .def(nb::init<RemoteTensor>())
       .def_static("from_bytes", FromBytes)
+      .def_static("copied_from", CopiedFrom)
       .def_static("from_array", FromArray)
       .def_static("from_strided", FromStrided)
       .def_prop_ro(

@@ -58,7 +58,7 @@ struct Tile {
 };
 
 void PoolInPlace(const Tile& tile) {
-  constexpr int64_t kBytesAhead = 4096;
+  constexpr int64_t kBytesAhead = 8192;
   const int64_t width = WidthOf(tile.plan.type.dtype);
   const int64_t lookahead = std::max<int64_t>(
       kBytesAhead / std::max(tile.columns.size() * width, 2 * kCacheLine), 4);
@@ -130,6 +130,9 @@ void PoolRows(const Plan& plan, std::span<const std::byte> source, Range range,
 }
 
 int64_t CountPoolingPieces(const Plan& plan) {
+  if (!HasPlainRows(plan))
+    return CountPieces(RowsOf(plan, {0, plan.shape()[1]})) +
+           plan.type.byte_size() / kPieceBytes;
   int64_t bytes = 0;
   return __builtin_mul_overflow(plan.pooling->rows + plan.shape()[0],
                                 RowBytes(plan), &bytes)

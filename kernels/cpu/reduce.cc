@@ -116,17 +116,24 @@ class Reducer {
                               Computed* HWY_RESTRICT sums) {
     const auto* const base = reinterpret_cast<const Stored*>(batch.base);
     std::array<const Stored*, kRows> rows;
+    std::array<const Stored*, kRows> later_rows;
     std::array<Computed, kRows> factors;
     for (int n = 0; n < kRows; ++n) {
       rows[n] = base + batch.offsets[n];
       if constexpr (kCombine == Combine::kAddWeighted)
         factors[n] = Element::Load(weights[first + n]);
-      Prefetch(base + batch.offsets[n + batch.lookahead], columns);
+      // A row's first line is asked for early, since it also has to find the
+      // page and start the hardware's own prefetch. The rest follow in step
+      // with the loads, because a burst of them would stall those.
+      __builtin_prefetch(base + batch.offsets[n + batch.lookahead], /*rw=*/0,
+                         /*locality=*/2);
+      later_rows[n] = base + batch.offsets[n + batch.lookahead / 4];
     }
     batch.offsets += kRows;
     ForEachVector<Element>(columns, [&](auto d, int64_t column) HWY_ATTR {
       auto sum = hn::LoadU(d, sums + column);
       for (int n = 0; n < kRows; ++n) {
+        __builtin_prefetch(later_rows[n] + column);
         const auto value = LoadWide<Element>(d, rows[n] + column);
         if constexpr (kCombine == Combine::kAdd) {
           sum = hn::Add(sum, value);
@@ -139,14 +146,6 @@ class Reducer {
       }
       hn::StoreU(sum, d, sums + column);
     });
-  }
-
-  static HWY_INLINE void Prefetch(const Stored* row, int64_t columns) {
-    constexpr int64_t kLine = 64 / sizeof(Stored);
-    for (int64_t column = 0; column < columns; column += kLine)
-      __builtin_prefetch(row + column, /*rw=*/0, /*locality=*/2);
-    if (columns % kLine != 0)  // It may reach into one more line.
-      __builtin_prefetch(row + columns - 1, /*rw=*/0, /*locality=*/2);
   }
 
   static HWY_INLINE void Finish(Computed* HWY_RESTRICT sums, int64_t columns,

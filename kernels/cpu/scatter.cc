@@ -34,7 +34,7 @@ class Applier {
   // within the `owned` bytes.
   void Apply(Range range, const std::byte* values, Range owned) const {
     std::vector<ByteRun> ours;
-    ForEachRun(scatter_.where, range, [&](std::span<const ByteRun> runs) {
+    Runs(scatter_.where).Visit(range, [&](std::span<const ByteRun> runs) {
       ours.clear();
       for (const ByteRun& run : runs) {
         const int64_t at = Place(run.source);

@@ -15,6 +15,7 @@ constexpr int64_t kZeroed = -1;
 
 // Turns the plan into one with an element for each run. Returns their length.
 int64_t CollapseRuns(Plan& plan) {
+  if (plan.size() == 0) return 1;
   if (plan.mask) return plan.size() / plan.shape().front();
   plan = MergeAxes(std::move(plan));
   if (!plan.guards.empty() || !EndsInRun(plan)) return 1;
@@ -42,28 +43,28 @@ void Locate(const Plan& runs, int64_t first, std::span<int64_t> offsets) {
   }
 }
 
-Plan WithoutGuards(Plan plan) {
-  plan.guards.clear();
-  return plan;
-}
+}  // namespace
 
-void VisitRuns(Plan runs, Range range,
-               absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
+Runs::Runs(Plan plan)
+    : starts_(std::move(plan)), length_(CollapseRuns(starts_)) {}
+
+void Runs::Visit(
+    Range range,
+    absl::FunctionRef<void(std::span<const ByteRun>)> visit) const {
   if (range.size() == 0) return;
-  const int64_t width = WidthOf(runs.type.dtype);
-  const int64_t length = CollapseRuns(runs);
-  const int64_t end = (range.end - 1) / length + 1;
+  const int64_t width = WidthOf(starts_.type.dtype);
+  const int64_t end = (range.end - 1) / length_ + 1;
   std::array<int64_t, kBatch> offsets;
   std::array<ByteRun, kBatch> batch;
-  for (int64_t first = range.begin / length; first < end; first += kBatch) {
+  for (int64_t first = range.begin / length_; first < end; first += kBatch) {
     const int64_t count = std::min(kBatch, end - first);
-    Locate(runs, first, std::span(offsets).first(count));
+    Locate(starts_, first, std::span(offsets).first(count));
     size_t kept = 0;
     for (int64_t n = 0; n < count; ++n) {
       if (offsets[n] == kZeroed) continue;
-      const int64_t start = (first + n) * length;
+      const int64_t start = (first + n) * length_;
       const Range part{std::max(start, range.begin),
-                       std::min(start + length, range.end)};
+                       std::min(start + length_, range.end)};
       batch[kept++] = {(part.begin - range.begin) * width,
                        (offsets[n] + part.begin - start) * width,
                        part.size() * width};
@@ -72,35 +73,22 @@ void VisitRuns(Plan runs, Range range,
   }
 }
 
-}  // namespace
-
-void ForEachRun(const Plan& plan, Range range,
-                absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
-  VisitRuns(plan, range, visit);
-}
-
-void ForEachRead(const Plan& plan, Range range,
-                 absl::FunctionRef<void(std::span<const ByteRun>)> visit) {
-  if (!plan.pooling) {
-    VisitRuns(WithoutGuards(plan), range, visit);
-    return;
+Reads ReadsOf(const Plan& plan, Range range) {
+  Reads reads;
+  if (plan.pooling) {
+    const int64_t width = plan.shape()[1];
+    const Range bags{range.begin / width, (range.end - 1) / width + 1};
+    const int64_t first = range.begin % width;
+    const Range columns =
+        bags.size() > 1 ? Range{0, width} : Range{first, first + range.size()};
+    reads = {RowsOf(plan, columns),
+             {plan.pooling->start(bags.begin) * columns.size(),
+              plan.pooling->start(bags.end) * columns.size()}};
+  } else {
+    reads = {plan, range};
   }
-  const int64_t width = plan.shape()[1];
-  const Range bags{range.begin / width, (range.end - 1) / width + 1};
-  const Range columns =
-      bags.size() > 1
-          ? Range{0, width}
-          : Range{range.begin % width, range.begin % width + range.size()};
-  VisitRuns(WithoutGuards(RowsOf(plan, columns)),
-            {plan.pooling->start(bags.begin) * columns.size(),
-             plan.pooling->start(bags.end) * columns.size()},
-            visit);
-}
-
-int64_t BytesPerRead(const Plan& plan) {
-  Plan runs =
-      WithoutGuards(plan.pooling ? RowsOf(plan, {0, plan.shape()[1]}) : plan);
-  return CollapseRuns(runs) * WidthOf(plan.type.dtype);
+  reads.plan.guards.clear();
+  return reads;
 }
 
 }  // namespace gatherd

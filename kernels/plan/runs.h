@@ -18,19 +18,32 @@ struct ByteRun {
   int64_t size;
 };
 
-// Calls `visit` with batches of the runs that make up `range` of a gather's
-// output, in order. Elements that a guard zeroes are in none.
-void ForEachRun(const Plan& plan, Range range,
-                absl::FunctionRef<void(std::span<const ByteRun>)> visit);
+// The runs of a plan without a pooling.
+class Runs {
+ public:
+  explicit Runs(Plan plan);
 
-// The same for any plan, for those who only ask where a kernel may read: it
-// gives a pooling's rows, and ignores guards. Only the runs' `source` and
-// `size` count.
-void ForEachRead(const Plan& plan, Range range,
-                 absl::FunctionRef<void(std::span<const ByteRun>)> visit);
+  // Of a run, in elements, unless a range cuts it.
+  int64_t length() const { return length_; }
 
-// The size of those runs, unless a range cuts them.
-int64_t BytesPerRead(const Plan& plan);
+  // Calls `visit` with batches of the runs that make up `range` of the output,
+  // in order. Elements that a guard zeroes are in none.
+  void Visit(Range range,
+             absl::FunctionRef<void(std::span<const ByteRun>)> visit) const;
+
+ private:
+  Plan starts_;  // Has one element for each run.
+  int64_t length_;
+};
+
+// A range of a plain gather, with no guards, that reads all which a kernel may.
+struct Reads {
+  Plan plan;
+  Range range;
+};
+
+// For a range of any plan that is not empty.
+Reads ReadsOf(const Plan& plan, Range range);
 
 }  // namespace gatherd
 

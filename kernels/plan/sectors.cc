@@ -47,7 +47,7 @@ void SectorSet::Add(int64_t sector) {
 }
 
 void SectorSet::Add(const Plan& plan) {
-  ForEachRun(plan, {0, plan.size()}, [&](std::span<const ByteRun> runs) {
+  Runs(plan).Visit({0, plan.size()}, [&](std::span<const ByteRun> runs) {
     for (const ByteRun& run : runs) {
       const Range touched = SectorsOver(run.source, run.size);
       for (int64_t sector = touched.begin; sector < touched.end; ++sector)

@@ -5,6 +5,8 @@
 #include <future>
 #include <iterator>
 #include <ranges>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -15,8 +17,8 @@
 namespace gatherd {
 namespace {
 
-// The pages that are asked for at once. They fill any disk's queue, and fit in
-// a small container's cache until they are read.
+// The pages that are fetched before any is read. They fit in the cache of a
+// small container.
 constexpr int64_t kWindowPages = 8192;
 
 struct FilePage {
@@ -26,133 +28,181 @@ struct FilePage {
   auto operator<=>(const FilePage&) const = default;
 };
 
-// Goes through a range of a pass's output, and finds the pages that it lacks.
+// Goes through what a range of a pass reads, and finds the pages that it lacks.
 class ColdPageFinder {
  public:
   ColdPageFinder(const Pass& pass, Range range)
-      : plan_(pass.plan),
-        source_(pass.source.storage()->bytes().data()),
-        file_(pass.source.storage()->file()->pages()),
-        rest_(range) {}
+      : ColdPageFinder(*pass.source.storage(), ReadsOf(pass.plan, range)) {}
 
-  Range rest() const { return rest_; }
+  bool done() const { return rest_.size() == 0; }
 
-  // Takes a step off the rest, which adds no more than about a window's pages.
-  void Advance(std::vector<FilePage>& cold) {
+  // The source's bytes that one step covers: about half a window's pages.
+  int64_t step_bytes() const {
+    return kWindowPages / 2 * std::min<int64_t>(runs_.length() * width_, 4096);
+  }
+
+  void Step(std::vector<FilePage>& cold) {
     const Range step{rest_.begin,
-                     rest_.begin + ElementsWithin(plan_, rest_, step_bytes_)};
+                     std::min(rest_.end, rest_.begin + step_bytes() / width_)};
     rest_.begin = step.end;
-    ForEachRead(plan_, step, [&](std::span<const ByteRun> runs) {
-      if (pages_unsampled_ >= kPagesPerSample) Sample(runs);
+    runs_.Visit(step, [&](std::span<const ByteRun> runs) {
       for (const ByteRun& run : runs) {
-        const Range pages = PagesOf(run);
-        for (int64_t page = pages.begin; page < pages.end; ++page) {
-          if (page == std::exchange(last_page_, page)) continue;
-          ++pages_unsampled_;
-          if (!file_.SeemsWarm(page)) cold.push_back({&file_, page});
+        const std::byte* const first = source_ + run.source;
+        const int64_t last = file_.PageOf(first + run.size - 1);
+        for (int64_t page = file_.PageOf(first); page <= last; ++page) {
+          if (page == std::exchange(previous_page_, page)) continue;
+          if (!file_.SeemsWarm(page)) {
+            cold.push_back({&file_, page});
+          } else if (until_sample_-- == 0) {
+            if (!file_.Verify(page)) cold.push_back({&file_, page});
+            until_sample_ = sample_gap_ =
+                std::min(2 * sample_gap_, kWidestSampleGap);
+          }
         }
       }
     });
   }
 
  private:
-  static constexpr int64_t kPagesPerSample = 200;
+  static constexpr int64_t kWidestSampleGap = 1024;
 
-  Range PagesOf(const ByteRun& run) const {
-    const std::byte* const first = source_ + run.source;
-    return {file_.PageOf(first), file_.PageOf(first + run.size - 1) + 1};
-  }
+  ColdPageFinder(const Storage& source, Reads reads)
+      : source_(source.bytes().data()),
+        file_(source.file()->pages()),
+        width_(WidthOf(reads.plan.type.dtype)),
+        runs_(std::move(reads.plan)),
+        rest_(reads.range) {}
 
-  void Sample(std::span<const ByteRun> runs) {
-    const uint64_t turn = file_.NextTurn();
-    const Range pages = PagesOf(runs[turn % runs.size()]);
-    file_.Verify(pages.begin +
-                 static_cast<int64_t>(turn * 7919 % pages.size()));
-    pages_unsampled_ = 0;
-  }
-
-  const Plan& plan_;
   const std::byte* const source_;
   FilePages& file_;
+  const int64_t width_;
+  const Runs runs_;
   Range rest_;
-  const int64_t step_bytes_ =
-      kWindowPages / 2 * std::min<int64_t>(BytesPerRead(plan_), 4096);
-  int64_t last_page_ = -1;
-  int64_t pages_unsampled_ = kPagesPerSample;
+  int64_t previous_page_ = -1;
+  int64_t sample_gap_ = 16;
+  int64_t until_sample_ = static_cast<int64_t>(
+      file_.NextTurn() %
+      std::clamp<int64_t>(rest_.size() / runs_.length(), 1, sample_gap_));
 };
 
+// Maps the early pages while it asks for later ones, so the disk never idles.
 void FetchInOrder(std::span<const FilePage> pages) {
+  constexpr int64_t kPagesInFlight = 256;
   const auto adjacent = [](const FilePage& a, const FilePage& b) {
     return a.file == b.file && a.number + 1 == b.number;
   };
-  for (const auto stretch : std::views::chunk_by(pages, adjacent))
+  auto awaited = pages.begin();
+  const auto await_until = [&](auto end) {
+    for (; awaited < end; ++awaited) awaited->file->Await(awaited->number);
+  };
+  for (int64_t turn = 1;
+       const auto stretch : std::views::chunk_by(pages, adjacent)) {
     stretch.front().file->Request(stretch.front().number, std::ssize(stretch));
-  for (const FilePage& page : pages) page.file->Await(page.number);
+    await_until(stretch.begin() -
+                std::min(stretch.begin() - pages.begin(), kPagesInFlight));
+    // Or a warm request that needs this core waits for the scheduler's tick.
+    if (turn++ % 8 == 0) std::this_thread::yield();
+  }
+  await_until(pages.end());
 }
 
-void Fetch(std::vector<FilePage> pages) {
-  std::ranges::sort(pages);
-  pages.erase(std::ranges::unique(pages).begin(), pages.end());
-  // One core asks for pages more slowly than a fast disk delivers them. The
-  // kernels' threads must not wait for a disk, so these are others.
-  constexpr size_t kPagesPerThread = 1024;
-  const size_t threads = 1 + pages.size() / kPagesPerThread;
-  const size_t share = pages.size() / std::min<size_t>(threads, 4) + 1;
-  std::span<const FilePage> rest = pages;
+// One core asks for pages more slowly than a fast disk delivers them. The
+// kernels' threads must not wait for a disk, so these are others.
+void Fetch(std::span<const FilePage> pages) {
+  constexpr size_t kPagesPerThread = 512;
+  static const size_t kMostThreads =
+      std::clamp(std::thread::hardware_concurrency(), 1U, 4U);
+  const size_t share =
+      std::max(pages.size() / kMostThreads + 1, kPagesPerThread);
   std::vector<std::future<void>> others;
-  for (; rest.size() > share; rest = rest.subspan(share))
-    others.push_back(std::async(FetchInOrder, rest.first(share)));
-  FetchInOrder(rest);
+  for (; pages.size() > share; pages = pages.subspan(share))
+    others.push_back(std::async(FetchInOrder, pages.first(share)));
+  FetchInOrder(pages);
   for (const std::future<void>& other : others) other.wait();
 }
+
+// Collects pieces of passes until their cold pages fill a window.
+class Window {
+ public:
+  explicit Window(const std::stop_token& stop) : stop_(stop) {}
+
+  absl::Status Add(const PassPart& part) {
+    const Pass& pass = *part.pass;
+    std::byte* const out = std::get<Buffer>(part.destination).data();
+    const MappedFile* const file = pass.source.storage()->file();
+    if (file == nullptr) return RunOnHost(pass, part.range, out, stop_);
+    GATHERD_RETURN_IF_ERROR(file->CheckIntact());
+    const int64_t piece_bytes = ColdPageFinder(pass, part.range).step_bytes();
+    for (Range rest = part.range; rest.size() > 0;) {
+      const Range piece = FirstPiece(pass.plan, rest, piece_bytes);
+      for (ColdPageFinder finder(pass, piece); !finder.done();
+           finder.Step(cold_)) {
+        GATHERD_RETURN_IF_ERROR(CheckNotStopped(stop_));
+        if (std::ssize(cold_) >= kWindowPages) GATHERD_RETURN_IF_ERROR(Flush());
+      }
+      if (pieces_.empty() || pieces_.back().part != &part)
+        pieces_.push_back({&part, piece});
+      pieces_.back().range.end = rest.begin = piece.end;
+    }
+    return absl::OkStatus();
+  }
+
+  // Fetches the pages, and computes the pieces.
+  absl::Status Flush() {
+    std::ranges::sort(cold_);
+    cold_.erase(std::ranges::unique(cold_).begin(), cold_.end());
+    Fetch(cold_);
+    absl::Status status;
+    for (const auto& [part, range] : std::exchange(pieces_, {})) {
+      const int64_t offset = (range.begin - part->range.begin) *
+                             WidthOf(part->pass->plan.type.dtype);
+      status.Update(RunOnHost(
+          *part->pass, range,
+          std::get<Buffer>(part->destination).data() + offset, stop_));
+    }
+    for (const FilePage& page : std::exchange(cold_, {}))
+      page.file->NoteRead(page.number);
+    return status;
+  }
+
+ private:
+  struct Piece {
+    const PassPart* part;
+    Range range;
+  };
+
+  // It keeps a long bag whole, since each slice of its columns reads the same
+  // pages.
+  static Range FirstPiece(const Plan& plan, Range range, int64_t bytes) {
+    const int64_t unit = plan.pooling ? plan.shape()[1] : 1;
+    const int64_t end = range.begin + ElementsWithin(plan, range, bytes);
+    return {range.begin, std::min((end + unit - 1) / unit * unit, range.end)};
+  }
+
+  const std::stop_token& stop_;
+  std::vector<Piece> pieces_;
+  std::vector<FilePage> cold_;
+};
 
 }  // namespace
 
 bool IsWarm(const Pass& pass, Range range) {
-  if (pass.source.storage()->file() == nullptr) return true;
+  constexpr int kMostSteps = 256;  // Some milliseconds.
+  if (range.size() == 0 || pass.source.storage()->file() == nullptr)
+    return true;
   std::vector<FilePage> cold;
-  for (ColdPageFinder finder(pass, range);
-       finder.rest().size() > 0 && cold.empty();)
-    finder.Advance(cold);
-  return cold.empty();
+  ColdPageFinder finder(pass, range);
+  for (int steps = 0; steps < kMostSteps && !finder.done() && cold.empty();
+       ++steps)
+    finder.Step(cold);
+  return finder.done() && cold.empty();
 }
 
 absl::Status RunCold(std::span<const PassPart> parts,
                      const std::stop_token& stop) {
-  struct Piece {
-    const Pass& pass;
-    Range range;
-    std::byte* out;
-  };
-  std::vector<Piece> pieces;
-  std::vector<FilePage> cold;
-  const auto run_pieces = [&] {
-    Fetch(std::exchange(cold, {}));
-    for (const auto& [pass, range, out] : std::exchange(pieces, {}))
-      GATHERD_RETURN_IF_ERROR(RunOnHost(pass, range, out, stop));
-    return absl::OkStatus();
-  };
-  for (const auto& [pass, range, destination] : parts) {
-    std::byte* out = std::get<Buffer>(destination).data();
-    const MappedFile* const file = pass->source.storage()->file();
-    if (file == nullptr) {
-      pieces.push_back({*pass, range, out});
-      continue;
-    }
-    GATHERD_RETURN_IF_ERROR(file->CheckIntact());
-    for (ColdPageFinder finder(*pass, range); finder.rest().size() > 0;) {
-      const int64_t begin = finder.rest().begin;
-      while (finder.rest().size() > 0 && std::ssize(cold) < kWindowPages) {
-        GATHERD_RETURN_IF_ERROR(CheckNotStopped(stop));
-        finder.Advance(cold);
-      }
-      pieces.push_back({*pass, {begin, finder.rest().begin}, out});
-      out += pieces.back().range.size() * WidthOf(pass->plan.type.dtype);
-      if (std::ssize(cold) >= kWindowPages)
-        GATHERD_RETURN_IF_ERROR(run_pieces());
-    }
-  }
-  return run_pieces();
+  Window window(stop);
+  for (const PassPart& part : parts) GATHERD_RETURN_IF_ERROR(window.Add(part));
+  return window.Flush();
 }
 
 }  // namespace gatherd

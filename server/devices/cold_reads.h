@@ -12,7 +12,8 @@
 
 namespace gatherd {
 
-// Whether computing `range` would wait for no page of a file.
+// Whether computing `range` would wait for no page of a file. False if it
+// reads too much to tell quickly.
 bool IsWarm(const Pass& pass, Range range);
 
 // Computes parts on the host. It asks the disk for many pages at once, and

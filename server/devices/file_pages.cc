@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "server/log/log.h"
+
 namespace gatherd {
 namespace {
 
@@ -26,18 +28,25 @@ FilePages::FilePages(int fd, std::span<const std::byte> mapping,
     : fd_(fd),
       mapping_(mapping),
       most_tables_(std::max<int64_t>(page_table_bytes, 1 << 20) >> page_shift_),
+      can_verify_(IsPresent(reinterpret_cast<uintptr_t>(&fd) >> page_shift_)),
       has_table_((std::ssize(mapping) >> page_shift_) / pages_per_table_ + 1) {
   warm_ = std::vector<std::atomic<uint64_t>>(has_table_.size() *
                                              pages_per_table_ / 64);
-  IsPresent(0);  // While there are descriptors to be had.
+  if (!can_verify_) {
+    Log(LogLevel::kWarn,
+        "cannot read /proc/self/pagemap, so all rows of a mapped file take the "
+        "slower path of cold ones",
+        {});
+  }
 }
 
-void FilePages::Verify(int64_t page) {
+bool FilePages::Verify(int64_t page) {
   const uintptr_t first =
       reinterpret_cast<uintptr_t>(mapping_.data()) >> page_shift_;
-  if (!SeemsWarm(page) || IsPresent(first + page)) return;
+  if (IsPresent(first + page)) return true;
   for (std::atomic<uint64_t>& word : warm_)
     word.store(0, std::memory_order_relaxed);
+  return false;
 }
 
 void FilePages::Request(int64_t first, int64_t count) const {
@@ -49,31 +58,39 @@ void FilePages::Request(int64_t first, int64_t count) const {
 }
 
 void FilePages::Await(int64_t page) {
-  MakeRoomForTable(page / pages_per_table_);
   [[maybe_unused]] const std::byte touched =
       *static_cast<const volatile std::byte*>(&mapping_[page << page_shift_]);
-  warm_[page / 64].fetch_or(uint64_t{1} << (page % 64),
-                            std::memory_order_relaxed);
+  if (can_verify_)
+    warm_[page / 64].fetch_or(uint64_t{1} << (page % 64),
+                              std::memory_order_relaxed);
 }
 
-void FilePages::MakeRoomForTable(int64_t table) {
+void FilePages::NoteRead(int64_t page) {
+  const int64_t table = page / pages_per_table_;
   const MutexLock lock(mutex_);
   if (has_table_[table]) return;
   has_table_[table] = true;
   tables_.push_back(table);
   if (tables_.size() <= most_tables_) return;
-
-  const int64_t first = tables_.front() * pages_per_table_;
+  FreeTable(tables_.front());
   has_table_[tables_.front()] = false;
   tables_.pop_front();
+}
+
+void FilePages::FreeTable(int64_t table) {
+  const int64_t first = table * pages_per_table_;
   for (auto& word : std::span(warm_).subspan(first / 64, pages_per_table_ / 64))
     word.store(0, std::memory_order_relaxed);
-  // Mapping the same bytes again frees their table, and no reader can tell.
+  // A new mapping of the same bytes takes the old one's place, and no reader
+  // can tell. It is made elsewhere, since a MAP_FIXED that fails leaves a hole.
   const int64_t offset = first << page_shift_;
   const int64_t size =
       std::min(pages_per_table_ << page_shift_, std::ssize(mapping_) - offset);
-  mmap(const_cast<std::byte*>(&mapping_[offset]), size, PROT_READ,
-       MAP_SHARED | MAP_FIXED, fd_, offset);
+  void* const fresh = mmap(nullptr, size, PROT_READ, MAP_SHARED, fd_, offset);
+  if (fresh != MAP_FAILED &&
+      mremap(fresh, size, size, MREMAP_MAYMOVE | MREMAP_FIXED,
+             &mapping_[offset]) == MAP_FAILED)
+    munmap(fresh, size);
 }
 
 }  // namespace gatherd

@@ -39,8 +39,8 @@ class FilePages {
   // Another number each time, for choosing the sample.
   uint64_t NextTurn() { return turns_.fetch_add(1, std::memory_order_relaxed); }
 
-  // Checks a page with the kernel, if it seems warm.
-  void Verify(int64_t page);
+  // Checks a page that seems warm with the kernel. Returns whether it is.
+  bool Verify(int64_t page);
 
   // Starts reading consecutive pages from the disk.
   void Request(int64_t first, int64_t count) const;
@@ -48,16 +48,20 @@ class FilePages {
   // Waits until a page is warm.
   void Await(int64_t page);
 
+  // Follows the reading of a page that was cold. The kernel never frees the
+  // page tables of a mapping, which take 1/512 of its size, so the oldest give
+  // way here.
+  void NoteRead(int64_t page);
+
  private:
-  // The kernel never frees the page tables of a mapping, which take 1/512 of
-  // its size. So the oldest give way here.
-  void MakeRoomForTable(int64_t table);
+  void FreeTable(int64_t table);
 
   const int fd_;
   const std::span<const std::byte> mapping_;
   const int page_shift_ = std::countr_zero<unsigned>(getpagesize());
   const int64_t pages_per_table_ = getpagesize() / int64_t{sizeof(uint64_t)};
   const size_t most_tables_;
+  const bool can_verify_;  // If not, no page ever seems warm.
   std::vector<std::atomic<uint64_t>> warm_;
   std::atomic<uint64_t> turns_ = 0;
   Mutex mutex_;

@@ -18,7 +18,7 @@ absl::Status GenerationLostError() {
 }
 
 void Generation::Rewind(const Plan& plan, Range range, std::byte* out) const {
-  ForEachRun(plan, range, [&](std::span<const ByteRun> runs) {
+  Runs(plan).Visit(range, [&](std::span<const ByteRun> runs) {
     for (const ByteRun& run : runs) {
       for (int64_t done = 0, size = 0; done < run.size; done += size) {
         const int64_t at = run.source + done;

@@ -5,6 +5,8 @@
 
 #include <cerrno>
 #include <csignal>
+#include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -91,7 +93,16 @@ MappedFile::MappedFile(UniqueFd fd, const struct stat& opened, std::string path,
 
 MappedFile::~MappedFile() {
   FaultHandler::Get().Remove(this);
-  munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  // The last reader may be a thread that polls, and freeing a large file that
+  // has been replaced takes seconds.
+  const auto unmap = [bytes = bytes_](UniqueFd /*closed*/) {
+    munmap(const_cast<std::byte*>(bytes.data()), bytes.size());
+  };
+  try {
+    std::thread(unmap, std::move(fd_)).detach();
+  } catch (const std::system_error&) {
+    unmap({});
+  }
 }
 
 absl::Status MappedFile::CheckIntact() const {

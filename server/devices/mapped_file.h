@@ -51,7 +51,7 @@ class MappedFile {
   MappedFile(UniqueFd fd, const struct stat& opened, std::string path,
              std::span<const std::byte> bytes, int64_t page_table_bytes);
 
-  const UniqueFd fd_;
+  UniqueFd fd_;
   const struct stat opened_;
   const std::string path_;
   const std::span<const std::byte> bytes_;

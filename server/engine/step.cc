@@ -84,6 +84,12 @@ Cost CostOfPlanning(const Step& step, std::span<const Value> values) {
     cost +=
         CostOfBytes(type.byte_size()) * (type.dtype == DType::kBool ? 4 : 1);
   });
+  if (step.op == Op::kEmbeddingBag) {
+    // Each bag gets a start, even if indices without columns take no bytes.
+    const Shape& bags =
+        values[step.bags.offsets.value_or(step.bags.indices)].type().shape;
+    if (!bags.empty()) cost += 8 * CostOfBytes(bags.front());
+  }
   const Plan& input = values[step.data].plan();
   cost += CostOfBytes(TableBytes(input));
   if (input.mask) cost += CostOfBytes(8 * input.mask->true_count());

@@ -11,6 +11,7 @@
 
 #include "kernels/cpu/gather.h"
 #include "kernels/plan/ops.h"
+#include "kernels/plan/parallel.h"
 #include "nanobind/nanobind.h"
 #include "nanobind/ndarray.h"
 #include "nanobind/stl/vector.h"
@@ -89,11 +90,33 @@ struct Chain {
   Plan plan;
 };
 
+// What the memory alone takes for rows of floats: all cores read one word of
+// each cache line, and do nothing else.
+void ReadRows(const Array& table, const Array& ids) {
+  constexpr int64_t kAhead = 16;
+  const auto* const words = static_cast<const volatile float*>(table.data());
+  const auto* const rows = static_cast<const int64_t*>(ids.data());
+  const auto width = static_cast<int64_t>(table.shape(1));
+  ParallelFor(
+      {0, static_cast<int64_t>(ids.size())}, /*grain=*/1024, [&](Range part) {
+        for (int64_t n = part.begin; n < part.end; ++n) {
+          __builtin_prefetch(
+              const_cast<const float*>(words) +
+                  rows[std::min(n + kAhead, part.end - 1)] * width,
+              0, 2);
+          for (int64_t column = 0; column < width; column += 16) {
+            [[maybe_unused]] const float word = words[rows[n] * width + column];
+          }
+        }
+      });
+}
+
 }  // namespace
 }  // namespace gatherd
 
 NB_MODULE(gatherd_in_process, module) {
   using gatherd::Chain;
+  module.def("read_rows", gatherd::ReadRows);
   // NOLINTNEXTLINE(performance-unnecessary-value-param): NB_MODULE decides.
   nanobind::class_<Chain>(module, "Chain")
       .def_static("put", &Chain::Put)

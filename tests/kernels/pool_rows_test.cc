@@ -67,7 +67,7 @@ TEST(PoolRowsTest, ReducesTheAmendedRows) {
   for (int seed = 0; seed < 128; ++seed) {
     const RandomChain bags = MakeBags(RandomRecipe(seed), seed);
     const auto put_back = [&](const Plan& rows, Range range, std::byte* out) {
-      ForEachRun(rows, range, [&](std::span<const ByteRun> runs) {
+      Runs(rows).Visit(range, [&](std::span<const ByteRun> runs) {
         for (const ByteRun& run : runs)
           std::memcpy(out + run.output, bags.source.data() + run.source,
                       run.size);
@@ -81,14 +81,15 @@ TEST(PoolRowsTest, ReducesTheAmendedRows) {
   }
 }
 
-TEST(PoolRowsTest, NeedsNoByteThatForEachReadLeavesOut) {
+TEST(PoolRowsTest, NeedsNoByteBesideItsReads) {
   for (int seed = 0; seed < 256; ++seed) {
     const RandomChain bags = MakeBags(RandomRecipe(seed), seed);
     Range range = SomeOf(bags.plan, seed);
     range.end =
         range.begin + ElementsWithin(bags.plan, range, 1 << (seed % 20));
     std::vector<std::byte> fetched(bags.source.size(), std::byte{0x3C});
-    ForEachRead(bags.plan, range, [&](std::span<const ByteRun> runs) {
+    const Reads reads = ReadsOf(bags.plan, range);
+    Runs(reads.plan).Visit(reads.range, [&](std::span<const ByteRun> runs) {
       for (const ByteRun& run : runs)
         std::memcpy(&fetched[run.source], bags.source.data() + run.source,
                     run.size);

@@ -20,7 +20,7 @@ std::vector<std::byte> ReadByRuns(const Plan& plan,
                                   std::span<const std::byte> source,
                                   Range range) {
   std::vector<std::byte> out(range.size() * WidthOf(plan.type.dtype));
-  ForEachRun(plan, range, [&](std::span<const ByteRun> runs) {
+  Runs(plan).Visit(range, [&](std::span<const ByteRun> runs) {
     for (const ByteRun& run : runs)
       std::ranges::copy(source.subspan(run.source, run.size), &out[run.output]);
   });

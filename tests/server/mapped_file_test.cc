@@ -32,11 +32,11 @@ TEST_F(MappedFileTest, ForgetsAllPagesOnceTheKernelHasTakenOne) {
   EXPECT_FALSE(pages.SeemsWarm(3));
   pages.Await(3);
   pages.Await(99);
-  pages.Verify(3);
+  EXPECT_TRUE(pages.Verify(3));
   EXPECT_TRUE(pages.SeemsWarm(3) && pages.SeemsWarm(99));
 
   madvise(const_cast<std::byte*>(file->bytes().data()), size, MADV_DONTNEED);
-  pages.Verify(3);
+  EXPECT_FALSE(pages.Verify(3));
   EXPECT_FALSE(pages.SeemsWarm(3) || pages.SeemsWarm(99));
 }
 

@@ -20,6 +20,7 @@ from ._libraries import (
     convert,
     encode,
     encode_ndarray,
+    encode_plain_tensor,
     is_torch_tensor,
 )
 
@@ -260,6 +261,8 @@ def _index(value: Any, library: Library) -> _core.Expr:
     try:
         if type(value) is np.ndarray:
             return encode_ndarray(value)
+        if plain := encode_plain_tensor(value):  # It is never empty.
+            return plain
         if _is_container(value):
             if on_gpu := _gpu.encode_dlpack(value):
                 return on_gpu

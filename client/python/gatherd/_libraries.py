@@ -1,6 +1,5 @@
 """Turns the arrays of NumPy and PyTorch into bytes and back."""
 
-import ctypes
 import functools
 import re
 import sys
@@ -305,9 +304,34 @@ def encode_ndarray(array: NDArray[Any]) -> _core.Expr:
     return _core.Expr.from_bytes(native, number, array.shape)
 
 
+def encode_plain_tensor(value: Any) -> _core.Expr | None:
+    """The quick way for a usual torch tensor: any of PyTorch's operators would cost more."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor:
+        return None
+    refuse_tracers()
+    try:
+        if not (
+            value.is_cpu
+            and value.is_contiguous()
+            and value.storage_offset() == 0  # So that its address is null if its storage was freed.
+            and (address := value.data_ptr())
+            and not (value.is_conj() or value.is_neg())
+        ):
+            return None
+        number = _dtype_number(value.dtype)
+        if value.nbytes <= _SMALL_TENSOR_BYTES:
+            return _core.Expr.copied_from(address, number, value.shape)
+        return _core.Expr.from_array(value.numpy(force=True), number)
+    except (RuntimeError, TypeError):  # The other way knows what to do, or what to say.
+        return None
+
+
 def _encode_torch(tensor: Any) -> _core.Expr:
     import torch
 
+    if plain := encode_plain_tensor(tensor):
+        return plain
     refuse_tracers()
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
         raise InvalidTypeError("a sparse, nested or meta tensor cannot be sent; pass a dense one")
@@ -340,16 +364,6 @@ def _encode_on_gpu(tensor: Any, number: int, gpu: int) -> _core.Expr:
 def _bytes_of(tensor: Any) -> Any:
     import torch
 
-    # Each of PyTorch's operators costs more than all of this.
-    if (
-        type(tensor) is torch.Tensor
-        and tensor.is_cpu
-        and (size := tensor.nbytes) <= _SMALL_TENSOR_BYTES
-        and tensor.is_contiguous()
-        and not (tensor.is_conj() or tensor.is_neg())
-        and (address := tensor.data_ptr())
-    ):
-        return ctypes.string_at(address, size)
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     if dense.nbytes <= _SMALL_TENSOR_BYTES:
         dense = dense.clone()

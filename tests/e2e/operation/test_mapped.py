@@ -109,6 +109,16 @@ def test_many_cold_tables_in_one_run_beside_one_in_memory(tmp_path):
             assert_same(rows, np.tile(X[::-1] + n, 2))
 
 
+def test_a_long_bag_of_cold_rows_takes_no_memory_for_each(path):
+    ids = np.tile(np.array([1, len(X) - 1], np.int32), 4_000_000)
+    with Server("--map", path) as server, gatherd.connect(server.address) as gd:
+        table, resident = gd.tensor("x"), gd.put(ids)
+        before = server.memory("VmHWM")
+        pooled = gd.run(table.lazy[:, :8].embedding_bag(resident, [0], "max"))
+        assert_same(pooled, X[[1, -1], :8].max(0, keepdims=True))
+        assert server.memory("VmHWM") - before < 32 * MIB
+
+
 def test_a_huge_table_costs_neither_budget_nor_endless_page_tables(tmp_path):
     shape = (200_000_000_000 // 512, 128)
     huge = np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.float32, shape)
@@ -119,9 +129,9 @@ def test_a_huge_table_costs_neither_budget_nor_endless_page_tables(tmp_path):
         gatherd.connect(server.address, shared_memory=False) as gd,
     ):
         table, before = gd.tensor("huge"), server.memory("VmPTE")
-        rows = table[::-39_001]  # Each needs a page table of its own: 39 MiB in all.
-        assert rows[0].all()
-        assert not rows[1:].any()
+        for last in range(1, 5):  # Each row needs a page table of its own: 59 MiB in all.
+            rows = table[-1 - 25_000 * (last - 1) :: -104_001]
+            assert rows.sum() == (7 * 128 if last == 1 else 0)
         assert server.memory("VmPTE") - before < 12 * MIB
         assert table[-1].all()
         assert memory_used(gd) < 8 * MIB
