@@ -77,15 +77,16 @@ class Kernel {
   }
 
   // In elements; a multiple of the cell where that is short.
-  int64_t grain() const {
+  int64_t grain(Pages pages = Pages::kHuge) const {
+    const int64_t slowness = pages == Pages::kSmall ? 2 : 1;
     const int64_t elements =
         (pattern_
              ? kGrainShuffles / std::ssize(pattern_->shuffles) * pattern_->size
-             : kGrainBytes) /
+             : kGrainBytes / slowness) /
         width_;
     return length_ > elements
                ? elements
-               : std::min(elements / length_, kGrainCells) * length_;
+               : std::min(elements / length_, kGrainCells / slowness) * length_;
   }
 
   void Run(Range range, std::byte* out) const {
@@ -275,11 +276,11 @@ class Kernel {
 }  // namespace
 
 void Gather(const Plan& plan, std::span<const std::byte> source, Range range,
-            std::byte* out) {
+            std::byte* out, Pages pages) {
   if (range.size() == 0) return;
   const int64_t width = WidthOf(plan.type.dtype);
   const Kernel kernel(plan, source, range.size());
-  ParallelFor(range, kernel.grain(), [&](Range piece) {
+  ParallelFor(range, kernel.grain(pages), [&](Range piece) {
     kernel.Run(piece, out + (piece.begin - range.begin) * width);
   });
 }

@@ -122,18 +122,20 @@ class Reducer {
       rows[n] = base + batch.offsets[n];
       if constexpr (kCombine == Combine::kAddWeighted)
         factors[n] = Element::Load(weights[first + n]);
-      // A row's first line is asked for early, since it also has to find the
-      // page and start the hardware's own prefetch. The rest follow in step
-      // with the loads, because a burst of them would stall those.
-      __builtin_prefetch(base + batch.offsets[n + batch.lookahead], /*rw=*/0,
-                         /*locality=*/2);
+      // A row's ends are asked for early, since they also have to find the page
+      // and start the hardware's own prefetch. What lies between follows in
+      // step with the loads, because a burst of it would stall those.
+      const Stored* const far = base + batch.offsets[n + batch.lookahead];
+      __builtin_prefetch(far, /*rw=*/0, /*locality=*/2);
+      __builtin_prefetch(far + columns - 1, /*rw=*/0, /*locality=*/2);
       later_rows[n] = base + batch.offsets[n + batch.lookahead / 4];
     }
     batch.offsets += kRows;
+    const bool has_middle = columns * sizeof(Stored) > 128;
     ForEachVector<Element>(columns, [&](auto d, int64_t column) HWY_ATTR {
       auto sum = hn::LoadU(d, sums + column);
       for (int n = 0; n < kRows; ++n) {
-        __builtin_prefetch(later_rows[n] + column);
+        if (has_middle) __builtin_prefetch(later_rows[n] + column);
         const auto value = LoadWide<Element>(d, rows[n] + column);
         if constexpr (kCombine == Combine::kAdd) {
           sum = hn::Add(sum, value);

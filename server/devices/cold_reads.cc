@@ -47,17 +47,17 @@ class ColdPageFinder {
     rest_.begin = step.end;
     runs_.Visit(step, [&](std::span<const ByteRun> runs) {
       for (const ByteRun& run : runs) {
-        const std::byte* const first = source_ + run.source;
-        const int64_t last = file_.PageOf(first + run.size - 1);
-        for (int64_t page = file_.PageOf(first); page <= last; ++page) {
-          if (page == std::exchange(previous_page_, page)) continue;
-          if (!file_.SeemsWarm(page)) {
+        const int64_t first = file_.PageOf(source_ + run.source);
+        const int64_t last = file_.PageOf(source_ + run.source + run.size - 1);
+        // Most rows end here, with no branch on whether they lie in two pages.
+        if (last - first <= 1 && until_sample_ > 0 && file_.SeemsWarm(first) &&
+            file_.SeemsWarm(last)) {
+          until_sample_ -= last != std::exchange(previous_page_, last) ? 1 : 0;
+          continue;
+        }
+        for (int64_t page = first; page <= last; ++page) {
+          if (page != std::exchange(previous_page_, page) && !IsWarm(page))
             cold.push_back({&file_, page});
-          } else if (until_sample_-- == 0) {
-            if (!file_.Verify(page)) cold.push_back({&file_, page});
-            until_sample_ = sample_gap_ =
-                std::min(2 * sample_gap_, kWidestSampleGap);
-          }
         }
       }
     });
@@ -72,6 +72,13 @@ class ColdPageFinder {
         width_(WidthOf(reads.plan.type.dtype)),
         runs_(std::move(reads.plan)),
         rest_(reads.range) {}
+
+  bool IsWarm(int64_t page) {
+    if (!file_.SeemsWarm(page)) return false;
+    if (until_sample_-- > 0) return true;
+    until_sample_ = sample_gap_ = std::min(2 * sample_gap_, kWidestSampleGap);
+    return file_.Verify(page);
+  }
 
   const std::byte* const source_;
   FilePages& file_;

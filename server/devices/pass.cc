@@ -16,6 +16,7 @@ absl::Status RunOnHost(const Pass& pass, Range range, std::byte* destination,
   constexpr int64_t kPieceBytes = int64_t{64} << 20;
   const Plan& plan = pass.plan;
   Storage& storage = *pass.source.storage();
+  const MappedFile* const file = storage.file();
   const std::span<const std::byte> source = storage.bytes().bytes();
   while (range.size() > 0) {
     GATHERD_RETURN_IF_ERROR(CheckNotStopped(stop));
@@ -31,11 +32,11 @@ absl::Status RunOnHost(const Pass& pass, Range range, std::byte* destination,
     if (plan.pooling) {
       cpu::PoolRows(plan, source, piece, destination, rewind);
     } else {
-      cpu::Gather(plan, source, piece, destination);
+      cpu::Gather(plan, source, piece, destination,
+                  file != nullptr ? cpu::Pages::kSmall : cpu::Pages::kHuge);
       if (rewind) rewind(plan, piece, destination);
     }
-    if (const MappedFile* file = storage.file())
-      GATHERD_RETURN_IF_ERROR(file->CheckIntact());
+    if (file != nullptr) GATHERD_RETURN_IF_ERROR(file->CheckIntact());
     range.begin = piece.end;
     destination += piece.size() * WidthOf(plan.type.dtype);
   }

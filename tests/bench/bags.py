@@ -5,6 +5,7 @@ import statistics
 import sys
 from dataclasses import dataclass
 
+import gatherd_in_process
 import numpy as np
 import torch
 from timing import Targets, print_header, print_row, take_turns
@@ -100,7 +101,16 @@ def fetched(gd, tables, workload):
     return fetch_and_pool
 
 
-def compare(workload, peer, ours, rng, rounds, timed):
+def only_reading(local):
+    """The floor: no arithmetic, no checks and no result. NumPy asks for huge pages."""
+    tables = [table.view(torch.float32).numpy().copy() for table in local]
+    return lambda lookups: [
+        gatherd_in_process.read_rows(table, ids.numpy())
+        for table, (ids, _, _) in zip(tables, lookups, strict=True)
+    ]
+
+
+def compare(workload, peer, ours, local, rng, rounds, timed):
     """Prints a row, and returns the peer's time over ours."""
 
     def arguments():
@@ -109,21 +119,29 @@ def compare(workload, peer, ours, rng, rounds, timed):
     sample = arguments()
     slack = 64 * torch.finfo(workload.dtype).eps  # PyTorch rounds halves more often.
     torch.testing.assert_close(ours(*sample), peer(*sample), rtol=slack, atol=slack)
-    ms = take_turns({"peer": peer, "ours": ours}, arguments, rounds, timed)
-    print_row(str(workload), *ms.values(), ms["peer"] / ms["ours"])
+    floor = {"floor": only_reading(local)} if workload in [*LARGE, ONE_BAG] else {}
+    ms = take_turns({"peer": peer, "ours": ours, **floor}, arguments, rounds, timed)
+    print_row(
+        str(workload),
+        ms["peer"],
+        ms["ours"],
+        ms["peer"] / ms["ours"],
+        *[ms[each] for each in floor],
+    )
     return ms["peer"] / ms["ours"]
 
 
 def on_one_host(gd, workload, rng, rounds, timed=10):
     local = workload.make_tables()
     ours = on_server(gd, [gd.put(table) for table in local], workload.mode)
-    return compare(workload, in_process(local, workload.mode), ours, rng, rounds, timed)
+    return compare(workload, in_process(local, workload.mode), ours, local, rng, rounds, timed)
 
 
 def over_tcp(gd, workload, rng, rounds):
-    tables = [gd.put(table) for table in workload.make_tables()]
+    local = workload.make_tables()
+    tables = [gd.put(table) for table in local]
     ours = on_server(gd, tables, workload.mode)
-    return compare(workload, fetched(gd, tables, workload), ours, rng, rounds, timed=5)
+    return compare(workload, fetched(gd, tables, workload), ours, local, rng, rounds, timed=5)
 
 
 def training(gd, rounds, rows=1 << 20, columns=128, batch=16_384):
@@ -160,15 +178,18 @@ def main():
     with Server() as server, gatherd.connect(server.address) as gd:
         untuned = [generated(rng, n) for n in range(args.cases)]
         for name, workloads in ("large", LARGE), (f"generated (seed {args.seed})", untuned):
-            print_header(f"On one host, {name}, ms", "PyTorch", "gatherd", "Gain")
+            floor = ["Only reading"] if workloads is LARGE else []
+            print_header(f"On one host, {name}, ms", "PyTorch", "gatherd", "Gain", *floor)
             gains = [on_one_host(gd, workload, rng, args.rounds) for workload in workloads]
             targets.at_least(f"{name}, geometric mean", statistics.geometric_mean(gains), 1.1)
             targets.at_least(f"{name}, the worst", min(gains), 0.8)
 
-        print_header("On one host, small, ms", "PyTorch", "gatherd", "Gain")
+        print_header("On one host, small, ms", "PyTorch", "gatherd", "Gain", "Only reading")
         targets.at_least("one bag each", on_one_host(gd, ONE_BAG, rng, args.rounds, 200), 1.5)
 
-        print_header("Over TCP, ms", "Fetching and pooling", "embedding_bag", "Gain")
+        print_header(
+            "Over TCP, ms", "Fetching and pooling", "embedding_bag", "Gain", "Only reading"
+        )
         with gatherd.connect(server.address, shared_memory=False) as far:
             targets.at_least("over TCP", over_tcp(far, LARGE[-1], rng, args.rounds), 10)
 

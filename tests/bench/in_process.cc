@@ -98,7 +98,7 @@ void ReadRows(const Array& table, const Array& ids) {
   const auto* const rows = static_cast<const int64_t*>(ids.data());
   const auto width = static_cast<int64_t>(table.shape(1));
   ParallelFor(
-      {0, static_cast<int64_t>(ids.size())}, /*grain=*/1024, [&](Range part) {
+      {0, static_cast<int64_t>(ids.size())}, /*grain=*/256, [&](Range part) {
         for (int64_t n = part.begin; n < part.end; ++n) {
           __builtin_prefetch(
               const_cast<const float*>(words) +

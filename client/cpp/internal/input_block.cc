@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 
 #include "absl/container/flat_hash_set.h"
 #include "base/copy.h"
@@ -30,6 +31,20 @@ bool Narrow(const Buffer& indices, std::byte* __restrict to) {
     if (spread >> kBits != 0) return false;
   }
   return true;
+}
+
+// One core cannot keep the memory busy.
+void CopyOnTwoThreads(const Buffer& from, std::byte* to) {
+  constexpr int64_t kSmallestHalf = 2 << 20;
+  const int64_t half = from.size() / 2;
+  if (half < kSmallestHalf) {
+    CopyBytes(from.data(), from.size(), to);
+    return;
+  }
+  const std::future<std::byte*> other =
+      std::async(CopyBytes, from.data(), half, to);
+  CopyBytes(from.data() + half, from.size() - half, to + half);
+  other.wait();
 }
 
 // Those values whose dtype shows in a result.
@@ -74,7 +89,7 @@ bool InputBlock::Fill(uint64_t id, std::byte* memory) {
     const Buffer& from = *input.bytes;
     int64_t written = from.size();
     if (!input.narrows) {
-      CopyBytes(from.data(), from.size(), memory);
+      CopyOnTwoThreads(from, memory);
     } else if (one_reader && Narrow<int16_t>(from, memory)) {
       input.type->set_dtype(v1::DATA_TYPE_INT16);
       written /= 4;
