@@ -65,8 +65,7 @@ absl::Status CheckSuits(Op op, const TensorType& data) {
   const Arguments arguments = InfoOf(op).arguments;
   if (arguments == Arguments::kDiagonal && Rank(data.shape) < 2)
     return refuse("a rank of at least 2");
-  const bool is_float =
-      CanPool(data.dtype);
+  const bool is_float = CanPool(data.dtype);
   if (arguments == Arguments::kBags && (Rank(data.shape) != 2 || !is_float))
     return refuse("a matrix of floats");
   return absl::OkStatus();

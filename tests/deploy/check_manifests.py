@@ -35,6 +35,7 @@ VALUES = {
         "loadTest.tlsSecretName": "client",
         "autoscaling.enabled": True,
     },
+    "mapped": GUARDED | CLAIM | {"load.map": True, "load.only": ["*"]},
     "writable": GUARDED | {"writable": True},
     "gpu": GUARDED | CLAIM | {"gpus": 1, "load.device": "cuda:0", "nodeSelector.pool": "gpu"},
     "npu": GUARDED | {"npus": 2, "disruptionBudget": None, "extraArgs": ["--log-level=debug"]},

@@ -92,7 +92,14 @@ def test_the_wheel_has_its_types_and_programs_and_nothing_for_developers(from_wh
     files = {str(file.relative_to(package)) for file in package.rglob("*")}
     workers = {f"bin/{worker.name}" for worker in BIN.glob("gatherd-*-worker")}
     assert workers
-    assert files >= {"_core.pyi", "py.typed", "bin/gatherd", "bin/gatherctl", *workers}
+    assert files >= {
+        "_core.pyi",
+        "py.typed",
+        "torch/_sgd.py",
+        "bin/gatherd",
+        "bin/gatherctl",
+        *workers,
+    }
     assert not [file for file in files if file.endswith((".a", ".h", ".cmake"))]
 
 

@@ -29,6 +29,8 @@ def unpack(
     # A list of numbers is a tensor.
     if isinstance(only, list) and (not only or any(map(is_expression, only))):
         return only, list
+    if isinstance(only, tuple) and any(map(is_expression, only)):
+        return only, tuple
     if isinstance(only, Mapping):
         keys = list(only)
         return only.values(), lambda answers: dict(zip(keys, answers, strict=True))

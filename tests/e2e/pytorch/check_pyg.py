@@ -85,3 +85,12 @@ def test_the_whole_page_runs(server):
     assert "NeighborLoader(" in code
     env = os.environ | {"GATHERD_ADDRESS": server.address}
     subprocess.check_call([sys.executable, "-c", code], env=env)
+
+
+def test_this_older_pytorch_has_frozen_modules(gd):
+    from gatherd.torch import RemoteEmbedding
+
+    local, ids = torch.nn.Embedding(5, 2), torch.tensor([[4, 0]])
+    remote = RemoteEmbedding.from_embedding(gd, local)
+    assert torch.equal(remote(ids), local(ids))
+    assert torch.equal(remote.weight, local.weight)

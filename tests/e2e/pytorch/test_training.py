@@ -238,3 +238,40 @@ def test_what_would_train_wrongly_is_refused(gd, twins):
     gradient.zero_()
     with pytest.raises(gatherd.FailedPreconditionError, match="changed in place"):
         twins.optimizers[1].step()
+
+
+def test_a_fused_optimizer_that_steps_and_clears_first_costs_no_step(twins):
+    def train(layer, optimizer):
+        others = [torch.optim.AdamW(layer.parameters(), fused=True)] * (layer is twins.remote)
+        loss(layer).backward()
+        for each in *others, optimizer:
+            each.step()
+            each.zero_grad()
+
+    twins.check(train)
+
+
+def test_a_neighbours_part_of_the_gradient_may_be_clipped(twins):
+    def train(layer, optimizer):
+        prompt = nn.Parameter(torch.ones(2, 4))
+        torch.cat([prompt, layer(IDS[0])]).sin().sum().backward()
+        nn.utils.clip_grad_norm_([prompt], 0.1)
+        optimizer.step()
+
+    twins.check(train)
+
+
+def test_a_hook_on_the_weight_is_refused(twins):
+    weight = twins.remote.weight
+    for register in weight.register_hook, weight.register_post_accumulate_grad_hook:
+        with pytest.raises(gatherd.InvalidArgumentError, match="would never run"):
+            register(print)
+
+
+def test_a_loaded_program_refuses_to_train(gd, tmp_path):
+    layer = RemoteEmbedding(gd.put(torch.ones(10, 4), "exported"), freeze=False)
+    torch.export.save(torch.export.export(layer, (IDS,)), tmp_path / "layer.pt2")
+    program = torch.export.load(tmp_path / "layer.pt2").module()
+    with pytest.raises(gatherd.FailedPreconditionError, match="cannot train"):
+        program(IDS).sum().backward()
+    gd.drop("exported")

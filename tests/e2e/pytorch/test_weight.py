@@ -170,3 +170,23 @@ def test_save_pretrained_keeps_the_embeddings(gd, tmp_path, tied):
     model.save_pretrained(tmp_path)
     ids = torch.tensor([[3, 1, 4]])
     assert torch.equal(GPT2LMHeadModel.from_pretrained(tmp_path)(ids).logits, model(ids).logits)
+
+
+def test_views_work_in_inference_mode(gd):
+    weight = RemoteEmbedding(gd.put(rows := torch.rand(3, 2))).weight
+    with torch.inference_mode():
+        assert torch.equal(weight[1], rows[1])
+        assert torch.equal(weight.detach().T, rows.T)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize(
+    "trace", [torch.jit.trace, lambda model, _: torch.fx.symbolic_trace(model)]
+)
+def test_the_older_tracers_never_keep_its_rows(gd, trace):
+    class Tied(torch.nn.Sequential):
+        def forward(self, ids):
+            return self[0](ids) @ self[0].weight.detach().T
+
+    with pytest.raises(gatherd.InvalidArgumentError, match="only the shape"):
+        trace(Tied(RemoteEmbedding(gd.put(torch.rand(3, 2)))), torch.tensor([1]))

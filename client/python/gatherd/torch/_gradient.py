@@ -1,12 +1,15 @@
 """A table's sparse gradient, from the backward passes to the optimizer's step."""
 
 import math
+import weakref
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .._errors import FailedPreconditionError
+from .._tracers import hide_from_compiler
 
 MARK = -1e-30
 """A placeholder's gradient. It is too small to change a norm, and scaling never makes it +0.0."""
@@ -43,9 +46,24 @@ class Gradient:
         if len(ids) > 0 and ids.min() < 0:
             kept = (ids >= 0).nonzero().squeeze(1)
             ids, rows = ids[kept], rows.index_select(0, kept.to(rows.device))
-        rows = rows.contiguous()
+        # Part of a larger gradient may share its memory with another parameter's, which can change.
+        if not rows.is_contiguous() or rows.untyped_storage().nbytes() > rows.nbytes:
+            rows = rows.clone(memory_format=torch.contiguous_format)
+        _unsent.add(self)
         self._parts.append(_Part(ids.to(rows.device), rows, rows._version))
         self._unsent_since = placeholder._version
+
+    def check_owns(self, leaf: torch.Tensor | None) -> None:
+        """Refuses a backward pass that would train a copy of the placeholder, and so nothing."""
+        if (
+            leaf is not None
+            and leaf is not self._parameters.get("_like")
+            and _is_accumulating(leaf)
+        ):
+            raise FailedPreconditionError(
+                "a loaded program, or a copy of a module's parameters, cannot train the table; "
+                "call requires_grad_(False) on it, or train the module itself"
+            )
 
     def rows(self) -> tuple[torch.Tensor, torch.Tensor] | None:
         """Gives the ids, which may repeat, and a row for each."""
@@ -84,6 +102,7 @@ class Gradient:
 
     def note_sent(self) -> None:
         self._unsent_since = None
+        _unsent.discard(self)
 
     def _was_cleared(self) -> bool:
         placeholder = self._parameters.get("_like")
@@ -91,6 +110,21 @@ class Gradient:
             return False
         # An optimizer of model.parameters() that steps and clears first must not cost us our step.
         return self._unsent_since in (None, placeholder._version)
+
+
+_unsent: weakref.WeakSet[Gradient] = weakref.WeakSet()
+
+
+def _note_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """A fused optimizer steps a placeholder without changing its version."""
+    for gradient in list(_unsent):
+        placeholder = gradient._parameters.get("_like")
+        if any(each is placeholder for group in optimizer.param_groups for each in group["params"]):
+            torch.autograd.graph.increment_version(placeholder)
+
+
+hide_from_compiler(_note_step)
+register_optimizer_step_post_hook(_note_step)
 
 
 def _is_marked(placeholder: torch.Tensor) -> bool:

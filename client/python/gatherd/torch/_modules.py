@@ -10,10 +10,11 @@ from .._client import Client
 from .._errors import InvalidArgumentError, InvalidTypeError
 from .._libraries import dtype_name, library_named
 from .._remote import RemoteTensor
+from .._tracers import is_tracing
 from ._gradient import Gradient
 from ._link import Link
-from ._operators import embedding, embedding_bag
-from ._weight import ExportedWeight, Weight, refuse_write
+from ._operators import HAS_EFFECTS, embedding, embedding_bag
+from ._weight import ExportedWeight, TracedWeight, Weight, refuse_write
 
 _MODES = ("sum", "mean", "max")
 _TRAINED_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -96,9 +97,7 @@ class TableModule(nn.Module):
     def weight(self) -> Tensor:
         """The table as a read-only tensor, which is downloaded whenever its elements are read."""
         shape = (self.num_embeddings, self.embedding_dim)
-        exported = torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
-        kind = ExportedWeight if exported else Weight
-        return kind(self._key, self._like, shape, self._like.requires_grad)
+        return _kind_of_weight()(self._key, self._like, shape, self._like.requires_grad)
 
     def extra_repr(self) -> str:
         options = {option: getattr(self, option) for option in self._options}
@@ -221,6 +220,15 @@ class RemoteEmbeddingBag(TableModule):
         )
 
 
+def _kind_of_weight() -> type[Weight]:
+    if torch.compiler.is_dynamo_compiling():
+        return Weight
+    if torch.compiler.is_exporting():
+        return ExportedWeight
+    symbolic = torch.fx._symbolic_trace._is_fx_tracing_flag and not is_tracing()
+    return TracedWeight if symbolic or torch.jit.is_tracing() else Weight
+
+
 def _is_set(option: object) -> bool:
     return option is not None and option is not False
 
@@ -255,6 +263,10 @@ def _check_replaceable(module: Any, kind: type[nn.Module]) -> None:
 
 
 def _check_trainable(dtype: torch.dtype) -> None:
+    if not HAS_EFFECTS:
+        raise InvalidArgumentError(
+            f"freeze=False needs a newer PyTorch than {torch.__version__}, such as 2.13"
+        )
     if (name := dtype_name(dtype)) not in _TRAINED_DTYPES:
         raise InvalidTypeError(
             f"the table has dtype {name}, but training needs one of {', '.join(_TRAINED_DTYPES)}"

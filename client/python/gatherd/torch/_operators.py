@@ -18,6 +18,9 @@ from ._link import find
 # Not torch.library.custom_op, which costs more than a small lookup and fails under torch.func.
 _library = torch.library.Library("gatherd", "DEF")
 
+HAS_EFFECTS = hasattr(_library, "_register_effectful_op")
+"""Without them a compiler could drop a gradient, so an older PyTorch gets only frozen modules."""
+
 
 def _define(name: str, signature: str, *, has_effect: bool = False) -> Any:
     """A compiler never drops or merges calls that have an effect, but cannot recompute them."""
@@ -28,7 +31,7 @@ def _define(name: str, signature: str, *, has_effect: bool = False) -> Any:
         torch.Tag.nondeterministic_seeded,
     )
     _library.define(name + signature, tags=tags)
-    if has_effect:
+    if has_effect and HAS_EFFECTS:
         _library._register_effectful_op(f"gatherd::{name}", torch.library.EffectType.ORDERED)
     return getattr(torch.ops.gatherd, name).default
 
@@ -246,7 +249,9 @@ class _Trained(torch.autograd.function._SingleLevelFunction):
         lookup = ctx.lookup._replace(**dict(zip(ctx.names, ctx.saved_tensors, strict=True)))
         ids, rows = lookup.spread(gradient.detach())
         if type(rows) is Tensor and not is_tracing() and not _is_transformed(rows):
-            find(lookup.key).gradient.add(ids, rows)  # Which spares the operator's copy.
+            kept = find(lookup.key).gradient
+            kept.check_owns(getattr(ctx.next_functions[0][0], "variable", None))
+            kept.add(ids, rows)  # Which spares the operator's copy.
         else:
             _add_gradient(lookup.key, ids, rows)
         return gradient.new_full((1,), MARK), None, None

@@ -1,5 +1,6 @@
 """The `weight` of a module: a tensor that has the table's shape, and fetches it only when read."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn, Self
 
 import torch
@@ -28,6 +29,12 @@ def _refuse_gradient(*_: object) -> NoReturn:
     )
 
 
+def _as_inference_as(base: Tensor) -> AbstractContextManager[object]:
+    """A view of a normal tensor must be normal too, even in inference mode."""
+    differs = torch.is_inference_mode_enabled() and not base.is_inference()
+    return torch.inference_mode(False) if differs else nullcontext()
+
+
 class _ReadOnly(Tensor):
     """A tensor with no memory of its own. It and its views refuse every write."""
 
@@ -45,11 +52,15 @@ class _ReadOnly(Tensor):
             if argument.is_write:
                 value = args[place] if place < len(args) else kwargs.get(argument.name)
                 _tree_map_only(_ReadOnly, lambda _: refuse_write(), value)
-        if operator is torch.ops.aten.detach.default and isinstance(args[0], Weight):
-            return Weight(args[0]._key, args[0]._like, args[0].shape, False)
-        args, kwargs = _tree_map_only(_ReadOnly, lambda each: each._elements(), (args, kwargs))
-        result = operator(*args, **kwargs)
-        return _tree_map_only(Tensor, _View, result) if operator.is_view else result
+        if operator is torch.ops.aten.detach.default and isinstance(weight := args[0], Weight):
+            with _as_inference_as(weight):
+                return type(weight)(weight._key, weight._like, weight.shape, False)
+        plain, kwargs = _tree_map_only(_ReadOnly, lambda each: each._elements(), (args, kwargs))
+        result = operator(*plain, **kwargs)
+        if not operator.is_view:
+            return result
+        with _as_inference_as(args[0]):
+            return _tree_map_only(Tensor, _View, result)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "data":
@@ -106,7 +117,14 @@ class Weight(_ReadOnly):
     def __init__(self, key: Tensor, like: Tensor, shape: tuple[int, ...], trains: bool) -> None:
         self._key, self._like = key, like.detach()
         if trains and not is_tracing():
-            self.register_hook(_refuse_gradient)
+            Tensor.register_hook(self, _refuse_gradient)
+
+    def register_hook(self, hook: object) -> NoReturn:
+        raise InvalidArgumentError(
+            "a hook on weight would never run; change `weight.grad` before the step instead"
+        )
+
+    register_post_accumulate_grad_hook = register_hook
 
     @property
     def grad(self) -> Tensor | None:
@@ -150,6 +168,16 @@ class ExportedWeight(Weight):
                 "torch.export can read only the shape, dtype and device of weight; for its rows, "
                 "call the module"
             ) from error
+
+
+class TracedWeight(Weight):
+    """torch.jit.trace and torch.fx would keep what they read of it as a constant."""
+
+    def _elements(self) -> NoReturn:
+        raise InvalidArgumentError(
+            "this tracer can read only the shape, dtype and device of weight; for its rows, call "
+            "the module"
+        )
 
 
 class _View(_ReadOnly):
