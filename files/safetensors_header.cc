@@ -59,8 +59,7 @@ constexpr auto kPackedCodes =
 // Why a tensor cannot be held. Fails if its size is known to be wrong.
 absl::StatusOr<std::string> WhyUnsupported(absl::string_view code,
                                            const Shape& shape, int64_t size) {
-  const std::string lack =
-      absl::StrCat("dtype ", Quote(code), " is not supported");
+  std::string lack = absl::StrCat("dtype ", Quote(code), " is not supported");
   const auto* packed = std::ranges::find(kPackedCodes, code, &PackedCode::code);
   if (packed == kPackedCodes.end()) return lack;
   GATHERD_ASSIGN_OR_RETURN(const int64_t count,

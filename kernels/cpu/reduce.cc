@@ -120,8 +120,9 @@ class Reducer {
     std::array<Computed, kRows> factors;
     for (int n = 0; n < kRows; ++n) {
       rows[n] = base + batch.offsets[n];
-      if constexpr (kCombine == Combine::kAddWeighted)
-        factors[n] = Element::Load(weights[first + n]);
+      factors[n] = kCombine == Combine::kAddWeighted
+                       ? Element::Load(weights[first + n])
+                       : 1;
       // A row's ends are asked for early, since they also have to find the page
       // and start the hardware's own prefetch. What lies between follows in
       // step with the loads, because a burst of it would stall those.
@@ -185,16 +186,10 @@ void ReduceAs(const Reduction& job) {
 }
 
 void ReduceBags(DType dtype, const Reduction& job) {
-  switch (dtype) {
-    case DType::kFloat16:
-      return ReduceAs<Float16>(job);
-    case DType::kBfloat16:
-      return ReduceAs<Bfloat16>(job);
-    case DType::kFloat32:
-      return ReduceAs<Plain<float, float>>(job);
-    default:
-      return ReduceAs<Plain<double, double>>(job);
-  }
+  if (dtype == DType::kFloat16) ReduceAs<Float16>(job);
+  if (dtype == DType::kBfloat16) ReduceAs<Bfloat16>(job);
+  if (dtype == DType::kFloat32) ReduceAs<Plain<float, float>>(job);
+  if (dtype == DType::kFloat64) ReduceAs<Plain<double, double>>(job);
 }
 
 }  // namespace

@@ -154,10 +154,9 @@ absl::StatusOr<Buffer> WithoutPadding(const Table& ids, int64_t padding,
   // CopyKept may write one more, which spares it a branch.
   GATHERD_ASSIGN_OR_RETURN(const Buffer kept,
                            pool.Allocate((kept_count + 1) * width));
-  const auto copy = width == 2   ? CopyKept<uint16_t>
-                    : width == 4 ? CopyKept<uint32_t>
-                                 : CopyKept<uint64_t>;
-  copy(ids, padding, entries, kept);
+  if (width == 2) CopyKept<uint16_t>(ids, padding, entries, kept);
+  if (width == 4) CopyKept<uint32_t>(ids, padding, entries, kept);
+  if (width == 8) CopyKept<uint64_t>(ids, padding, entries, kept);
   return kept.Part(0, kept_count * width);
 }
 

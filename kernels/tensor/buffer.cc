@@ -179,8 +179,8 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(int64_t size,
   if (capacity < Block::kSmallest) {
     // Aligned here, since glibc takes several times as long to do that.
     size_t room = capacity + kCacheLine - 1;
-    auto memory = std::make_unique_for_overwrite<std::byte[]>(
-        room);  // NOLINT(modernize-avoid-c-arrays)
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+    auto memory = std::make_unique_for_overwrite<std::byte[]>(room);
     void* data = memory.get();
     std::align(kCacheLine, capacity, data, room);
     auto release = [state = state_, capacity,

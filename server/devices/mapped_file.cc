@@ -118,9 +118,10 @@ absl::Status MappedFile::CheckIntact() const {
                            STATX_SIZE | STATX_MTIME, &now) == 0;
   if (known && std::cmp_less(now.stx_size, opened_.st_size))
     return error(" was truncated");
-  if (known && (std::cmp_not_equal(now.stx_size, opened_.st_size) ||
-                now.stx_mtime.tv_sec != opened_.st_mtim.tv_sec ||
-                now.stx_mtime.tv_nsec != opened_.st_mtim.tv_nsec))
+  if (known &&
+      (std::cmp_not_equal(now.stx_size, opened_.st_size) ||
+       now.stx_mtime.tv_sec != opened_.st_mtim.tv_sec ||
+       std::cmp_not_equal(now.stx_mtime.tv_nsec, opened_.st_mtim.tv_nsec)))
     return error(" was changed in place");
   return known && !faulted_ ? absl::OkStatus() : error(" could not be read");
 }
