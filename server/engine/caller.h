@@ -26,9 +26,9 @@ class Sink {
   virtual Task<absl::StatusOr<Destination>> NextPart(int64_t bytes,
                                                      int64_t width) = 0;
 
-  // Whether NextPart would send the earlier parts on, which must then be
-  // complete.
-  virtual bool IsFull(int64_t /*width*/) const { return false; }
+  // Whether the earlier parts must be complete before NextPart, as when it
+  // would send them on.
+  virtual bool IsFull(int64_t /*width*/) const { return true; }
 
   // The device whose memory it gives, or null for the host's.
   virtual Device* device() const { return nullptr; }
@@ -46,6 +46,8 @@ class MemorySink final : public Sink {
     const int64_t space = (bytes + alignment_ - 1) / alignment_ * alignment_;
     co_return memory_.Part(std::exchange(next_, next_ + space), bytes);
   }
+
+  bool IsFull(int64_t /*width*/) const override { return false; }
 
  private:
   const Buffer memory_;

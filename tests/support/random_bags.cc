@@ -200,8 +200,8 @@ bool SameNumbers(DType dtype, std::span<const std::byte> a,
   if (a.size() != b.size()) return false;
   return VisitReal(dtype, [&]<typename Real>(Real /*value*/) {
     for (size_t n = 0; n < a.size() / sizeof(Real); ++n) {
-      const auto x = RealAt<Real>(a, n);
-      const auto y = RealAt<Real>(b, n);
+      const auto x = static_cast<double>(RealAt<Real>(a, n));
+      const auto y = static_cast<double>(RealAt<Real>(b, n));
       if (std::isnan(x) ? !std::isnan(y)
                         : x != y || std::signbit(x) != std::signbit(y)) {
         return false;
