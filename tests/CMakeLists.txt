@@ -37,6 +37,7 @@ add_library(tsan_edges OBJECT EXCLUDE_FROM_ALL soak/tsan_edges.cc)
 target_link_libraries(tsan_edges PRIVATE gRPC::grpc TBB::tbb ${CMAKE_DL_LIBS})
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES "sanitize=thread")
   target_link_libraries(gatherd PRIVATE tsan_edges)
+  target_link_libraries(gatherd-ascend-worker PRIVATE tsan_edges)
   target_link_libraries(client_test PRIVATE tsan_edges)
 endif()
 
