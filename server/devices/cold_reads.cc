@@ -94,7 +94,7 @@ class ColdPageFinder {
 
 // Maps the early pages while it asks for later ones, so the disk never idles.
 void FetchInOrder(std::span<const FilePage> pages) {
-  constexpr int64_t kPagesInFlight = 256;
+  constexpr int64_t kPagesInFlight = 128;
   const auto adjacent = [](const FilePage& a, const FilePage& b) {
     return a.file == b.file && a.number + 1 == b.number;
   };
