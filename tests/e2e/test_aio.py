@@ -64,9 +64,10 @@ def test_hundreds_of_awaits_take_no_further_thread_or_socket():
     async def main(server):
         gd = await gatherd.aio.connect(server.address)
         table = await gd.put(np.arange(500))
-        threads, sockets = threading.active_count(), server.descriptors()
+        threads, sockets = set(threading.enumerate()), server.descriptors()
         assert await asyncio.gather(*(table[n] for n in range(500))) == list(range(500))
-        assert (threading.active_count(), server.descriptors()) == (threads, sockets)
+        assert set(threading.enumerate()) <= threads  # Those of earlier tests may end meanwhile.
+        assert server.descriptors() == sockets
         await gd.close()
 
     with Server() as server:
