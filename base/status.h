@@ -42,6 +42,8 @@ enum class Reason : uint8_t {
   kRestarted,
   kAlreadyApplied,
   kDiskFull,
+  kShardUnavailable,
+  kShardsDisagree,
   // These arise in the client, or in its relay.
   kClosed = 128,    // It can make no more calls.
   kNoAnswer,        // There is no connection, or it broke off during the call.

@@ -93,6 +93,8 @@ void BindReason(nb::module_& module) {
       .value("RESTARTED", Reason::kRestarted)
       .value("ALREADY_APPLIED", Reason::kAlreadyApplied)
       .value("DISK_FULL", Reason::kDiskFull)
+      .value("SHARD_UNAVAILABLE", Reason::kShardUnavailable)
+      .value("SHARDS_DISAGREE", Reason::kShardsDisagree)
       .value("CLOSED", Reason::kClosed)
       .value("NO_ANSWER", Reason::kNoAnswer)
       .value("TLS_HANDSHAKE", Reason::kTlsHandshake);

@@ -17,7 +17,7 @@ v1::Convention WriteConvention(Convention convention) {
                                           : v1::CONVENTION_NUMPY;
 }
 
-static_assert(static_cast<int>(Reason::kDiskFull) == v1::Reason_MAX);
+static_assert(static_cast<int>(Reason::kShardsDisagree) == v1::Reason_MAX);
 
 Reason ReadReason(const std::string& name) {
   v1::Reason reason{};
