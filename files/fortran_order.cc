@@ -8,6 +8,8 @@
 #include <cstddef>
 #include <cstring>
 #include <iterator>
+#include <span>
+#include <vector>
 
 #include "base/status.h"
 
@@ -49,6 +51,49 @@ class RowWalk {
   int64_t start_ = 0;
 };
 
+// An entry's bytes without the rows that are not chosen, which leave a gap
+// after each run of those that are.
+class ChosenBytes {
+ public:
+  ChosenBytes(const InputFile& file, const FileEntry& entry)
+      : file_(file), offset_(entry.bytes.begin), run_(entry.bytes.size()) {
+    if (!entry.rows) return;
+    const int64_t width = WidthOf(entry.type.dtype);
+    offset_ += entry.rows->begin * width;
+    run_ = entry.rows->size() * width;
+    gap_ = entry.type.shape.front() * width - run_;
+  }
+
+  absl::Status Read(int64_t at, std::span<std::byte> bytes) const {
+    if (gap_ == 0) return file_.Read(offset_ + at, bytes);
+    // Short gaps are read too, or each few bytes would take a system call.
+    constexpr int64_t kSpanBytes = 256 << 10;
+    const int64_t runs = std::max<int64_t>(kSpanBytes / (run_ + gap_), 1);
+    std::vector<std::byte> span;
+    for (std::byte* out = bytes.data(); out < std::to_address(bytes.end());) {
+      const int64_t left = std::to_address(bytes.end()) - out;
+      const int64_t end =
+          at + std::min({left, runs * run_ - at % run_, kSpanBytes});
+      const int64_t start = InFile(at);
+      span.resize(InFile(end - 1) + 1 - start);
+      GATHERD_RETURN_IF_ERROR(file_.Read(start, span));
+      for (int64_t size = 0; at < end; at += size) {
+        size = std::min(end - at, run_ - at % run_);
+        out = std::copy_n(&span[InFile(at) - start], size, out);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  int64_t InFile(int64_t at) const { return offset_ + at + at / run_ * gap_; }
+
+  const InputFile& file_;
+  int64_t offset_;
+  int64_t run_;
+  int64_t gap_ = 0;
+};
+
 struct Tile {
   Range rows;
   Range columns;
@@ -84,13 +129,14 @@ auto TransposeFor(int64_t width) {
 
 }  // namespace
 
-absl::Status ReadFortranOrder(const InputFile& file, int64_t offset,
+absl::Status ReadFortranOrder(const InputFile& file, const FileEntry& entry,
                               const Tensor& tensor, const MemoryPool& pool,
                               int64_t tile_bytes) {
+  const ChosenBytes chosen(file, entry);
   Shape shape;
   std::ranges::remove_copy(tensor.shape(), std::back_inserter(shape), 1);
   if (Rank(shape) < 2 || ElementCount(shape) == 0)
-    return file.Read(offset, tensor.buffer.bytes());
+    return chosen.Read(0, tensor.buffer.bytes());
 
   const int64_t width = WidthOf(tensor.dtype());
   const int64_t columns = shape.back();
@@ -108,8 +154,8 @@ absl::Status ReadFortranOrder(const InputFile& file, int64_t offset,
     const int64_t column_bytes = tile.rows.size() * width;
     for (int64_t i = 0; i < tile.columns.size(); i += step) {
       const int64_t first = (tile.columns.begin + i) * rows + tile.rows.begin;
-      GATHERD_RETURN_IF_ERROR(file.Read(
-          offset + first * width,
+      GATHERD_RETURN_IF_ERROR(chosen.Read(
+          first * width,
           scratch.bytes().subspan(i * column_bytes, step * column_bytes)));
     }
     return absl::OkStatus();

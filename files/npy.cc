@@ -88,8 +88,8 @@ absl::Status ReadElements(const InputFile& file, const FileEntry& entry,
                           const Tensor& tensor, const MemoryPool& pool) {
   GATHERD_RETURN_IF_ERROR(
       entry.fortran_order
-          ? ReadFortranOrder(file, entry.bytes.begin, tensor, pool)
-          : file.Read(entry.bytes.begin, tensor.buffer.bytes()));
+          ? ReadFortranOrder(file, entry, tensor, pool)
+          : file.Read(entry.chosen_offset(), tensor.buffer.bytes()));
   if (entry.big_endian) SwapByteOrder(tensor);
   return absl::OkStatus();
 }

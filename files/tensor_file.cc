@@ -46,7 +46,7 @@ absl::StatusOr<std::vector<NamedTensor>> TensorFile::Read(
   // All are allocated first, so that a file past the budget is refused at once.
   std::vector<NamedTensor> tensors;
   for (const FileEntry& entry : entries) {
-    absl::StatusOr<Tensor> tensor = allocator.Allocate(entry.type);
+    absl::StatusOr<Tensor> tensor = allocator.Allocate(entry.chosen_type());
     if (!tensor.ok()) return InEntry(path_, entry, tensor.status());
     tensors.push_back({entry.name, *std::move(tensor), entry.convention});
   }

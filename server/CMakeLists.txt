@@ -25,10 +25,15 @@ gatherd_library(worker
 gatherd_library(devices
   SOURCES devices/before_images.cc devices/cold_reads.cc devices/cpu_device.cc
           devices/device_set.cc devices/file_pages.cc devices/generation.cc
-          devices/mapped_file.cc devices/pass.cc devices/storage.cc devices/supervisor.cc
-          devices/worker_commands.cc devices/worker_device.cc devices/worker_process.cc
+          devices/mapped_file.cc devices/pass.cc devices/sharded_tensor.cc devices/storage.cc
+          devices/supervisor.cc devices/worker_commands.cc devices/worker_device.cc
+          devices/worker_process.cc
   PUBLIC gatherd::async gatherd::plan
   PRIVATE gatherd::cpu gatherd::log gatherd::worker_protocol absl::flat_hash_map)
+
+gatherd_library(shards
+  SOURCES shards/excerpt.cc shards/fetch.cc shards/fetcher.cc
+  PUBLIC gatherd::devices)
 
 gatherd_library(store
   SOURCES store/leases.cc store/store.cc store/write_ids.cc
@@ -51,7 +56,7 @@ gatherd_library(engine
           engine/graph.cc engine/inputs.cc engine/job.cc engine/limits.cc engine/loader.cc
           engine/lookup.cc engine/planner.cc engine/step.cc engine/value.cc
           engine/written_tensor.cc
-  PUBLIC gatherd::store
+  PUBLIC gatherd::shards gatherd::store
   PRIVATE gatherd::cpu gatherd::files gatherd::folder gatherd::log)
 
 gatherd_library(shared_memory
@@ -68,13 +73,13 @@ gatherd_library(access
 
 gatherd_library(rpc
   SOURCES rpc/acceptor.cc rpc/call.cc rpc/catalog.cc rpc/gpu_slots.cc rpc/grpc_call.cc
-          rpc/health.cc rpc/health_service.cc rpc/lease_holders.cc rpc/local_server.cc
-          rpc/lookup_group.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
+          rpc/grpc_peers.cc rpc/health.cc rpc/health_service.cc rpc/lease_holders.cc
+          rpc/local_server.cc rpc/lookup_group.cc rpc/metrics.cc rpc/outbox.cc rpc/parse.cc rpc/poller.cc
           rpc/program_messages.cc rpc/request_scope.cc rpc/run.cc rpc/run_many.cc rpc/run_stream.cc
-          rpc/server.cc rpc/streamed_request.cc rpc/tensor_service.cc
+          rpc/server.cc rpc/shard_calls.cc rpc/streamed_request.cc rpc/tensor_service.cc
           inference/models.cc inference/service.cc inference/translate.cc
   PUBLIC gatherd::access gatherd::engine gatherd::shared_memory
-  PRIVATE gatherd::health_proto gatherd::inference_proto gatherd::local gatherd::log
+  PRIVATE gatherd::dial gatherd::health_proto gatherd::inference_proto gatherd::local gatherd::log
           absl::cleanup gRPC::grpc++_reflection prometheus-cpp::pull)
 target_compile_definitions(gatherd_rpc PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 

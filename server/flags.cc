@@ -190,6 +190,29 @@ void AddOperation(const Section& section, Flags& flags) {
   section.Add("--owner", "PID", flags.owner, "Stop when this process ends");
 }
 
+void AddShards(const Section& section, Flags& flags) {
+  ShardOptions& shards = flags.server.shards;
+  section.Add("--shard", "I", shards.own,
+              "Keep only this part of each large tensor's rows, counting from "
+              "0, and fetch the rest from the other shards");
+  section
+      .Add("--shard-address", "ADDRESS", shards.addresses,
+           "Where a shard's replicas are; once for each shard, in order")
+      ->allow_extra_args(false);
+  section.Size("--shard-above", flags.files.shard_above,
+               "Keep tensors of up to this size whole (default: 1MiB)", "0B");
+  section.Add("--shard-version", "ID", flags.files.shard_version,
+              "Stands in for the files' times, where each machine has a copy");
+  section.Add(
+      "--shard-token-file", "FILE", shards.token_file,
+      "The shards' own tokens: it presents the first, and all may read");
+  section.Add("--shard-tls-ca", "FILE", shards.tls_ca,
+              "Who has signed the other shards' certificates (default: the "
+              "system's roots)");
+  section.Add("--shard-tls-name", "NAME", shards.tls_name,
+              "The name in those (default: that in their address)");
+}
+
 std::string Environment(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value == nullptr ? "" : value;
@@ -206,7 +229,10 @@ void ReadEnvironment(CLI::App& app) {
                          option->get_lnames().front(), {{"-", "_"}}));
     const std::string value = Environment(name);
     if (value.empty() || !option->empty()) continue;
-    if (option->get_items_expected_max() > 1) {
+    if (name == "GATHERD_SHARD_ADDRESS") {  // One may have commas.
+      option->add_result(std::vector<std::string>(
+          absl::StrSplit(value, absl::ByAnyChar(" \n"), absl::SkipEmpty())));
+    } else if (option->get_items_expected_max() > 1) {
       option->add_result(std::vector<std::string>(absl::StrSplit(value, ',')));
     } else {
       option->add_result(value);
@@ -237,6 +263,35 @@ void CheckFileFlags(const LoaderOptions& files) {
   }
 }
 
+void CheckShardFlags(const CLI::App& app, const Flags& flags) {
+  const ShardOptions& shards = flags.server.shards;
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string name = option->get_name();
+    if (name.starts_with("--shard-") && !option->empty() && !shards.own)
+      throw CLI::RequiresError(name, "--shard");
+    if (name.starts_with("--shard-tls") && !option->empty() &&
+        flags.server.tls.certificate.empty())
+      throw CLI::RequiresError(name, "--tls-cert");
+  }
+  if (!shards.own) return;
+  if (*shards.own < 0 || *shards.own >= std::ssize(shards.addresses)) {
+    throw CLI::ValidationError(absl::StrCat(
+        "--shard is ", *shards.own, " and counts from 0, but ",
+        shards.addresses.size(),
+        " shards have a --shard-address; give one for each, this one too"));
+  }
+  if (std::ranges::contains(shards.addresses, ""))
+    throw CLI::ValidationError("a --shard-address is empty");
+  if (!std::ranges::all_of(flags.files.shard_version, absl::ascii_isprint))
+    throw CLI::ValidationError("--shard-version must be printable ASCII");
+  if (flags.files.load.empty() && flags.files.map.empty())
+    throw CLI::ValidationError("--shard needs --load or --map");
+  if (!flags.data_dir.empty())
+    throw CLI::ExcludesError("--shard", "--data-dir");
+  if (!flags.files.device.empty() && flags.files.device != "cpu")
+    throw CLI::ExcludesError("--shard", "--load-device");
+}
+
 // Those that were built and installed beside this program.
 std::vector<std::string> InstalledWorkers() {
   const std::filesystem::path folder =
@@ -258,6 +313,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.set_version_flag("--version", "gatherd " GATHERD_VERSION);
   AddAccess({app, "Access"}, flags.server);
   AddOperation({app, "Operation"}, flags);
+  AddShards({app, "Shards"}, flags);
   AddLimits({app, "Limits"}, flags);
   const Section devices(app, "Devices");
   bool cpu_only = false;
@@ -272,6 +328,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
     ReadEnvironment(app);
     CheckTlsFiles(flags.server.tls);
     CheckFileFlags(flags.files);
+    CheckShardFlags(app, flags);
     if (flags.server.replica && !flags.data_dir.empty())
       throw CLI::ExcludesError("--replica", "--data-dir");
     if (cpu_only && !flags.workers.empty())

@@ -15,7 +15,7 @@ if(EXISTS ${grpc_folder}/libgrpc.a)
   list(TRANSFORM archives REPLACE "(.+)" "${grpc_folder}/lib\\1.a")
   # Our parts that call gRPC must come before it, or they would find the shared one.
   target_link_libraries(_core PRIVATE
-    gatherd::local gatherd::wire gatherd::proto gatherd::health_proto ${archives})
+    gatherd::dial gatherd::local gatherd::wire gatherd::proto gatherd::health_proto ${archives})
   target_link_options(_core PRIVATE LINKER:--as-needed,--exclude-libs,ALL)
   # Python may have loaded a C++ runtime older than the compiler's, as on any manylinux system.
   # The unwinder stays shared, since glibc ends a daemon thread with that one.

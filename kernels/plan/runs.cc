@@ -84,10 +84,11 @@ Reads ReadsOf(const Plan& plan, Range range) {
     reads = {RowsOf(plan, columns),
              {plan.pooling->start(bags.begin) * columns.size(),
               plan.pooling->start(bags.end) * columns.size()}};
+    reads.first_column = columns.begin;
   } else {
     reads = {plan, range};
   }
-  reads.plan.guards.clear();
+  reads.guards.swap(reads.plan.guards);
   return reads;
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "kernels/plan/plan.h"
@@ -40,6 +41,8 @@ class Runs {
 struct Reads {
   Plan plan;
   Range range;
+  std::vector<Formula> guards = {};  // Those that were taken from the plan.
+  int64_t first_column = 0;          // Of a pooling's rows.
 };
 
 // For a range of any plan that is not empty.

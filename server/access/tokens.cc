@@ -45,6 +45,7 @@ absl::Status Tokens::Load() {
   // The last match counts, so a token of both kinds can only read.
   GATHERD_RETURN_IF_ERROR(Add(writers_, Access::kWrite, grants));
   GATHERD_RETURN_IF_ERROR(Add(readers_, Access::kRead, grants));
+  GATHERD_RETURN_IF_ERROR(Add(shards_, Access::kRead, grants));
   const MutexLock lock(mutex_);
   grants_.swap(grants);
   return absl::OkStatus();

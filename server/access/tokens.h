@@ -30,8 +30,11 @@ class Tokens {
  public:
   using Digest = std::array<unsigned char, 32>;
 
-  Tokens(TokenSource writers, TokenSource readers)
-      : writers_(std::move(writers)), readers_(std::move(readers)) {}
+  // Those of other `shards` can read, but do not make a token required.
+  Tokens(TokenSource writers, TokenSource readers, TokenSource shards)
+      : writers_(std::move(writers)),
+        readers_(std::move(readers)),
+        shards_(std::move(shards)) {}
 
   bool required() const { return !writers_.empty() || !readers_.empty(); }
 
@@ -52,6 +55,7 @@ class Tokens {
 
   const TokenSource writers_;
   const TokenSource readers_;
+  const TokenSource shards_;
   mutable Mutex mutex_;
   Grants grants_ ABSL_GUARDED_BY(mutex_);
 };

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "server/devices/device.h"
 #include "server/devices/mapped_file.h"
+#include "server/devices/sharded_tensor.h"
 
 namespace gatherd {
 
@@ -64,6 +67,29 @@ Snapshot Storage::Create(std::shared_ptr<MappedFile> file, int64_t offset,
       Create(Buffer::Borrow(file->bytes().subspan(offset, size), file), cpu);
   snapshot.storage_->file_ = std::move(file);
   return snapshot;
+}
+
+Snapshot Storage::Create(ShardedTensor tensor) {
+  Snapshot snapshot =
+      Create(Buffer::Absent(tensor.type.byte_size()), *tensor.cpu);
+  snapshot.storage_->sharded_ =
+      std::make_shared<ShardedTensor>(std::move(tensor));
+  return snapshot;
+}
+
+absl::Status Storage::CheckWritable() const {
+  if (file_ != nullptr) return file_->ReadOnlyError();
+  if (sharded_ == nullptr) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the tensor ", Quote(sharded_->name),
+      " is spread over shards, so it is read-only; start a second set of "
+      "servers on a new file"));
+}
+
+int64_t Storage::bytes_held() const {
+  const Storage& own =
+      sharded_ != nullptr ? *sharded_->own_rows.storage() : *this;
+  return own.file_ != nullptr ? 0 : own.bytes_.size();
 }
 
 std::shared_ptr<const void> Storage::Claim() {

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "base/gate.h"
 #include "base/mutex.h"
 #include "base/unique_fd.h"
@@ -22,6 +23,7 @@ namespace gatherd {
 class Device;
 class MappedFile;
 class Storage;
+struct ShardedTensor;
 
 // A Storage's place on one device. Destroying it frees that place.
 class DeviceCopy {
@@ -114,6 +116,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   static Snapshot Create(std::shared_ptr<MappedFile> file, int64_t offset,
                          int64_t size, Device& cpu);
 
+  // The same for bytes that are spread over the shards.
+  static Snapshot Create(ShardedTensor tensor);
+
   explicit Storage(Buffer bytes, std::unique_ptr<const Origin> origin = nullptr)
       : bytes_(std::move(bytes)), origin_(std::move(origin)) {}
 
@@ -124,6 +129,21 @@ class Storage : public std::enable_shared_from_this<Storage> {
 
   // Null unless the bytes lie in a file. Then only a pass may read them.
   MappedFile* file() const { return file_.get(); }
+
+  // Null unless the bytes are spread over the shards. Then they are absent, and
+  // a pass must run through a Fetcher.
+  const ShardedTensor* sharded() const { return sharded_.get(); }
+
+  // Whether one of those two holds, so that only the CPU can read them.
+  bool outside_memory() const {
+    return file_ != nullptr || sharded_ != nullptr;
+  }
+
+  // Fails then, with the remedy.
+  absl::Status CheckWritable() const;
+
+  // What they take of this server's memory.
+  int64_t bytes_held() const;
 
   // Stands between a write and those who read the host's bytes.
   Gate& gate() { return gate_; }
@@ -150,6 +170,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   const Buffer bytes_;
   const std::unique_ptr<const Origin> origin_;
   std::shared_ptr<MappedFile> file_;
+  std::shared_ptr<const ShardedTensor> sharded_;
   IndexBound index_bound_;
   Gate gate_;
   Mutex mutex_;

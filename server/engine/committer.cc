@@ -13,7 +13,6 @@
 #include "base/random_id.h"
 #include "base/status.h"
 #include "server/async/waiter.h"
-#include "server/devices/mapped_file.h"
 #include "server/engine/written_tensor.h"
 #include "server/folder/data_folder.h"
 #include "server/log/log.h"
@@ -99,8 +98,7 @@ class Committer::Batch {
             std::views::transform(change.writes, &PlannedWrite::key))));
     for (const ResidentPtr& target : targets) {
       // A reload may have put it there since the write was planned.
-      if (const MappedFile* file = target->data.storage()->file())
-        return file->ReadOnlyError();
+      GATHERD_RETURN_IF_ERROR(target->data.storage()->CheckWritable());
     }
     if (std::ranges::equal(change.writes, targets, {}, &PlannedWrite::type,
                            &Resident::type))

@@ -11,6 +11,7 @@
 #include "server/engine/admission.h"
 #include "server/engine/committer.h"
 #include "server/engine/limits.h"
+#include "server/shards/peers.h"
 #include "server/store/store.h"
 
 namespace gatherd {
@@ -29,6 +30,7 @@ struct Engine {
   DeviceSet devices{pool, threads};
   Store store{limits.tensors};  // Its tensors refer to the devices.
   Committer committer{store, pool, threads};
+  Peers* peers = nullptr;  // The front end supplies them, if this is a shard.
 };
 
 }  // namespace gatherd

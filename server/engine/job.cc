@@ -13,6 +13,7 @@
 #include "server/engine/item.h"
 #include "server/engine/job_context.h"
 #include "server/engine/planner.h"
+#include "server/shards/fetcher.h"
 
 namespace gatherd {
 namespace {
@@ -24,6 +25,14 @@ absl::Status CheckRepeatable(const Program& program) {
                     absl::FailedPreconditionError(
                         "the request has taken effect, but its answer was "
                         "lost, and its outputs cannot be given again"));
+}
+
+std::vector<const Pass*> ShardedPasses(std::span<Value* const> values) {
+  std::vector<const Pass*> passes;
+  for (const Value* const value : values) {
+    if (value->storage().sharded() != nullptr) passes.push_back(&value->pass());
+  }
+  return passes;
 }
 
 class Job : JobContext {
@@ -197,6 +206,7 @@ class Job : JobContext {
   // A device gets as many parts at once as the sink has memory for.
   Task<absl::Status> Fill(Sink& sink, std::span<Value* const> values) {
     absl::InlinedVector<PassPart, 1> parts;
+    std::optional<Fetcher> fetcher;
     for (Value* const value : values) {
       if (Device* const there = sink.device();
           there != nullptr && there != &value->device()) {
@@ -220,8 +230,15 @@ class Job : JobContext {
         // thread.
         co_await slice.Spend(std::exchange(cost, Cost::zero()));
         const Range part{rest.begin, rest.begin + SizeOf(destination) / width};
-        parts.push_back({&pass, part, std::move(destination)});
         rest.begin = part.end;
+        if (value->storage().sharded() == nullptr) {
+          parts.push_back({&pass, part, std::move(destination)});
+          continue;
+        }
+        if (!fetcher)
+          fetcher.emplace(ShardedPasses(values), engine.pool, slice, requester);
+        GATHERD_CO_RETURN_IF_ERROR(
+            co_await fetcher->Run(part, std::get<Buffer>(destination)));
       }
     }
     if (!parts.empty()) GATHERD_CO_RETURN_IF_ERROR(co_await RunParts(parts));

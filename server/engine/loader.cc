@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <chrono>
+#include <format>
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/utf8.h"
+#include "server/devices/sharded_tensor.h"
 #include "server/log/log.h"
 
 namespace gatherd {
@@ -45,7 +47,8 @@ absl::Status MakeRoom(std::span<const Checkpoint::File> files,
                       const Engine& engine, Admission::Claim& claim) {
   int64_t size = 0;
   for (const Checkpoint::File& file : files) {
-    for (const FileEntry& entry : file.entries) size += entry.bytes.size();
+    for (const FileEntry& entry : file.entries)
+      size += entry.chosen_type().byte_size();
   }
   if (size == 0) return absl::OkStatus();
   const int64_t limit = engine.limits.memory;
@@ -59,6 +62,20 @@ absl::Status MakeRoom(std::span<const Checkpoint::File> files,
     BlockOn(claim.Wait(size, /*held=*/0, std::chrono::seconds(5), {}))
         .IgnoreError();
   return absl::OkStatus();
+}
+
+// What the shards must agree on, in words. `id` stands in for the time.
+std::string VersionOf(const InputFile& file, const std::string& id) {
+  uint64_t header = 0;
+  for (const Fingerprint::Piece& piece : file.fingerprint().pieces)
+    header = 31 * header + piece.hash;
+  const timespec& time = file.opened().st_mtim;
+  const std::chrono::sys_seconds second{std::chrono::seconds(time.tv_sec)};
+  return std::format(
+      "{}, {} bytes, header {:016x}",
+      id.empty() ? std::format("modified {:%FT%T}.{:09}Z", second, time.tv_nsec)
+                 : "id " + id,
+      file.size(), header);
 }
 
 void ReportOmissions(const Checkpoint& checkpoint, Store& store) {
@@ -102,6 +119,7 @@ absl::Status Loader::Load() {
     }
     draft.files[file.path].names = TensorNamesIn(file);
     RemoveStored(file);
+    ChooseRows(file);
     if (IsMapped(file)) {
       GATHERD_RETURN_IF_ERROR(Map(file, mapped_bytes, draft));
     } else {
@@ -141,7 +159,7 @@ bool Loader::IsMapped(const Checkpoint::File& file) const {
 bool Loader::IsCurrent(const Checkpoint::File& file) const {
   const auto found = served_.find(file.path);
   if (found == served_.end()) return false;
-  const auto& [names, fingerprint, mapping] = found->second;
+  const auto& [names, fingerprint, mapping, version] = found->second;
   if (names != TensorNamesIn(file)) return false;
   // Once a stored tensor is dropped, the file's takes its place.
   const auto is_served = [&](const std::string& name) {
@@ -167,17 +185,56 @@ void Loader::RemoveStored(Checkpoint::File& file) const {
   });
 }
 
-absl::StatusOr<TensorFile> Loader::Open(const Checkpoint::File& file) const {
-  absl::StatusOr<TensorFile> opened = file.Open();
+void Loader::ChooseRows(Checkpoint::File& file) const {
+  if (engine_.peers == nullptr) return;
+  const ShardLayout layout = engine_.peers->layout();
+  for (FileEntry& entry : file.entries) {
+    if (entry.bytes.size() > options_.shard_above && !entry.type.shape.empty())
+      entry.rows = layout.RowsOf(layout.own, entry.type.shape.front());
+  }
+}
+
+absl::StatusOr<TensorFile> Loader::Open(const Checkpoint::File& file,
+                                        Draft& draft) const {
+  GATHERD_ASSIGN_OR_RETURN(TensorFile opened, file.Open());
   // Reading twice cannot tell a writer that has finished from one that pauses.
   // At start-up there is no older version to go on serving instead.
-  if (opened.ok() && opened->input().has_writer() && !served_.empty()) {
+  if (opened.input().has_writer() && !served_.empty()) {
     return absl::AbortedError(
         file.path +
         ": a process has it open for writing, so it may be half written; close "
         "it first, or write a new file and rename that over it");
   }
+  if (std::ranges::none_of(file.entries, [](const FileEntry& entry) {
+        return entry.rows.has_value();
+      }))
+    return opened;
+  const std::string& version = draft.files[file.path].version =
+      VersionOf(opened.input(), options_.shard_version);
+  if (const auto before = served_.find(file.path);
+      before != served_.end() && before->second.version == version) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        file.path, ": it has changed, but its version (", version,
+        ") has not, so the shards could mix old rows with new ones; start a "
+        "second set of servers, with another --shard-version"));
+  }
   return opened;
+}
+
+Resident Loader::ResidentOf(const FileEntry& entry, Snapshot data,
+                            Device& device, const File& file) const {
+  if (entry.rows) {
+    data = Storage::Create({entry.name, entry.type, file.version,
+                            engine_.peers->layout(), engine_.peers, &device,
+                            std::move(data)});
+  }
+  const ResidentKey key{.text = entry.name};
+  return {key,
+          entry.type,
+          &device,
+          std::move(data),
+          entry.convention,
+          /*from_file=*/true};
 }
 
 absl::Status Loader::Read(std::span<const Checkpoint::File> files,
@@ -189,7 +246,7 @@ absl::Status Loader::Read(std::span<const Checkpoint::File> files,
       [&](int64_t bytes) { claim.MarkAllocated(bytes); });
   const auto read = [&](const Checkpoint::File& file)
       -> absl::StatusOr<std::vector<NamedTensor>> {
-    GATHERD_ASSIGN_OR_RETURN(const TensorFile opened, Open(file));
+    GATHERD_ASSIGN_OR_RETURN(const TensorFile opened, Open(file, draft));
     auto tensors = opened.Read(file.entries, allocator);
     draft.files[file.path].fingerprint = opened.input().fingerprint();
     return tensors;
@@ -197,13 +254,12 @@ absl::Status Loader::Read(std::span<const Checkpoint::File> files,
   for (const Checkpoint::File& file : files) {
     GATHERD_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
                              read(file));
-    for (const auto& [name, tensor, convention] : tensors) {
-      const Snapshot data = Storage::Create(tensor.buffer, device);
+    for (const auto& [entry, named] : std::views::zip(file.entries, tensors)) {
+      const Snapshot data = Storage::Create(named.tensor.buffer, device);
       GATHERD_RETURN_IF_ERROR(
-          AboutTensor(file.path, name, BlockOn(device.Upload(data, {}))));
-      const ResidentKey key{.text = name};
+          AboutTensor(file.path, entry.name, BlockOn(device.Upload(data, {}))));
       draft.residents.push_back(
-          {key, tensor.type, &device, data, convention, /*from_file=*/true});
+          ResidentOf(entry, data, device, draft.files[file.path]));
     }
   }
   return absl::OkStatus();
@@ -211,7 +267,7 @@ absl::Status Loader::Read(std::span<const Checkpoint::File> files,
 
 absl::Status Loader::Map(const Checkpoint::File& file, double mapped_bytes,
                          Draft& draft) const {
-  GATHERD_ASSIGN_OR_RETURN(TensorFile opened, Open(file));
+  GATHERD_ASSIGN_OR_RETURN(TensorFile opened, Open(file, draft));
   const struct stat status = opened.input().opened();
   const double share = static_cast<double>(status.st_size) / mapped_bytes;
   const auto page_table_bytes = static_cast<int64_t>(
@@ -223,11 +279,10 @@ absl::Status Loader::Map(const Checkpoint::File& file, double mapped_bytes,
   draft.files[file.path].mapping = mapping;
   Device& cpu = engine_.devices.cpu();
   for (const FileEntry& entry : file.entries) {
-    const ResidentKey key{.text = entry.name};
-    const Snapshot data =
-        Storage::Create(mapping, entry.bytes.begin, entry.bytes.size(), cpu);
+    const Snapshot data = Storage::Create(mapping, entry.chosen_offset(),
+                                          entry.chosen_type().byte_size(), cpu);
     draft.residents.push_back(
-        {key, entry.type, &cpu, data, entry.convention, /*from_file=*/true});
+        ResidentOf(entry, data, cpu, draft.files[file.path]));
   }
   return absl::OkStatus();
 }

@@ -36,6 +36,7 @@ class Loader {
     std::vector<std::string> names;  // With those that stored tensors hide.
     Fingerprint fingerprint = {};
     std::shared_ptr<MappedFile> mapping = nullptr;
+    std::string version = {};  // Empty unless a tensor of it is sharded.
   };
 
   // All that one call of Load has prepared.
@@ -57,7 +58,16 @@ class Loader {
   // Removes the entries whose names the data folder has, since its tensors win.
   void RemoveStored(Checkpoint::File& file) const;
 
-  absl::StatusOr<TensorFile> Open(const Checkpoint::File& file) const;
+  // Narrows the entries that are to be sharded to this server's rows.
+  void ChooseRows(Checkpoint::File& file) const;
+
+  // Notes the file's version in the draft.
+  absl::StatusOr<TensorFile> Open(const Checkpoint::File& file,
+                                  Draft& draft) const;
+
+  // `data` has the chosen rows.
+  Resident ResidentOf(const FileEntry& entry, Snapshot data, Device& device,
+                      const File& file) const;
 
   absl::Status Read(std::span<const Checkpoint::File> files, Device& device,
                     Admission::Claim& claim, Draft& draft) const;

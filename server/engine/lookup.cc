@@ -39,10 +39,12 @@ std::optional<Tensor> TryLookup(Engine& engine, const Program& program,
       (!step.device.empty() && step.device != cpu.name()))
     return std::nullopt;
   const Resident& table = *found->front();
-  // A job tells the client of writes, or of their loss, and waits for one.
+  // A job tells the client of writes, or of their loss, and waits for one
+  // or for other shards.
   if (!CheckHistory(ref, engine.committer.history()).ok() ||
       (ref.written_in == 0 && table.written_in != 0) ||
-      table.data.storage()->gate().has_writer())
+      table.data.storage()->gate().has_writer() ||
+      table.data.storage()->sharded() != nullptr)
     return std::nullopt;
   const std::array values = {Value(table.type, table.data, cpu),
                              Value(index, cpu)};

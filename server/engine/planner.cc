@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/plan/bounds.h"
 #include "server/async/waiter.h"
-#include "server/devices/mapped_file.h"
 #include "server/engine/item.h"
 #include "server/engine/step.h"
 
@@ -38,14 +37,14 @@ class Planner {
       GATHERD_CO_ASSIGN_OR_RETURN(
           Device* const device,
           job_.engine.devices.Find(step.device, &values_[step.data].home()));
-      const bool from_file = values_[step.data].file() != nullptr;
-      if (device != &values_[step.data].device() && !from_file) {
+      const bool on_cpu = values_[step.data].storage().outside_memory();
+      if (device != &values_[step.data].device() && !on_cpu) {
         GATHERD_CO_RETURN_IF_ERROR(
             co_await Compute(step.data, Boundary::kChangesDevice));
       }
       if (!AllIndicesAre(&Value::frozen, step))
         GATHERD_CO_RETURN_IF_ERROR(co_await FetchIndices(
-            step, from_file ? job_.engine.devices.cpu() : *device));
+            step, on_cpu ? job_.engine.devices.cpu() : *device));
       // Runs twice at most: any step fuses with computed data.
       while (true) {
         co_await job_.slice.Spend(CostOfPlanning(step, values_));
@@ -74,8 +73,7 @@ class Planner {
           "`where` must be an index, an index_select or a gather on a resident "
           "input");
     }
-    if (const MappedFile* file = values_[where.data].file())
-      co_return file->ReadOnlyError();
+    GATHERD_CO_RETURN_IF_ERROR(values_[where.data].storage().CheckWritable());
     GATHERD_CO_RETURN_IF_ERROR(co_await FreezeIndices(where));
     co_await job_.slice.Spend(CostOfPlanning(where, values_));
     GATHERD_CO_ASSIGN_OR_RETURN(std::optional<Plan> plan,

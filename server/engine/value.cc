@@ -4,6 +4,8 @@
 #include <array>
 #include <optional>
 
+#include "server/shards/fetcher.h"
+
 namespace gatherd {
 
 Value Value::InSlot(TensorType type, const DeviceSlot& slot, Device& cpu) {
@@ -44,7 +46,7 @@ Value Value::Then(Plan plan, std::span<const Value* const> indices,
     return Storage::Create(table, device);
   };
   Value result;
-  if (file() != nullptr) {
+  if (storage().outside_memory()) {
     result.pass_ = {pass_.device, std::move(plan), pass_.source};
     result.home_ = &device;
     return result;
@@ -77,7 +79,11 @@ Task<absl::Status> Value::CopyToHost(const MemoryPool& pool, TimeSlice& slice,
   GATHERD_CO_ASSIGN_OR_RETURN(
       const Tensor tensor, Tensor::Allocate(type(), pool, device().sharing()));
   Value result(tensor, device());
-  if (plan().size() > 0) {
+  if (storage().sharded() != nullptr) {
+    Fetcher fetcher({&pass_}, pool, slice, requester);
+    GATHERD_CO_RETURN_IF_ERROR(
+        co_await fetcher.Run({0, plan().size()}, tensor.buffer));
+  } else if (plan().size() > 0) {
     GATHERD_CO_RETURN_IF_ERROR(
         co_await device().Compute(pass_, result.pass_.source, requester));
   }

@@ -28,8 +28,8 @@ class Value {
   static Value InSlot(TensorType type, const DeviceSlot& slot, Device& cpu);
 
   // The result of `plan`, which was composed onto this value's own by a step
-  // that read `indices` and is to run on `device`. Only the CPU reads a file,
-  // so there the device just becomes the result's home.
+  // that read `indices` and is to run on `device`. Only the CPU reads a file
+  // or the shards, so there the device just becomes the result's home.
   Value Then(Plan plan, std::span<const Value* const> indices,
              Device& device) const;
 
@@ -48,12 +48,12 @@ class Value {
 
   // Whether they are in the host's memory, which a file's are not.
   bool on_host() const {
-    return computed() && !pass_.source.storage()->bytes().absent() &&
-           file() == nullptr;
+    return computed() && !storage().bytes().absent() &&
+           !storage().outside_memory();
   }
 
-  // Null unless its pass reads a mapped file.
-  const MappedFile* file() const { return pass_.source.storage()->file(); }
+  // What its pass reads.
+  const Storage& storage() const { return *pass_.source.storage(); }
 
   // Whether they are on the host, and stay as they are for as long as needed.
   bool frozen() const {

@@ -125,6 +125,7 @@ struct Call {
   std::atomic<bool> stalled = false;
   std::optional<Tokens::Digest> token;
   ClientId client = 0;
+  std::chrono::system_clock::time_point deadline = Requester().deadline;
   bool on_unix_socket = false;
   bool is_local = false;
 

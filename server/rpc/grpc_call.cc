@@ -14,6 +14,7 @@ void GrpcCall::MarkAccepted(const Tokens& tokens) {
   on_unix_socket = peer.starts_with("unix");
   // The peers of a Unix socket have no names.
   client = on_unix_socket ? absl::HashOf(this) : absl::HashOf(peer);
+  deadline = context.deadline();
   const auto& headers = context.client_metadata();
   const auto found = headers.find("authorization");
   const grpc::string_ref value = found == headers.end() ? "" : found->second;

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,15 @@
 #include "server/access/tokens.h"
 
 namespace gatherd {
+
+// The flags that start with --shard.
+struct ShardOptions {
+  std::optional<int> own;
+  std::vector<std::string> addresses;
+  std::string token_file;
+  std::string tls_ca;
+  std::string tls_name;
+};
 
 // docs/configuration.md describes them, under their flags.
 struct ServerOptions {
@@ -21,6 +31,7 @@ struct ServerOptions {
   TlsFiles tls;
   TokenSource write_tokens;
   TokenSource read_tokens;
+  ShardOptions shards;
   int64_t max_streams = 4096;
   int64_t max_message_size = 16 << 20;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/random_id.h"
 #include "base/status.h"
 #include "server/log/log.h"
@@ -61,7 +62,8 @@ absl::Status RequestScope::Finish(absl::Status status) const {
     frontend.metrics->Count(record, status.code(), time);
   const LogLevel level = LevelOf(status);
   if (status.ok() && !ShouldLog(level)) return status;
-  const std::string id = RandomId().substr(0, 16);
+  const std::string id = absl::StrCat(absl::Hex(
+      requester.id != 0 ? requester.id : RandomNumber(), absl::kZeroPad16));
   Log(level, status.ok() ? "request served" : "request failed",
       {{"request_id", id},
        {"op", std::string(record.op)},

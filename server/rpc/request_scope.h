@@ -18,13 +18,18 @@
 
 namespace gatherd {
 
+class GrpcPeers;
+
 // What all handlers share. It outlives every call.
 struct Frontend {
   Engine& engine;
   Arenas& arenas;
   const ServerOptions options;
-  Tokens tokens{options.write_tokens, options.read_tokens};
+  Tokens tokens{options.write_tokens,
+                options.read_tokens,
+                {.file = options.shards.token_file, .token = ""}};
   std::unique_ptr<Metrics> metrics = nullptr;  // Null unless they are served.
+  GrpcPeers* peers = nullptr;                  // Null unless this is a shard.
   LocalAddress local_address = {};
   std::atomic<bool> draining = false;
   LeaseHolders leases{engine, options.lease_grace};
@@ -53,7 +58,7 @@ class RequestScope {
 
   Frontend& frontend;
   Call& call;
-  Requester requester{call.stop, call.client};
+  Requester requester{call.stop, call.client, call.deadline};
   RequestRecord record;
 
  private:

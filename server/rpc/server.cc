@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <limits>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -18,6 +19,7 @@
 #include "server/inference/service.h"
 #include "server/log/log.h"
 #include "server/rpc/acceptor.h"
+#include "server/rpc/grpc_peers.h"
 #include "server/rpc/poller.h"
 #include "server/rpc/tensor_service.h"
 
@@ -69,6 +71,8 @@ class GrpcServer final : public Server {
   GrpcServer(const ServerOptions& options, Engine& engine, Arenas& arenas)
       : tls_(options.tls),
         frontend_{.engine = engine, .arenas = arenas, .options = options} {
+    if (options.shards.own)
+      engine.peers = frontend_.peers = &peers_.emplace(frontend_);
     services_.push_back(NewTensorService());
     services_.push_back(NewHealthService());
     services_.push_back(oip::NewInferenceService());
@@ -101,6 +105,11 @@ class GrpcServer final : public Server {
     // The library would take a bare port to mean every interface.
     if (!options.metrics_listen.empty())
       GATHERD_RETURN_IF_ERROR(Endpoint::Parse(options.metrics_listen).status());
+    if (peers_ && frontend_.tokens.required() &&
+        options.shards.token_file.empty()) {
+      return absl::InvalidArgumentError(
+          "the server demands a token, so its shards need --shard-token-file");
+    }
     GATHERD_RETURN_IF_ERROR(ReloadTokens());
     return ReloadCertificates();
   }
@@ -134,7 +143,7 @@ class GrpcServer final : public Server {
   absl::Status ReloadCertificates() override {
     GATHERD_RETURN_IF_ERROR(tls_.Load());
     if (tls_.checks_clients()) frontend_.local_address.ChangeKey();
-    return absl::OkStatus();
+    return peers_ ? peers_->LoadCredentials() : absl::OkStatus();
   }
 
   void Drain() override {
@@ -176,6 +185,7 @@ class GrpcServer final : public Server {
         /*idle_time=*/2 * frontend_.options.stall_timeout);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
+    if (peers_) peers_->Start(queues_);
     for (const auto& queue : queues_) {
       for (const auto& service : services_) service->Accept(frontend_, *queue);
       pollers_.emplace_back(ServeQueue, std::ref(*queue), std::ref(frontend_));
@@ -190,6 +200,7 @@ class GrpcServer final : public Server {
   std::vector<std::unique_ptr<Queue>> queues_;
   std::unique_ptr<grpc::Server> server_;
   Frontend frontend_;  // After the server, which the last calls still refer to.
+  std::optional<GrpcPeers> peers_;
   std::unique_ptr<LocalServer> local_;
   std::vector<std::thread> pollers_;
 };

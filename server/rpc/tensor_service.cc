@@ -12,6 +12,7 @@
 #include "server/rpc/run.h"
 #include "server/rpc/run_many.h"
 #include "server/rpc/run_stream.h"
+#include "server/rpc/shard_calls.h"
 
 namespace gatherd {
 namespace {
@@ -24,7 +25,8 @@ using Raw = WithMethods<
     Generated::WithRawMethod_OpenArena, Generated::WithRawMethod_LendBlock,
     Generated::WithRawMethod_GetTensor, Generated::WithRawMethod_ListTensors,
     Generated::WithRawMethod_DropTensor, Generated::WithRawMethod_ListDevices,
-    Generated::WithRawMethod_DescribeServer>;
+    Generated::WithRawMethod_DescribeServer,
+    Generated::WithRawMethod_ListShards, Generated::WithRawMethod_ReadShard>;
 
 enum class Work : char { kQuick, kSlow };
 
@@ -126,6 +128,10 @@ constexpr auto kUnaryMethods = std::to_array<UnaryMethod>({
      FromCatalog<v1::ListDevicesRequest, ListDevices, Work::kQuick>},
     {"DescribeServer", &Raw::RequestDescribeServer, "describe_server",
      FromCatalog<v1::DescribeServerRequest, DescribeServer, Work::kQuick>},
+    {"ListShards", &Raw::RequestListShards, "shards",
+     ParseAndAnswer<v1::ListShardsRequest, ListShards>},
+    {"ReadShard", &Raw::RequestReadShard, "read_shard",
+     ParseAndAnswer<v1::ReadShardRequest, ReadShard>},
 });
 
 constexpr auto kHeldMethods = std::to_array<HeldMethod>({

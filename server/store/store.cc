@@ -49,6 +49,11 @@ absl::Status Store::Check(const Update& update) const {
     GATHERD_RETURN_IF_ERROR(leases_.CheckTakes(update.lease, update.ticket));
   for (const ResidentKey& key : update.dropped) {
     if (!residents_.contains(key)) return NotFound(key);
+    GATHERD_RETURN_IF_ERROR(CheckRemovable(key));
+  }
+  for (const Resident& resident : update.stored) {
+    if (!resident.from_file)
+      GATHERD_RETURN_IF_ERROR(CheckRemovable(resident.key));
   }
   const auto leaving =
       std::ranges::to<absl::flat_hash_set<ResidentKey>>(Leaving(update));
@@ -136,10 +141,8 @@ std::vector<ResidentPtr> Store::List() const {
 Store::Totals Store::totals() const {
   const MutexLock lock(mutex_);
   Totals totals{.tensors = std::ssize(residents_)};
-  for (const auto& [key, resident] : residents_) {
-    if (resident->data.storage()->file() == nullptr)
-      totals.bytes += resident->data.size();
-  }
+  for (const auto& [key, resident] : residents_)
+    totals.bytes += resident->data.storage()->bytes_held();
   return totals;
 }
 
@@ -151,6 +154,15 @@ std::vector<ResidentKey> Store::Leaving(const Update& update) const {
       leaving.push_back(entry->first);
   }
   return leaving;
+}
+
+absl::Status Store::CheckRemovable(const ResidentKey& key) const {
+  const auto entry = residents_.find(key);
+  if (entry == residents_.end()) return absl::OkStatus();
+  const Storage& storage = *entry->second->data.storage();
+  // The other shards need its rows.
+  return storage.sharded() != nullptr ? storage.CheckWritable()
+                                      : absl::OkStatus();
 }
 
 absl::Status Store::NotFound(const ResidentKey& key) const {

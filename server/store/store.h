@@ -85,8 +85,9 @@ class Store {
     std::vector<ResidentPtr> removed;  // Replaced or dropped.
   };
 
-  // Fails if a tensor to drop is missing, the tensors would be too many, or the
-  // lease is needed and does not take them.
+  // Fails if a tensor to drop is missing, a client would remove a sharded one,
+  // the tensors would be too many, or the lease is needed and does not take
+  // them.
   absl::Status Check(const Update& update) const;
 
   // Follows Check, and cannot fail: what a lease has let go of meanwhile counts
@@ -106,11 +107,13 @@ class Store {
 
   struct Totals {
     int64_t tensors = 0;
-    int64_t bytes = 0;  // Without those of mapped files.
+    int64_t bytes = 0;  // Without those of mapped files and other shards.
   };
   Totals totals() const;
 
  private:
+  absl::Status CheckRemovable(const ResidentKey& key) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status NotFound(const ResidentKey& key) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<ResidentKey> Leaving(const Update& update) const

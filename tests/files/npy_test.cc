@@ -73,8 +73,10 @@ TEST_F(FilesTest, ConvertsFortranOrderWithinOneTileOfMemory) {
       const Tensor actual = Tensor::Allocate(expected.type, pool).value();
       const InputFile file =
           InputFile::Open(Put("odd" + InFortranOrder(expected))).value();
-      ASSERT_THAT(ReadFortranOrder(file, 3, actual, scratch, kTileBytes),
-                  IsOk());
+      ASSERT_THAT(
+          ReadFortranOrder(file, {.name = "", .bytes = {3, file.size()}},
+                           actual, scratch, kTileBytes),
+          IsOk());
       EXPECT_TRUE(BytesOf(actual) == BytesOf(expected))
           << NameOf(dtype) << FormatShape(shape);
     }

@@ -44,7 +44,9 @@ void CheckSmallTiles(const std::string& data, const TensorType& type,
   const MemoryPool pool(1 << 20);
   const Tensor tensor = Tensor::Allocate(type, pool).value();
   const InputFile file = InputFile::Open(MemoryFile(data).path()).value();
-  Require(ReadFortranOrder(file, 0, tensor, pool, /*tile_bytes=*/1024).ok());
+  Require(
+      ReadFortranOrder(file, {.name = ""}, tensor, pool, /*tile_bytes=*/1024)
+          .ok());
   Require(BytesOf(tensor) == expected);
 }
 

@@ -136,7 +136,8 @@ std::string GrpcTargetOf(const std::string& address) {
 }
 
 std::string GrpcTargetOfReplicas(const std::string& address) {
-  if (address.starts_with("dns://")) return address;
+  if (address.starts_with("dns://") || IsUnixSocket(address))
+    return GrpcTargetOf(address);
   std::set<Socket> sockets;
   if (IsList(address)) {
     // The name of a replica that is down may be missing for now.

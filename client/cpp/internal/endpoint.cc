@@ -57,11 +57,12 @@ grpc::ChannelArguments CommonArguments(const std::string& authority) {
   return arguments;
 }
 
-// A machine that vanishes closes no socket. This notices within twice `period`.
+// A machine that vanishes closes no socket. This notices within both times.
 void KeepAlive(std::chrono::milliseconds period,
+               std::chrono::milliseconds timeout,
                grpc::ChannelArguments& arguments) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, period.count());
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, period.count());
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, timeout.count());
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 }
 
@@ -142,7 +143,8 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
   // Otherwise channels to one address share a socket.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Soon enough to resume a lease, and late enough to bear with a busy server.
-  if (!IsUnixSocket(address_)) KeepAlive(std::chrono::seconds(20), arguments);
+  constexpr std::chrono::seconds kPatience{20};
+  if (!IsUnixSocket(address_)) KeepAlive(kPatience, kPatience, arguments);
   const std::string path = UnixPathOf(address_);
   if (!absl::StrContains(path, ','))
     return grpc::CreateCustomChannel(GrpcTargetOf(address_), credentials_,
@@ -158,17 +160,19 @@ std::shared_ptr<grpc::Channel> Endpoint::OpenChannel() const {
 }
 
 std::shared_ptr<grpc::Channel> Endpoint::OpenBalancedChannel(
-    const std::string& socket_pool) const {
+    const std::string& socket_pool, const ReplicaTimes& times) const {
   grpc::ChannelArguments arguments = CommonArguments(
       server_name_.empty() ? AuthorityOf(address_) : server_name_);
   arguments.SetLoadBalancingPolicyName("round_robin");
   // Channels share sockets only if all their arguments are equal.
   arguments.SetString("gatherd.socket_pool", socket_pool);
-  // By default a restarted replica could wait two minutes for its share.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS,
+                   times.between_dials.count());
+  // Despite its name, this is how long one attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, times.for_answer.count());
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  KeepAlive(std::chrono::seconds(10), arguments);
+  KeepAlive(times.between_pings, times.for_answer, arguments);
   return SparedByChildren(grpc::CreateCustomChannel(
       GrpcTargetOfReplicas(address_), credentials_, arguments));
 }

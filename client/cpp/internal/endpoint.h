@@ -1,6 +1,7 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_ENDPOINT_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_ENDPOINT_H_
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <string>
@@ -16,6 +17,14 @@ struct SslCredentialsOptions;
 }  // namespace grpc
 
 namespace gatherd::internal {
+
+// How soon a balanced channel gives a replica up, and takes it back.
+struct ReplicaTimes {
+  std::chrono::milliseconds between_pings{10'000};
+  std::chrono::milliseconds for_answer{10'000};  // To a ping, or to connect.
+  // By default a restarted replica could wait two minutes for its share.
+  std::chrono::milliseconds between_dials{1000};
+};
 
 // Where a server is, and how the two ends prove who they are. Immutable.
 class Endpoint {
@@ -34,7 +43,7 @@ class Endpoint {
   // A channel that gives each call to the next replica that is connected. Those
   // with the same `socket_pool` share their sockets.
   std::shared_ptr<grpc::Channel> OpenBalancedChannel(
-      const std::string& socket_pool) const;
+      const std::string& socket_pool, const ReplicaTimes& times) const;
 
   // The error for a call that has `ended` so, or that `could_not_connect`. If
   // it broke off, this adds what gRPC's account leaves out.

@@ -27,7 +27,7 @@ std::shared_ptr<grpc::Channel> Replicas::Channel(bool after_failure) {
   }
   // Resolving a list's names may take a while.
   std::shared_ptr<grpc::Channel> channel =
-      endpoint_.OpenBalancedChannel(socket_pool_);
+      endpoint_.OpenBalancedChannel(socket_pool_, times_);
   channel->GetState(/*try_to_connect=*/true);
   const MutexLock lock(mutex_);
   (current_ == nullptr ? current_ : next_) = std::move(channel);

@@ -1,13 +1,13 @@
 #ifndef GATHERD_CLIENT_CPP_INTERNAL_REPLICAS_H_
 #define GATHERD_CLIENT_CPP_INTERNAL_REPLICAS_H_
 
+#include <chrono>
 #include <memory>
 #include <string>
 
 #include "base/mutex.h"
 #include "base/random_id.h"
 #include "client/cpp/internal/endpoint.h"
-#include "client/cpp/internal/patience.h"
 
 namespace gatherd::internal {
 
@@ -17,13 +17,17 @@ namespace gatherd::internal {
 // old one, takes over. Thread-safe.
 class Replicas {
  public:
-  explicit Replicas(const Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit Replicas(const Endpoint& endpoint, ReplicaTimes times = {})
+      : endpoint_(endpoint), times_(times) {}
 
   // `after_failure` brings the next renewal forward.
   std::shared_ptr<grpc::Channel> Channel(bool after_failure);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   const Endpoint& endpoint_;
+  const ReplicaTimes times_;
   const std::string socket_pool_ = RandomId();
 
   Mutex mutex_;
