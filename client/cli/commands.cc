@@ -14,6 +14,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text_file.h"
 #include "client/cli/download.h"
@@ -179,11 +180,24 @@ absl::Status List(const Client& client, const Flags& flags, Printer& printer) {
   return absl::OkStatus();
 }
 
+absl::Status CheckShards(const Client& client, Printer& printer) {
+  GATHERD_ASSIGN_OR_RETURN(const auto shards, client.Shards());
+  printer.Shards(shards);
+  std::vector<size_t> faulty;
+  for (size_t number = 0; number < shards.size(); ++number) {
+    if (!shards[number].error.empty()) faulty.push_back(number);
+  }
+  if (faulty.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the server cannot read from ", faulty.size() == 1 ? "shard " : "shards ",
+      absl::StrJoin(faulty, ", ")));
+}
+
 // A result that goes to a file is streamed, which takes no shared memory.
 bool GainsFromSharedMemory(const Flags& flags) {
   return flags.command != Command::kDevices &&
-         flags.command != Command::kList && flags.command != Command::kDrop &&
-         flags.output.empty();
+         flags.command != Command::kShards && flags.command != Command::kList &&
+         flags.command != Command::kDrop && flags.output.empty();
 }
 
 absl::Status RunOn(const Client& client, const Flags& flags, Printer& printer) {
@@ -193,6 +207,8 @@ absl::Status RunOn(const Client& client, const Flags& flags, Printer& printer) {
       printer.Devices(devices);
       return absl::OkStatus();
     }
+    case Command::kShards:
+      return CheckShards(client, printer);
     case Command::kList:
       return List(client, flags, printer);
     case Command::kDrop:

@@ -343,6 +343,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_flag("--json", flags.json, "Print JSON");
 
   AddCommand(app, flags, Command::kDevices, "devices", "List the devices");
+  AddCommand(app, flags, Command::kShards, "shards",
+             "Show which shard holds what, and whether it answers");
   AddTensorCommands(app, flags);
   AddWriteCommands(app, flags);
   AddSave(app, flags);

@@ -16,6 +16,7 @@ inline constexpr int kUsageExitCode = 2;
 
 enum class Command : uint8_t {
   kDevices,
+  kShards,
   kList,
   kPut,
   kGet,

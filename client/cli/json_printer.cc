@@ -48,6 +48,16 @@ Json ToJson(const DeviceInfo& device) {
           {"uuid", device.uuid}};
 }
 
+Json ToJson(size_t number, const ShardInfo& shard) {
+  Json rows = Json::array();
+  for (const auto& [tensor, begin, end] : shard.rows)
+    rows.push_back({{"tensor", tensor}, {"begin", begin}, {"end", end}});
+  return {{"shard", number},         {"address", shard.address},
+          {"own", shard.own},        {"error", shard.error},
+          {"rows", std::move(rows)}, {"calls", shard.calls},
+          {"bytes", shard.bytes}};
+}
+
 Json ToJson(const Histogram& latency) {
   Json json;
   if (latency.count() == 0) return json;
@@ -86,6 +96,13 @@ class JsonPrinter final : public Printer {
  public:
   void Devices(std::span<const DeviceInfo> devices) override {
     Print(ToJson(devices));
+  }
+
+  void Shards(std::span<const ShardInfo> shards) override {
+    Json json = Json::array();
+    for (size_t number = 0; number < shards.size(); ++number)
+      json.push_back(ToJson(number, shards[number]));
+    Print(json);
   }
 
   void Tensors(std::span<const RemoteTensor> tensors) override {

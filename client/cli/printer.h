@@ -18,6 +18,7 @@ class Printer {
   virtual ~Printer() = default;
 
   virtual void Devices(std::span<const DeviceInfo> devices) = 0;
+  virtual void Shards(std::span<const ShardInfo> shards) = 0;
   virtual void Tensors(std::span<const RemoteTensor> tensors) = 0;
   virtual void Stored(const RemoteTensor& tensor) = 0;
   virtual void Dropped(const std::string& name) = 0;

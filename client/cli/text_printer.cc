@@ -39,6 +39,11 @@ void PrintStageRow(const std::vector<Cell>& cells, std::string Cell::* part) {
   std::cout << '\n' << std::flush;
 }
 
+std::string StateOf(const ShardInfo& shard) {
+  if (!shard.error.empty()) return shard.error;
+  return shard.own ? "this server" : "answers";
+}
+
 class TextPrinter final : public Printer {
  public:
   void Devices(std::span<const DeviceInfo> devices) override {
@@ -51,6 +56,28 @@ class TextPrinter final : public Printer {
                       FormatCount(device.restarts), device.last_fault});
     }
     PrintTable(std::move(rows));
+  }
+
+  void Shards(std::span<const ShardInfo> shards) override {
+    if (shards.empty()) {
+      std::cout << "the server has no shards: it was started without --shard\n";
+      return;
+    }
+    std::vector<Row> states{{"SHARD", "ADDRESS", "CALLS", "FETCHED", "STATE"}};
+    std::vector<Row> parts{{"SHARD", "TENSOR", "ROWS"}};
+    for (size_t number = 0; number < shards.size(); ++number) {
+      const ShardInfo& shard = shards[number];
+      states.push_back({absl::StrCat(number), shard.address,
+                        FormatCount(shard.calls), FormatBytes(shard.bytes),
+                        StateOf(shard)});
+      for (const auto& [tensor, begin, end] : shard.rows) {
+        parts.push_back(
+            {absl::StrCat(number), tensor, absl::StrCat(begin, ":", end)});
+      }
+    }
+    PrintTable(std::move(states));
+    std::cout << '\n';
+    PrintTable(std::move(parts));
   }
 
   void Tensors(std::span<const RemoteTensor> tensors) override {

@@ -354,6 +354,10 @@ void Client::DevicesAsync(
   Start(session_, limits_, internal::ListDevices, std::move(done));
 }
 
+absl::StatusOr<std::vector<ShardInfo>> Client::Shards() const {
+  return RunBlocking(session_, limits_, internal::ListShards);
+}
+
 const std::string& Client::address() const { return session_->address(); }
 
 bool Client::uses_replicas() const { return session_->uses_replicas(); }

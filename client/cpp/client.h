@@ -77,6 +77,22 @@ struct DeviceInfo {
   std::string uuid = {};
 };
 
+// gatherd.v1.Shard describes the fields.
+struct ShardInfo {
+  struct Rows {
+    std::string tensor;
+    int64_t begin = 0;
+    int64_t end = 0;
+  };
+
+  std::string address;
+  bool own = false;
+  std::string error;  // Empty if it answers and agrees.
+  std::vector<Rows> rows;
+  int64_t calls = 0;
+  int64_t bytes = 0;
+};
+
 // The FAILED_PRECONDITION of a client that can make no more calls, as opposed
 // to a server's refusal.
 absl::Status ClosedError(absl::string_view message);
@@ -184,6 +200,9 @@ class Client {
   absl::Status Drop(const RemoteTensor& handle) const;
 
   absl::StatusOr<std::vector<DeviceInfo>> Devices() const;
+
+  // By their numbers, as the server finds them now. None unless it has --shard.
+  absl::StatusOr<std::vector<ShardInfo>> Shards() const;
 
   // These are as their blocking twins, but return at once. `done` is called
   // once, on one of the client's threads, where it holds up other calls until

@@ -147,4 +147,20 @@ Task<absl::StatusOr<std::vector<DeviceInfo>>> ListDevices(Caller caller) {
   co_return std::move(devices);
 }
 
+Task<absl::StatusOr<std::vector<ShardInfo>>> ListShards(Caller caller) {
+  const v1::ListShardsRequest request;
+  v1::ListShardsResponse response;
+  GATHERD_CO_RETURN_IF_ERROR(co_await caller.session->Ask(
+      "ListShards", request, response, Effect::kNone, caller.patience));
+  std::vector<ShardInfo> shards;
+  for (const v1::Shard& shard : response.shards()) {
+    std::vector<ShardInfo::Rows> rows;
+    for (const v1::Shard::Rows& part : shard.rows())
+      rows.push_back({part.tensor(), part.begin(), part.end()});
+    shards.push_back({shard.address(), shard.own(), shard.error(),
+                      std::move(rows), shard.calls(), shard.bytes()});
+  }
+  co_return std::move(shards);
+}
+
 }  // namespace gatherd::internal

@@ -26,6 +26,7 @@ Task<absl::StatusOr<RemoteTensor>> Open(Caller caller, const std::string& name);
 Task<absl::StatusOr<std::vector<RemoteTensor>>> ListTensors(Caller caller);
 Task<absl::Status> Drop(Caller caller, const RemoteTensor& handle);
 Task<absl::StatusOr<std::vector<DeviceInfo>>> ListDevices(Caller caller);
+Task<absl::StatusOr<std::vector<ShardInfo>>> ListShards(Caller caller);
 
 }  // namespace gatherd::internal
 

@@ -46,7 +46,7 @@ class DeadlineExceededError(Error, TimeoutError):
 
 
 class UnavailableError(Error, ConnectionError):
-    """The server or a device cannot be reached for now."""
+    """The server, a device or a shard cannot be reached for now."""
 
 
 class ClosedError(Error, ValueError):
@@ -54,7 +54,7 @@ class ClosedError(Error, ValueError):
 
 
 class FailedPreconditionError(Error, RuntimeError):
-    """The server is in no state to do this, as when a replica is asked to store a tensor."""
+    """The server is in no state to do this, as when it is read-only or its shards disagree."""
 
 
 class PermissionDeniedError(Error, PermissionError):
