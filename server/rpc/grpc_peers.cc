@@ -221,17 +221,25 @@ Task<absl::StatusOr<wire::Slices>> GrpcPeers::CallAnyReplica(
     return CallOnce(peer.channel, peer.link->endpoint.authorization(), request,
                     queue, requester);
   };
-  for (milliseconds pause{0}, paused{0};;
+  // Otherwise an attempt would wait for a dial that may take seconds to fail.
+  const auto is_connected = [&] {
+    const MutexLock lock(peer.mutex);
+    return peer.channel->GetState(/*try_to_connect=*/true) ==
+           GRPC_CHANNEL_READY;
+  };
+  absl::StatusOr<wire::Slices> answer = co_await attempt();
+  for (milliseconds pause{0}, paused{0};
+       absl::IsUnavailable(answer.status()) && paused < kPeerPatience;
        pause = std::min(2 * pause + milliseconds(1), kLongestPeerPause)) {
-    absl::StatusOr<wire::Slices> answer = co_await attempt();
-    if (!absl::IsUnavailable(answer.status()) || paused >= kPeerPatience)
-      co_return std::move(answer);
     grpc::Alarm alarm;
     Operation sleep;
     alarm.Set(&queue, std::chrono::system_clock::now() + pause, sleep.Start());
     co_await sleep.Wait();
     paused += pause;
+    GATHERD_CO_RETURN_IF_ERROR(CheckNotStopped(requester.stop));
+    if (is_connected()) answer = co_await attempt();
   }
+  co_return std::move(answer);
 }
 
 }  // namespace gatherd
