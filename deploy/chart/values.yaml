@@ -34,6 +34,24 @@ load:
   device: cpu
 startupSeconds: 600 # How long a pod may take to load before it is restarted.
 
+# Spreads the rows of large tensors over shards. `replicas`, `autoscaling`, `rollingUpdate` and
+# `disruptionBudget` then apply to each shard.
+shards:
+  # A set is all the shards of one version of the files. A refresh has two for a while.
+  sets: {}
+  #  blue:
+  #    count: 4 # How many shards. The rest is optional.
+  #    path: monday # Takes the place of load.path. So do `volume` and `only`.
+  #    version: monday # Stands in for the files' times, where each node has its own copy.
+  #    above: 1MiB # Every pod keeps the tensors of up to this size whole.
+  serve: "" # The set that clients reach.
+  tokenKey: shard # The entry of tokens.secretName with the shards' own tokens.
+  caKey: ca.crt # The entry of tls.secretName with its authority. "" for the system's roots.
+  tlsName: "" # The name that shards expect in that certificate; by default SERVICE.NAMESPACE.svc.
+  # In place of the one below. An eviction does not wait for minReadySeconds, so a pod that is told
+  # to stop must itself outlast DNS caches, or other shards could know of no live replica.
+  preStopSeconds: 40
+
 # The server's budget is 3/4 of the memory limit. There is no CPU limit, since the server starts a
 # thread for each core that it sees, and a quota would stall them all.
 resources:

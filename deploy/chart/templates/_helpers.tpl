@@ -7,8 +7,12 @@
 {{ include "gatherd.name" . }}-data
 {{- end }}
 
+{{- define "gatherd.host" -}}
+{{ include "gatherd.name" . }}.{{ .Release.Namespace }}.svc
+{{- end }}
+
 {{- define "gatherd.address" -}}
-{{ include "gatherd.name" . }}.{{ .Release.Namespace }}.svc:50051
+{{ include "gatherd.host" . }}:50051
 {{- end }}
 
 {{- define "gatherd.labels" -}}
@@ -19,11 +23,6 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "gatherd.serverLabels" -}}
 {{ include "gatherd.labels" . }}
 app.kubernetes.io/component: server
-{{- end }}
-
-{{- define "gatherd.metadata" -}}
-name: {{ include "gatherd.name" . }}
-labels: {{- include "gatherd.labels" . | nindent 2 }}
 {{- end }}
 
 {{/* What the pods of the server and of the load test have in common. */}}
@@ -57,15 +56,28 @@ securityContext:
 {{- if and .data.existingClaim (not .writable) }}
 {{- fail "data.existingClaim needs writable=true" }}
 {{- end }}
-{{- range $key := list "path" "only" "map" }}
-{{- if and (get $.load $key) (not $.load.volume) }}
-{{- fail (print "load." $key " needs load.volume") }}
-{{- end }}
+{{- if or (.shards).sets (.shards).serve }}
+{{- include "gatherd.checkShards" . }}
 {{- end }}
 {{- if and .load.map (ne .load.device "cpu") }}
 {{- fail "load.map leaves tensors in their files, so load.device must be cpu" }}
 {{- end }}
 {{- if or (and (hasPrefix "cuda" .load.device) (not .gpus)) (and (hasPrefix "npu" .load.device) (not .npus)) }}
 {{- fail (print "load.device is " .load.device ", so set gpus or npus to match") }}
+{{- end }}
+{{- end }}
+
+{{/* The same, for one of gatherd.groups. */}}
+{{- define "gatherd.checkGroup" }}
+{{- if and .set (not .load.volume) }}
+{{- fail (print "the set " .set " needs load.volume, or a volume of its own") }}
+{{- end }}
+{{- range $key := list "path" "only" "map" }}
+{{- if and (get $.load $key) (not $.load.volume) }}
+{{- fail (print "load." $key " needs load.volume") }}
+{{- end }}
+{{- end }}
+{{- if gt (len .name) 63 }}
+{{- fail (print .name " is too long for a Service, so shorten the name of the release or the set") }}
 {{- end }}
 {{- end }}

@@ -1,14 +1,17 @@
 {{- if .Values.autoscaling.enabled }}
+{{- range include "gatherd.groups" . | fromJsonArray }}
+---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
-metadata: {{- include "gatherd.metadata" . | nindent 2 }}
+metadata: {{ pick . "name" "labels" | toJson }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "gatherd.name" . }}}
-  minReplicas: {{ .Values.autoscaling.minReplicas }}
-  maxReplicas: {{ .Values.autoscaling.maxReplicas }}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ .name }}}
+  minReplicas: {{ $.Values.autoscaling.minReplicas }}
+  maxReplicas: {{ $.Values.autoscaling.maxReplicas }}
   metrics:
     - type: Resource
       resource:
         name: cpu
-        target: {type: Utilization, averageUtilization: {{ .Values.autoscaling.cpuUtilization }}}
+        target: {type: Utilization, averageUtilization: {{ $.Values.autoscaling.cpuUtilization }}}
+{{- end }}
 {{- end }}

@@ -1,4 +1,5 @@
 {{- include "gatherd.check" .Values }}
+{{- include "gatherd.checkUpgrade" . }}
 {{- with .Values }}
 {{- $resources := deepCopy .resources }}
 {{- if .gpus }}{{ $_ := set $resources.limits "nvidia.com/gpu" .gpus }}{{ end }}
@@ -9,9 +10,20 @@
 {{- end }}
 {{- $annotations := deepCopy .podAnnotations }}
 {{- if .metrics }}{{ $_ := merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9464") }}{{ end }}
+{{- range $group := include "gatherd.groups" $ | fromJsonArray }}
+{{- include "gatherd.checkGroup" $group }}
+{{- with $.Values }}
+{{- $preStop := .preStopSeconds }}
+{{- if $group.set }}{{ $preStop = .shards.preStopSeconds }}{{ end }}
+---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "gatherd.metadata" $ | nindent 2 }}
+metadata:
+  name: {{ $group.name }}
+  labels: {{ toJson $group.labels }}
+  {{- with $group.layout }}
+  annotations: {gatherd/layout: {{ quote . }}}
+  {{- end }}
 spec:
   {{- if .writable }}
   replicas: 1
@@ -26,16 +38,16 @@ spec:
   {{- end }}
   progressDeadlineSeconds: {{ add .startupSeconds .minReadySeconds 600 }}
   selector:
-    matchLabels: {{- include "gatherd.serverLabels" $ | nindent 6 }}
+    matchLabels: {{ toJson $group.labels }}
   template:
     metadata:
-      labels: {{- include "gatherd.serverLabels" $ | nindent 8 }}
+      labels: {{ toJson $group.labels }}
       annotations: {{ toJson $annotations }}
     spec:
       {{- include "gatherd.pod" $ | nindent 6 }}
       securityContext: {{ toJson $security }}
       # The rest is for the workers to close their devices. A checkpoint that is cut short loses nothing.
-      terminationGracePeriodSeconds: {{ add .preStopSeconds .drainSeconds 10 }}
+      terminationGracePeriodSeconds: {{ add $preStop .drainSeconds 10 }}
       {{- with .runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
@@ -47,7 +59,7 @@ spec:
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
-            matchLabels: {{- include "gatherd.serverLabels" $ | nindent 14 }}
+            matchLabels: {{ toJson $group.labels }}
       containers:
         - name: gatherd
           {{- include "gatherd.container" $ | nindent 10 }}
@@ -76,12 +88,26 @@ spec:
             - {{ print "--read-token-file=/etc/gatherd/tokens/" . | quote }}
             {{- end }}
             {{- end }}
-            {{- if .load.volume }}
-            - {{ print (ternary "--map" "--load" .load.map) "=/tensors/" .load.path | quote }}
-            {{- range .load.only }}
+            {{- if $group.load.volume }}
+            - {{ print (ternary "--map" "--load" .load.map) "=/tensors/" $group.load.path | quote }}
+            {{- range $group.load.only }}
             - {{ print "--only=" . | quote }}
             {{- end }}
             - --load-device={{ .load.device }}
+            {{- end }}
+            {{- if $group.set }}
+            {{- range $group.flags }}
+            - {{ quote . }}
+            {{- end }}
+            {{- if .tokens.secretName }}
+            - {{ print "--shard-token-file=/etc/gatherd/tokens/" .shards.tokenKey | quote }}
+            {{- end }}
+            {{- if .tls.secretName }}
+            - {{ print "--shard-tls-name=" (default (include "gatherd.host" $) .shards.tlsName) | quote }}
+            {{- with .shards.caKey }}
+            - {{ print "--shard-tls-ca=/etc/gatherd/tls/" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- end }}
             {{- if .metrics }}
             - --metrics-listen=0.0.0.0:9464
@@ -112,7 +138,7 @@ spec:
             failureThreshold: 6
           lifecycle:
             preStop:
-              exec: {command: [sleep, {{ quote .preStopSeconds }}]}
+              exec: {command: [sleep, {{ quote $preStop }}]}
           volumeMounts:
             - {name: socket, mountPath: /run/gatherd}
             {{- if .writable }}
@@ -124,7 +150,7 @@ spec:
             {{- if .tokens.secretName }}
             - {name: tokens, mountPath: /etc/gatherd/tokens, readOnly: true}
             {{- end }}
-            {{- if .load.volume }}
+            {{- if $group.load.volume }}
             - {name: tensors, mountPath: /tensors, readOnly: true}
             {{- end }}
       volumes:
@@ -140,7 +166,9 @@ spec:
         {{- with .tokens.secretName }}
         - {name: tokens, secret: {secretName: {{ quote . }}}}
         {{- end }}
-        {{- with .load.volume }}
+        {{- with $group.load.volume }}
         - {{ merge (dict "name" "tensors") . | toJson }}
         {{- end }}
+{{- end }}
+{{- end }}
 {{- end }}

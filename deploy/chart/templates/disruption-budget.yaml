@@ -1,9 +1,12 @@
 {{- if and .Values.disruptionBudget (not .Values.writable) }}
+{{- range include "gatherd.groups" . | fromJsonArray }}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata: {{- include "gatherd.metadata" . | nindent 2 }}
+metadata: {{ pick . "name" "labels" | toJson }}
 spec:
-  {{- toYaml .Values.disruptionBudget | nindent 2 }}
+  {{- toYaml $.Values.disruptionBudget | nindent 2 }}
   selector:
-    matchLabels: {{- include "gatherd.serverLabels" . | nindent 6 }}
+    matchLabels: {{ toJson .labels }}
+{{- end }}
 {{- end }}
