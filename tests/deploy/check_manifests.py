@@ -1,11 +1,10 @@
-"""Puts the chart, the sidecar and the Compose file before the real tools: see `./dev chart`."""
+"""Puts the chart, the sidecar and the Compose files before the real tools: see `./dev chart`."""
 
 import contextlib
 import json
 import os
 import re
 import shutil
-import subprocess
 import time
 import urllib.parse
 import urllib.request
@@ -13,19 +12,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from deploy.cluster import DNS_CACHE_SECONDS, ControlPlane, Host, Node, Pod, run, running
 
 import gatherd
 from support.arrays import arange, assert_same
 from support.certificates import Authority
-from support.servers import BIN, ROOT, Server, eventually
+from support.gatherctl import Gatherctl
+from support.network import Network
+from support.servers import ROOT, Server, eventually
+from support.traffic import repeating
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "chart"
 HOST = "gatherd.default.svc"
 X = arange(3, 3)
+ITEMS = {"monday": arange(60, 4), "tuesday": -arange(60, 4)}
 
 GUARDED = {"tls.secretName": "server", "tokens.secretName": "tokens"}
 CLAIM = {"load.volume.persistentVolumeClaim.claimName": "tables"}
+SHARDED = GUARDED | CLAIM | {"shards.sets.blue.count": 2, "shards.serve": "blue"}
 VALUES = {
     "insecure": {"insecure": True},
     "tokens": GUARDED | CLAIM | {"tokens.readKey": "read", "metrics": True},
@@ -42,21 +47,6 @@ VALUES = {
 }
 
 
-def run(*command, code=0, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == code, done.stdout + done.stderr
-    return done.stderr if code else done.stdout
-
-
-@contextlib.contextmanager
-def running(*command):
-    with subprocess.Popen(command) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def settings(values):
     values = {"image": "registry.example/gatherd:0.1.0"} | values
     return [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
@@ -67,44 +57,32 @@ def render(values, code=0):
 
 
 @pytest.fixture(scope="module")
-def admit(tmp_path_factory):
-    """Dry-runs manifests on a kube-apiserver, and returns the objects by kind, with defaults."""
-    folder = tmp_path_factory.mktemp("cluster")
-    authority = Authority(folder, "cluster")
-    cert, key = authority.issue("apiserver")
-    (folder / "users").write_text("secret,admin,1,system:masters\n")
-    kubectl = ["kubectl", "--kubeconfig=/dev/null", "--server=https://127.0.0.1:6443"]
-    kubectl += ["--token=secret", f"--certificate-authority={authority.cert}"]
-    kubectl += [f"--cache-dir={folder}/cache"]
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("cluster")) as plane:
+        plane.start()
+        yield plane
 
-    def is_ready():
-        assert apiserver.poll() is None
-        time.sleep(1)
-        command = [*kubectl, "get", "namespace", "default"]
-        return subprocess.run(command, capture_output=True).returncode == 0
 
-    def dry_run(manifests):
-        # A workload that breaks the security level only draws a warning.
-        flags = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--output=json"]
-        text = run(*kubectl, "create", *flags, "--filename=-", input=manifests)
-        objects = map(json.loads, re.findall(r"(?ms)^{.*?^}", text))
-        return {each["kind"]: each for each in objects}
+def dry_run(plane, manifests):
+    """Returns the objects, with their defaults."""
+    # A workload that breaks the security level only draws a warning.
+    flags = ["--dry-run=server", "--validate=strict", "--warnings-as-errors", "--output=json"]
+    text = plane.kubectl("create", *flags, "--filename=-", input=manifests)
+    return list(map(json.loads, re.findall(r"(?ms)^{.*?^}", text)))
 
-    with (
-        running("etcd", f"--data-dir={folder}/etcd"),
-        running(
-            *("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--bind-address=127.0.0.1"),
-            *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
-            *(f"--tls-cert-file={cert}", f"--tls-private-key-file={key}"),
-            *(f"--token-auth-file={folder}/users", "--service-account-issuer=test"),
-            *(f"--service-account-key-file={cert}", f"--service-account-signing-key-file={key}"),
-        ) as apiserver,
-    ):
-        eventually(is_ready, seconds=300)
-        levels = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
-        run(*kubectl, "label", "namespace", "default", *levels)
-        run(*kubectl, "create", "serviceaccount", "default")
-        yield dry_run
+
+@pytest.fixture(scope="module")
+def admit(plane):
+    """Dry-runs manifests, and returns the objects by kind."""
+    return lambda manifests: {each["kind"]: each for each in dry_run(plane, manifests)}
+
+
+@pytest.fixture(scope="module")
+def names(tmp_path_factory):
+    """What the DNS server knows. Servers can listen on any address in 10.1.0.0/24."""
+    with Network(tmp_path_factory.mktemp("network")) as network:
+        run("ip", "address", "add", "10.1.0.1/24", "dev", "lo")
+        yield network.names
 
 
 @pytest.fixture(scope="module")
@@ -120,41 +98,12 @@ def sources(tmp_path_factory):
             shutil.copy(file, folder / name / entry)
     (folder / "tokens/token").write_text("writer\n")
     (folder / "tokens/read").write_text("reader\n")
+    (folder / "tokens/shard").write_text("peer\n")
     np.save(folder / "tables/x.npy", X)
+    for day, items in ITEMS.items():
+        (folder / "tables" / day).mkdir()
+        np.save(folder / "tables" / day / "items.npy", items)
     return folder
-
-
-class Pod:
-    """Runs containers with the default build's programs, and folders in place of the mounts."""
-
-    def __init__(self, spec, sources, folder):
-        self.spec, self._folder = spec, folder
-        for volume in spec["volumes"]:
-            (folder / volume["name"]).mkdir(parents=True)
-            source = volume.get("secret") or volume.get("persistentVolumeClaim") or {}
-            if name := source.get("secretName") or source.get("claimName"):
-                entries = [item["key"] for item in source.get("items", [])]
-                for file in (sources / name).iterdir():
-                    if file.name in entries or not entries:
-                        shutil.copy(file, folder / volume["name"])
-
-    def serve(self, container):
-        flags = self._moved(container, container["args"])
-        return Server(*flags, devices=(), listen=None, env=self._env(container))
-
-    def run(self, container, *command):
-        return run(*self._moved(container, command), env=self._env(container))
-
-    def _env(self, container):
-        pairs = {each["name"]: each["value"] for each in container.get("env", [])}
-        values = self._moved(container, pairs.values())
-        return dict(zip(pairs, values, strict=True), PATH=f"{BIN}:{os.defpath}")
-
-    def _moved(self, container, words):
-        for mount in container["volumeMounts"]:
-            path = re.compile(f"(?<=[=:]){mount['mountPath']}")
-            words = [path.sub(str(self._folder / mount["name"]), word) for word in words]
-        return words
 
 
 def pod_of(workload):
@@ -228,6 +177,22 @@ def test_the_dry_run_does_refuse(admit):
         (GUARDED | {"data.existingClaim": "mine"}, "needs writable"),
         (GUARDED | {"load.path": "x.npy"}, "needs load.volume"),
         (GUARDED | CLAIM | {"load.device": "npu:0", "gpus": 1}, "gpus or npus"),
+        (SHARDED | {"shards.serve": ""}, "must name one of"),
+        (GUARDED | {"shards.serve": "blue"}, "must name one of"),
+        (SHARDED | {"shards.sets.blue.count": 0}, "count"),
+        (SHARDED | {"shards.sets.blue.replicas": 2}, "replicas"),
+        (SHARDED | {"shards.sets.Green.count": 2}, "Green"),
+        (SHARDED | {f"shards.sets.{'g' * 54}.count": 2}, "too long"),
+        (SHARDED | {"shards.sets.blue.volume": {}}, "needs load.volume"),
+        (SHARDED | {"writable": True}, "read-only"),
+        (SHARDED | {"load.device": "cuda:0", "gpus": 1}, "must be cpu"),
+        (SHARDED | {"extraArgs": ["--only=a"]}, "disagree"),
+        (SHARDED | {"rollingUpdate.maxUnavailable": 2}, "all of a shard's pods"),
+        (SHARDED | {"rollingUpdate.maxUnavailable": "100%"}, "all of a shard's pods"),
+        (
+            SHARDED | {"replicas": 1, "rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}},
+            "all of a shard's pods",
+        ),
     ],
 )
 def test_the_chart_refuses_bad_values(values, message):
@@ -287,6 +252,102 @@ def test_an_existing_claim_takes_the_place_of_the_charts():
     assert 'claimName: "mine"' in text
 
 
+def test_values_that_were_kept_from_a_chart_without_shards_still_render():
+    assert render(GUARDED | {"shards": None}) == render(GUARDED)
+
+
+def test_each_shard_has_its_own_objects(plane):
+    values = SHARDED | {"shards.sets.green.count": 1, "autoscaling.enabled": True}
+    run("helm", "lint", "--strict", CHART, *settings(values))
+    objects = dry_run(plane, render(values))
+    specs = {(each["kind"], each["metadata"]["name"]): each["spec"] for each in objects}
+    pods = {name: spec["template"] for (_, name), spec in specs.items() if "template" in spec}
+
+    def selected(labels):
+        return {name for name in pods if labels.items() <= pods[name]["metadata"]["labels"].items()}
+
+    shards = ["gatherd-blue-0", "gatherd-blue-1", "gatherd-green-0"]
+    assert pods.keys() == {*shards, "gatherd-load-test"}
+    assert selected(specs["Service", "gatherd"]["selector"]) == set(shards[:2])
+    for name in shards:
+        [spread] = pods[name]["spec"]["topologySpreadConstraints"]
+        assert selected(spread["labelSelector"]["matchLabels"]) == {name}
+        assert selected(specs["PodDisruptionBudget", name]["selector"]["matchLabels"]) == {name}
+        assert selected(specs["Service", name]["selector"]) == {name}
+        assert specs["Service", name]["clusterIP"] == "None"
+        assert specs["HorizontalPodAutoscaler", name]["scaleTargetRef"]["name"] == name
+        assert f"--shard-tls-name={HOST}" in pods[name]["spec"]["containers"][0]["args"]
+
+
+def test_shards_are_updated_and_refreshed_with_no_failed_call(plane, names, sources, tmp_path):
+    common = (
+        GUARDED
+        | CLAIM
+        | {
+            "tls.clientCertificates": True,
+            "shards.tlsName": "localhost",
+            "minReadySeconds": DNS_CACHE_SECONDS + 2,
+            "shards.preStopSeconds": DNS_CACHE_SECONDS + 2,
+        }
+    )
+    blue = {"shards.sets.blue": {"count": 2, "path": "monday", "above": "0B"}}
+    copies = {"volume": {"csi": {"driver": "copies.example"}}, "version": "v2"}
+    green = {"shards.sets.green": {"count": 3, "path": "tuesday", "above": "0B"} | copies}
+
+    def upgrade(serve, values, code=0):
+        flags = settings(common | values | {"shards.serve": serve})
+        flags += ["--install", "--wait", "--timeout=2m"]
+        return plane.helm("upgrade", "shop", CHART, *flags, code=code)
+
+    def look_up():
+        try:
+            rows = items[ids]
+            days = (day for day, table in ITEMS.items() if np.array_equal(rows, table[ids]))
+            outcomes.append(next(days, "wrong rows"))
+        except gatherd.Error as error:
+            outcomes.append(str(error))
+        time.sleep(0.01)
+
+    files = {"cert_file": str(sources / "client.crt"), "key_file": str(sources / "client.key")}
+    tls = gatherd.Tls(ca_file=str(sources / "ca.crt"), server_name="localhost", **files)
+    ids, outcomes = [59, 0, 30, 0], []
+    with Node(plane, names, sources, tmp_path) as node, contextlib.ExitStack() as stack:
+        upgrade("blue", blue)
+        stack.callback(plane.helm, "uninstall", "shop")
+        gd = gatherd.connect("shop-gatherd.default.svc:50051", token="writer", tls=tls)
+        items = stack.enter_context(gd).tensor("items")
+        stack.enter_context(repeating(look_up))
+
+        for change in ({"count": 3}, {"path": "tuesday"}, {"version": "v2"}):
+            changed = {"shards.sets.blue": blue["shards.sets.blue"] | change}
+            assert "a rolling update to" in upgrade("blue", changed, code=1)
+        assert "clients are using the set blue" in upgrade("green", green, code=1)
+        assert "green-0 is not ready" in upgrade("green", blue | green, code=1)
+        assert "lose its shards" in upgrade("", {}, code=1)
+
+        # A rolling update, which also mixes loaded and mapped files.
+        first_pods = set(node.pods)
+        common["load.map"] = True
+        upgrade("blue", blue)
+        eventually(lambda: first_pods.isdisjoint(node.pods), seconds=60)
+
+        upgrade("blue", blue | green)
+        assert set(outcomes) == {"monday"}
+        upgrade("green", blue | green)
+        upgrade("green", green)
+        eventually(lambda: all("-green-" in name for name in list(node.pods)), seconds=60)
+        calls = len(outcomes)
+        eventually(lambda: len(outcomes) > calls + 100)
+        assert set(outcomes) == {"monday", "tuesday"}
+        assert set(outcomes[-50:]) == {"tuesday"}
+
+        assert len(node.pods) == 6
+        for pod in node.pods.values():
+            command = ["gatherctl", "shards", "--token-file=/etc/gatherd/tokens/shard", "--json"]
+            shards = json.loads(pod.run(pod.spec["containers"][0], *command))
+            assert [shard["rows"][0]["end"] for shard in shards] == [20, 40, 60]
+
+
 def test_the_sidecars_client_gets_shared_memory(admit, tmp_path):
     pod = Pod(admit((DEPLOY / "sidecar.yaml").read_text())["Pod"]["spec"], None, tmp_path)
     [sidecar], [application] = pod.spec["initContainers"], pod.spec["containers"]
@@ -299,8 +360,8 @@ def test_the_sidecars_client_gets_shared_memory(admit, tmp_path):
     assert json.loads(report)["shared_memory"]
 
 
-def compose(code=0, **env):
-    command = ["docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json"]
+def compose(file="compose.yaml", code=0, **env):
+    command = ["docker-compose", "--file", DEPLOY / file, "config", "--format=json"]
     return run(*command, code=code, env={"PATH": os.environ["PATH"]} | env)
 
 
@@ -308,6 +369,35 @@ def test_compose_needs_a_token_and_publishes_on_loopback():
     assert "GATHERD_TOKEN" in compose(code=1)
     services = json.loads(compose(GATHERD_TOKEN="secret"))["services"].values()
     assert {port["host_ip"] for service in services for port in service["ports"]} == {"127.0.0.1"}
+
+
+def test_the_shards_of_the_compose_file_serve_one_table(names, sources, tmp_path):
+    table = arange(1000, 512)
+    np.save(tmp_path / "items.npy", table)
+    env = {"TABLES": str(tmp_path), "SHARD_TOKEN_FILE": str(sources / "tokens/shard")}
+    config = json.loads(compose("compose-shards.yaml", GATHERD_TOKEN="secret", **env))
+    with contextlib.ExitStack() as stack:
+        servers = []
+        for number, (name, service) in enumerate(config["services"].items(), start=2):
+            [volume], [secret], [port] = service["volumes"], service["secrets"], service["ports"]
+            assert port["host_ip"] == "127.0.0.1"
+            mounts = {
+                volume["target"]: volume["source"],
+                secret["target"]: config["secrets"][secret["source"]]["file"],
+            }
+            env = {key: mounts.get(value, value) for key, value in service["environment"].items()}
+            [host] = names[name] = [Host(f"10.1.0.{number}")]
+            servers.append(
+                stack.enter_context(Server(listen=f"{host.ip}:{port['target']}", env=env))
+            )
+
+        for server in servers:
+            with gatherd.connect(server.address, token="secret") as gd:
+                assert_same(gd.tensor("items")[[999, 0, 500]], table[[999, 0, 500]])
+            shards = Gatherctl(server.address, tmp_path).json(
+                "shards", "--token-file", sources / "tokens/shard"
+            )
+            assert [shard["calls"] for shard in shards if not shard["own"]] == [1]
 
 
 def query(expression):
