@@ -280,8 +280,15 @@ void CheckShardFlags(const CLI::App& app, const Flags& flags) {
         shards.addresses.size(),
         " shards have a --shard-address; give one for each, this one too"));
   }
-  if (std::ranges::contains(shards.addresses, ""))
-    throw CLI::ValidationError("a --shard-address is empty");
+  for (const std::string& address : shards.addresses) {
+    int port = 0;
+    if (address.starts_with("unix:") ||
+        (address.contains(':') &&
+         absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port)))
+      continue;
+    throw CLI::ValidationError("--shard-address",
+                               Quote(address) + " must end with a port");
+  }
   if (!std::ranges::all_of(flags.files.shard_version, absl::ascii_isprint))
     throw CLI::ValidationError("--shard-version must be printable ASCII");
   if (flags.files.load.empty() && flags.files.map.empty())

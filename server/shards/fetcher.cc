@@ -53,12 +53,16 @@ void ZeroGuarded(Plan plan, Range range, std::span<std::byte> elements) {
   zero_until(std::ssize(elements));
 }
 
-// The same pooling, of rows that lie one after the other as `reads` lists them.
-Plan PoolingOfCopies(const Plan& plan, const Reads& reads) {
-  const Shape& rows = reads.plan.shape();
-  const Affine offset{-reads.range.begin - reads.first_column,
-                      {rows[0] > 1 ? rows[1] : 0, plan.shape()[1] > 1 ? 1 : 0}};
-  return {.type = plan.type, .offset = {offset}, .pooling = plan.pooling};
+// The same pooling, of the rows that `reads` lists and `rows` gives.
+Plan PoolingOver(const Plan& plan, const Reads& reads, const Plan& rows) {
+  const int64_t first_row = reads.range.begin / reads.plan.shape()[1];
+  Formula offset = rows.offset;
+  offset.affine.constant -=
+      offset.affine.strides[0] * first_row + reads.first_column;
+  offset.affine.strides[1] = plan.shape()[1] > 1 ? 1 : 0;
+  for (Lookup& lookup : offset.lookups)
+    lookup.position.constant -= lookup.position.strides[0] * first_row;
+  return {.type = plan.type, .offset = offset, .pooling = plan.pooling};
 }
 
 }  // namespace
@@ -127,35 +131,37 @@ Task<absl::Status> Fetcher::FetchWindow() {
   }
   GATHERD_CO_RETURN_IF_ERROR(co_await FetchAll(std::move(reads), requester_));
   co_await slice_.Spend(Cost::zero());  // Waiting has changed the thread.
-  for (Piece& piece : window) {
-    if (piece.whole->plan.pooling || !piece.reads.guards.empty())
-      GATHERD_CO_RETURN_IF_ERROR(co_await Complete(piece));
-  }
+  for (Piece& piece : window)
+    GATHERD_CO_RETURN_IF_ERROR(co_await Complete(piece));
   window_ = std::move(window);
   next_ = next;
   co_return absl::OkStatus();
 }
 
 Task<absl::Status> Fetcher::Complete(Piece& piece) {
-  Device& cpu = *piece.local.device;
   const Plan& plan = piece.whole->plan;
   Reads& reads = piece.reads;
-  co_await slice_.Spend(piece.local.cost());
-  GATHERD_CO_ASSIGN_OR_RETURN(const Tensor copies,
-                              Tensor::Allocate(piece.local.plan.type, pool_));
-  const Snapshot source = Storage::Create(copies.buffer, cpu);
-  GATHERD_CO_RETURN_IF_ERROR(
-      co_await cpu.Compute(piece.local, source, requester_));
-  if (plan.pooling) {
-    piece.local = {&cpu, PoolingOfCopies(plan, reads), source};
-    piece.shift = 0;
-  } else {
-    piece.local = {&cpu, Plan::Identity(copies.type), source};
+  Pass& local = piece.local;
+  const int64_t columns = plan.pooling ? reads.plan.shape()[1] : 1;
+  if (!reads.guards.empty() ||
+      (plan.pooling && local.plan.shape()[1] != columns)) {
+    const TensorType type{plan.type.dtype,
+                          {reads.range.size() / columns, columns}};
+    co_await slice_.Spend(local.cost() + Cost(reads.range.size() / 256));
+    GATHERD_CO_ASSIGN_OR_RETURN(const Tensor copy,
+                                Tensor::Allocate(type, pool_));
+    const Snapshot source = Storage::Create(copy.buffer, *local.device);
+    GATHERD_CO_RETURN_IF_ERROR(
+        co_await local.device->Compute(local, source, requester_));
+    local = {local.device, Plan::Identity(type), source};
+    reads.plan.guards.swap(reads.guards);
+    if (!reads.plan.guards.empty())
+      ZeroGuarded(reads.plan, reads.range, copy.buffer.bytes());
   }
-  if (reads.guards.empty()) co_return absl::OkStatus();
-  reads.plan.guards = std::move(reads.guards);
-  co_await slice_.Spend(Cost(reads.range.size() / 256));
-  ZeroGuarded(std::move(reads.plan), reads.range, copies.buffer.bytes());
+  if (plan.pooling) {
+    local.plan = PoolingOver(plan, reads, local.plan);
+    piece.shift = 0;
+  }
   co_return absl::OkStatus();
 }
 
