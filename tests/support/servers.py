@@ -125,10 +125,10 @@ class Server:
         finally:
             self.process.send_signal(signal.SIGCONT)
 
-    def errors(self):
+    def errors(self, start=0):
         # The server shares the file's position, so this must not rely on it.
         log = self.log.fileno()
-        return os.pread(log, os.fstat(log).st_size, 0).decode(errors="replace")
+        return os.pread(log, os.fstat(log).st_size - start, start).decode(errors="replace")
 
     def logged(self, message):
         """The log's lines that have this message. Lines from gRPC itself are not JSON."""
@@ -136,10 +136,13 @@ class Server:
         records = [json.loads(line) for line in lines if line[0] + line[-1] == "{\n"]
         return [record for record in records if record["message"] == message]
 
-    def reload(self):
-        before = len(self.logged("reload finished"))
-        self.process.send_signal(signal.SIGHUP)
-        eventually(lambda: len(self.logged("reload finished")) > before)
+    def reload(self, *others):
+        """Returns once this server, and the others at the same time, have finished."""
+        ends = {each: os.fstat(each.log.fileno()).st_size for each in (self, *others)}
+        for server in ends:
+            server.process.send_signal(signal.SIGHUP)
+        finished = '"message":"reload finished"}\n'
+        eventually(lambda: all(finished in each.errors(end) for each, end in ends.items()))
 
     def memory(self, field):
         """A size from /proc, such as VmRSS, in bytes."""

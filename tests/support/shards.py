@@ -1,9 +1,14 @@
 """Runs a set of shards on loopback."""
 
 import contextlib
+import itertools
 import socket
 
+import grpc
+import numpy as np
+
 from support.servers import Server
+from support.stock import pb, pb_grpc
 
 
 @contextlib.contextmanager
@@ -61,6 +66,22 @@ class Cluster(contextlib.ExitStack):
         return self.start(shard, replica, **differences)
 
     def reload(self):
-        for replicas in self.servers:
-            for server in replicas:
-                server.reload()
+        Server.reload(*self)
+
+    def __iter__(self):
+        return itertools.chain.from_iterable(self.servers)
+
+
+def list_shards(stub):
+    return stub.ListShards(pb.ListShardsRequest()).shards
+
+
+@contextlib.contextmanager
+def stub_of(address):
+    with grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
+        yield pb_grpc.TensorServiceStub(channel)
+
+
+def replace_file(path, array):
+    np.save(path.with_name(".new.npy"), array)
+    path.with_name(".new.npy").rename(path)

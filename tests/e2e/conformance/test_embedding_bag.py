@@ -332,6 +332,7 @@ def test_indices_are_checked_against_the_fused_table(gd, device):
         gd.run(gd.put(X, device=device).lazy[::2].embedding_bag(IDS, OFFSETS))
 
 
+@pytest.mark.unsharded
 def test_steps_stores_and_writes_read_its_result(gd, device):
     table, expected = gd.put(X, device=device), reference(X, IDS, OFFSETS)
     pooled = table.lazy.embedding_bag(IDS, OFFSETS)
@@ -379,6 +380,7 @@ def test_its_arguments_may_be_resident_or_computed(gd, device):
     )
 
 
+@pytest.mark.unsharded
 def test_resident_arguments_are_read_and_checked_again_after_a_write(gd, device):
     arrays = [X.copy(), IDS.copy(), OFFSETS.copy(), np.ones(5, np.float32)]
     handles = table, indices, offsets, weights = [gd.put(each, device=device) for each in arrays]
@@ -405,8 +407,8 @@ def test_resident_indices_that_passed_one_check_still_get_a_stricter_one(gd, dev
 
 
 @pytest.fixture(params=["shared_memory", "grpc"])
-def client(request, gd):
-    with gatherd.connect(gd.address, shared_memory=request.param == "shared_memory") as connected:
+def client(request, connect):
+    with connect(shared_memory=request.param == "shared_memory") as connected:
         assert connected.transport == request.param
         yield connected
 
@@ -456,6 +458,7 @@ def test_many_tables_in_one_run(client, device, bags):
         client.run([*exprs.values(), table.embedding_bag([[20]])])
 
 
+@pytest.mark.unsharded
 def test_asyncio(gd, device):
     async def main():
         async with gatherd.aio.connect(gd.address) as client:
@@ -471,6 +474,7 @@ def test_asyncio(gd, device):
         assert_same(result, reference(X, IDS, OFFSETS, mode))
 
 
+@pytest.mark.unsharded
 def test_stock_stubs(gd, device):
     weights = np.arange(5, dtype=np.float32)
     # Value 0 and row 0 must not be taken for fields that were left out.

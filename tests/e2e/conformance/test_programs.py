@@ -39,7 +39,7 @@ def draw_step(data, arrays):
 def failure_of(call):
     with pytest.raises((gatherd.OutOfRangeError, gatherd.InvalidArgumentError)) as raised:
         call()
-    return raised.type, re.sub(r"^step \d+: ", "", str(raised.value))
+    return raised.type, re.sub(r'^step \d+: | \(in tensor "\w+"\)$', "", str(raised.value))
 
 
 @settings(keys.SEEDED, max_examples=400)
@@ -92,6 +92,7 @@ def interlock(gd, handle, moved_to):
         (None, [[0, 1, 2, 3, 4], [5]], [(64, 63)]),
     ],
 )
+@pytest.mark.unsharded
 def test_a_scope_merges_whole(gd, device, moved_to, groups, allocated):
     outputs = interlock(gd, gd.put(X, device=device), moved_to)
     before = state_of(gd, "cpu").bytes_allocated, state_of(gd, device).bytes_allocated
@@ -163,6 +164,7 @@ def test_scopes_in_a_cycle_are_refused_by_name(gd, device):
         assert_same(gd.run(chain(*scopes)), X[::-1])
 
 
+@pytest.mark.unsharded
 def test_stored_outputs_appear_together_or_not_at_all(gd, device):
     x = gd.lazy(X)
     stores = x.tril().store("lower", device=device), x.triu().store("upper", device=device)

@@ -88,7 +88,8 @@ def test_rank_64(gd, device):
 def test_index_select_with_zero_d_arguments(gd, device):
     assert_same(gd.index_select(X, 1, np.array(2), device=device), X[:, 2:3])
     for dim, index in [(0, [0]), (-1, 0), (0, [-1])]:
-        assert_same(gd.index_select(np.float32(5), dim, index, device=device), np.float32(5))
+        for x in np.float32(5), gd.put(np.float32(5), device=device):
+            assert_same(gd.index_select(x, dim, index, device=device), np.float32(5))
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def test_gather_follows_torch(torch, gd, device):
         gd.gather(x[:1], 1, torch.tensor([[0], [0]]), device=device)
 
 
+@pytest.mark.unsharded
 def test_the_library_of_the_data_decides(torch, gd, device):
     x, key = arange(2, 3, 3), (0, slice(None), [0, 1, 2])
     assert gd.index(x, key, device=device).ravel().tolist() == [0, 3, 6, 1, 4, 7, 2, 5, 8]
@@ -171,6 +172,7 @@ def test_a_tensor_that_cannot_be_read_gets_our_error(torch, gd, device):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float16", "bfloat16", "float32", "complex64"])
+@pytest.mark.unsharded
 def test_writes_are_pytorchs(torch, gd, device, dtype):
     x = torch.arange(60).reshape(3, 4, 5).to(getattr(torch, dtype))
     table, ids, source = gd.put(x, device=device), torch.tensor([3, 0, 3]), x[:, :3].clone()

@@ -15,6 +15,8 @@ from support import keys
 from support.arrays import FLOAT8_DTYPES, arange, assert_same
 from support.servers import state_of
 
+pytestmark = pytest.mark.unsharded
+
 ADDABLE = [
     *keys.INDEX_DTYPES,
     *("bool", "float16", ml_dtypes.bfloat16, "float32", "float64", "complex64", "complex128"),
