@@ -7,7 +7,7 @@ import socket
 import grpc
 import numpy as np
 
-from support.servers import Server
+from support.servers import Server, eventually
 from support.stock import pb, pb_grpc
 
 
@@ -64,6 +64,12 @@ class Cluster(contextlib.ExitStack):
         """Kills the replica, unless it is dead already, and starts another as `start` does."""
         self.kill(shard, replica)
         return self.start(shard, replica, **differences)
+
+    def await_peers(self):
+        """Returns once each server has reached each shard, whether or not the two agree."""
+        for server in self:
+            with stub_of(server.address) as stub:
+                eventually(lambda stub=stub: "does not answer" not in str(list_shards(stub)))
 
     def reload(self):
         Server.reload(*self)

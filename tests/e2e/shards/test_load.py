@@ -81,6 +81,7 @@ class Load(contextlib.ExitStack):
 def test_killing_replicas_fails_no_call(tmp_path):
     rng = random.Random(0)
     with Cluster(save(tmp_path, 1), "--replica", replicas=2) as cluster:
+        cluster.await_peers()
         everyone = [server.address for server in cluster]
         with Load(gatherd.connect(everyone), gatherd.connect(everyone)) as load:
             for kill in range(KILLS):

@@ -9,7 +9,7 @@ import pytest
 import gatherd
 from support.arrays import arange, assert_same
 from support.certificates import Authority
-from support.servers import Server, StartError, refusal
+from support.servers import Server, refusal
 from support.shards import Cluster, reserved_address
 
 X = arange(9, 4)
@@ -39,7 +39,8 @@ def test_bad_flags_are_refused_by_name(path, tmp_path):
             ([load, "--shard=1", address], "--shard"),
             ([load, "--shard=-1", address], "--shard"),
             (["--shard=0", address], "--load"),
-            ([*good, f"--shard-address={own},"], "host:port"),
+            ([load, "--shard=0", "--shard-address=127.0.0.1"], "port"),
+            ([*good, f"--shard-address={own},"], own),
             ([*good, "--shard-above=much"], "--shard-above"),
             ([*good, "--data-dir", tmp_path / "data"], "--data-dir"),
             ([*good, "--load-device=cuda:0"], "--load-device"),
@@ -49,11 +50,6 @@ def test_bad_flags_are_refused_by_name(path, tmp_path):
             ([*good, "--shard-tls-name=localhost"], "--tls-cert"),
         ]:
             assert cause in refusal("--listen", own, *flags), flags
-
-
-def test_an_address_needs_a_port(path):
-    with pytest.raises(StartError, match=r"127\.0\.0\.1.*port"):
-        Server("--load", path, "--shard=0", "--shard-address=127.0.0.1").kill()
 
 
 def test_variables_name_shards_and_their_replicas(path):

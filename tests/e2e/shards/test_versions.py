@@ -22,6 +22,7 @@ def path(tmp_path):
 
 def assert_disagrees(cluster, *words):
     """Shard 1 is the one that differs."""
+    cluster.await_peers()
     with gatherd.connect(cluster.address) as gd, stub_of(cluster.address) as stub:
         table = gd.tensor("x")
         with pytest.raises(gatherd.FailedPreconditionError) as raised:
@@ -79,6 +80,7 @@ def test_copies_of_a_file_agree_by_an_id(path, tmp_path_factory):
     monday = [SPREAD, "--shard-version=monday"]
     with Cluster(path, *monday) as cluster, gatherd.connect(cluster.address) as gd:
         cluster.restart(1, flags=["--load", copy, *monday])
+        cluster.await_peers()
         assert_same(gd.tensor("x")[:], X)
 
         # The id would then stand for two contents.
