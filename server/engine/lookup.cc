@@ -39,6 +39,7 @@ std::optional<Tensor> TryLookup(Engine& engine, const Program& program,
       (!step.device.empty() && step.device != cpu.name()))
     return std::nullopt;
   const Resident& table = *found->front();
+  if (table.type.shape.empty()) return std::nullopt;  // It has no rows.
   // A job tells the client of writes, or of their loss, and waits for one
   // or for other shards.
   if (!CheckHistory(ref, engine.committer.history()).ok() ||
