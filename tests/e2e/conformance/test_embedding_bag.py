@@ -499,6 +499,7 @@ def test_stock_stubs(gd, device):
 
 
 @pytest.mark.extras
+@pytest.mark.unsharded  # Too slow there, with a reload for each sample.
 def test_opinfo_samples(gd, device):
     import torch
     from torch.testing._internal.common_methods_invocations import op_db

@@ -28,6 +28,7 @@ def assert_same(torch, actual, expected):
 
 
 @pytest.mark.parametrize("name", ["index_select", "gather", "tril", "triu", "__getitem__"])
+@pytest.mark.unsharded  # Too slow there, with a reload for each sample.
 def test_opinfo_samples(torch, gd, device, name):
     from torch.testing._internal.common_methods_invocations import op_db
 
