@@ -15,6 +15,10 @@ namespace {
 // When memory is short, a window shrinks to this.
 constexpr int64_t kSmallestWindow = 256 << 10;
 
+// For results that need many windows anyway. Larger ones would only take more
+// memory, here and in gRPC.
+constexpr int64_t kStreamingWindow = 4 << 20;
+
 constexpr int64_t kRunsPerMicrosecond = 10;
 
 // What a window must have room for, to take one of these runs.
@@ -72,7 +76,12 @@ Fetcher::Fetcher(std::vector<const Pass*> passes, const MemoryPool& pool,
     : passes_(std::move(passes)),
       pool_(pool),
       slice_(slice),
-      requester_(requester) {}
+      requester_(requester) {
+  for (const Pass* const pass : passes_) {
+    if (pass->plan.type.byte_size() > 4 * kMaxShardReadBytes)
+      window_bytes_ = kStreamingWindow;
+  }
+}
 
 Task<absl::Status> Fetcher::Run(Range range, Buffer destination) {
   for (int64_t offset = 0; range.size() > 0;) {

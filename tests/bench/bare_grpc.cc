@@ -67,18 +67,34 @@ class Caller {
   }
 
   nb::bytes Call(const nb::bytes& request) {
+    grpc::Slice whole;
+    std::ignore = Exchange(request).DumpToSingleSlice(&whole);
+    return nb::bytes(whole.begin(), whole.size());
+  }
+
+  // Copies the answer just once, into memory that it reuses.
+  size_t CallAndKeep(const nb::bytes& request) {
+    const grpc::ByteBuffer answer = Exchange(request);
+    const nb::gil_scoped_release unlocked;
+    std::vector<grpc::Slice> slices;
+    std::ignore = answer.Dump(&slices);
+    kept_.clear();
+    for (const grpc::Slice& slice : slices) kept_.append_range(slice);
+    return kept_.size();
+  }
+
+ private:
+  grpc::ByteBuffer Exchange(const nb::bytes& request) {
     const grpc::Slice bytes(request.data(), request.size());
+    const nb::gil_scoped_release unlocked;
     grpc::ByteBuffer answer;
     stream_->Write(grpc::ByteBuffer(&bytes, 1), this);
     stream_->Read(&answer, this);
     Await();
     Await();
-    grpc::Slice whole;
-    std::ignore = answer.DumpToSingleSlice(&whole);
-    return nb::bytes(whole.begin(), whole.size());
+    return answer;
   }
 
- private:
   void Await() {
     void* tag = nullptr;
     bool ok = false;
@@ -90,6 +106,7 @@ class Caller {
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  std::vector<uint8_t> kept_;
 };
 
 }  // namespace
@@ -99,5 +116,6 @@ NB_MODULE(bare_grpc, module) {
   module.def("serve", Serve);
   nb::class_<Caller>(module, "Caller")
       .def(nb::init<std::string>())
-      .def("call", &Caller::Call);
+      .def("call", &Caller::Call)
+      .def("call_and_keep", &Caller::CallAndKeep);
 }

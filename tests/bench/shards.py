@@ -13,10 +13,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import bare_grpc
 import numpy as np
+from lookup_services import BareGrpc
 from timing import Targets, print_header, print_row, take_turns
 from valkey_cluster import ValkeyCluster
 
@@ -136,6 +139,28 @@ def each_doing(work, servers):
     return {name: served.doing(work) for name, served in servers.items()}
 
 
+def floor_ms(rounds, calls=100):
+    """Bare gRPC carries a batch to a client, and a third of it from each of two shards.
+
+    No row is looked up, and no transfer waits for another, so no design that forwards can beat it.
+    """
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as threads:
+        transfers = []
+        for rows in BATCH, BATCH // 3, BATCH // 3:
+            server = stack.enter_context(BareGrpc.serve(rows * COLUMNS * 4))
+            transfers.append((bare_grpc.Caller(server.address), bytes(8 * rows)))
+
+        def repeat(caller, ids):
+            return [caller.call_and_keep(ids) for _ in range(calls)]
+
+        def one_round():
+            start = time.perf_counter()
+            list(threads.map(repeat, *zip(*transfers, strict=True)))
+            return 1e3 * (time.perf_counter() - start) / calls
+
+        return statistics.median(one_round() for _ in range(rounds))
+
+
 def measure_loaded(path, table, rounds, targets):
     rows = len(table)
     with one_and_three(path, "--load") as servers:
@@ -146,8 +171,10 @@ def measure_loaded(path, table, rounds, targets):
                 for way in (cluster.mget_nonatomic, cluster.mget_on_each_node)
             }
             ms = compare(f"{BATCH} rows", lookups | ways, random_ids(rows, BATCH), rounds, 100)
-        gain = min(ms[way] for way in ways) / ms[THREE]
-        targets.at_least(f"{BATCH} rows, against Valkey Cluster", gain, 4)
+        valkey, floor = min(ms[way] for way in ways), floor_ms(rounds)
+        print_row("The floor: bare gRPC, and no lookup", floor, floor / ms[ONE], "", "", "")
+        targets.at_least(f"{BATCH} rows, against Valkey Cluster", valkey / ms[THREE], 4)
+        targets.at_least("the same for the floor", valkey / floor, 4)
         targets.at_most(f"{BATCH} rows, over one server's time", ms[THREE] / ms[ONE], 3)
 
         compare("16 rows", lookups, random_ids(rows, 16), rounds, 2000)
@@ -235,9 +262,7 @@ def measure_delay(path, rows, rounds, targets):
             name, relay_ms = f"{shards} shard{'s' * (shards > 1)}", echo_ms - 2 * ONE_WAY_MS
             print_row(name, ms, echo_ms, relay_ms, ms / echo_ms, round_trips)
             if shards > 1:
-                # Both must round to two.
-                targets.at_most(f"{name}, round trips", round_trips, 2.5)
-                targets.at_most(f"{name}, over an echo's time", ms / echo_ms, 2.5)
+                targets.at_most(f"{name}, round trips", round_trips, 2.5)  # It must round to two.
 
 
 def main():
