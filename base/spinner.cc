@@ -8,10 +8,15 @@
 #include <charconv>
 #include <string_view>
 
+#include "base/host_limits.h"
 #include "base/unique_fd.h"
 
 namespace gatherd {
 namespace {
+
+constexpr int kManyCores = 8;
+constexpr std::chrono::microseconds kLongSpinForRequest{1000};
+constexpr std::chrono::microseconds kLongSpinForAnswer{5000};
 
 constexpr int kLongestRest = 63;
 constexpr int kRestWhenBusy = 15;
@@ -37,34 +42,46 @@ int RunnableThreads() {
 
 }  // namespace
 
-bool Spinner::CoreIsSpare(Clock::time_point now) {
+Spinner::Spinner(std::chrono::microseconds spin_time, For awaited)
+    : spin_time_(spin_time), long_spin_time_(spin_time) {
+  if (HostCores() < kManyCores) return;
+  long_spin_time_ =
+      awaited == For::kAnswer ? kLongSpinForAnswer : kLongSpinForRequest;
+}
+
+Spinner::Clock::duration Spinner::SpinTime(Clock::time_point now) {
   static const auto kCores = sysconf(_SC_NPROCESSORS_ONLN);
   if (now >= next_look_) {
     next_look_ = now + kTimeBetweenLooks;
-    busy_looks_ = RunnableThreads() <= kCores
-                      ? 0
-                      : std::min(busy_looks_ + 1, kConvincingLooks);
+    const int runnable = RunnableThreads();
+    mostly_idle_ = runnable <= kCores / 2;
+    busy_looks_ =
+        runnable <= kCores ? 0 : std::min(busy_looks_ + 1, kConvincingLooks);
   }
-  return busy_looks_ < kConvincingLooks;
+  if (busy_looks_ == kConvincingLooks) return {};
+  return mostly_idle_ ? long_spin_time_ : spin_time_;
 }
 
-bool Spinner::Until(absl::FunctionRef<bool()> ready) {
+bool Spinner::Until(absl::FunctionRef<bool()> ready,
+                    Clock::time_point deadline) {
   if (rest_ > 0) {
     --rest_;
     return false;
   }
   const Clock::time_point start = Clock::now();
-  if (!CoreIsSpare(start)) {
+  const Clock::duration time = SpinTime(start);
+  if (time == Clock::duration::zero()) {
     // Looking costs too, which shows where few waits come between two looks.
     rest_ = kRestWhenBusy;
     return false;
   }
-  const Clock::time_point end = start + spin_time_;
+  const Clock::time_point end = std::min(start + time, deadline);
   for (bool waited = false; Clock::now() < end; waited = true) {
     if (!ready()) continue;
     if (waited && next_rest_ > 0 && ++hits_ == kConvincingHits) next_rest_ = 0;
     return true;
   }
+  if (end == deadline) return false;  // That says nothing of spinning.
   hits_ = 0;
   rest_ = next_rest_ = std::min(2 * next_rest_ + 1, kLongestRest);
   return false;

@@ -83,11 +83,8 @@ gatherd_library(rpc
           absl::cleanup gRPC::grpc++_reflection prometheus-cpp::pull)
 target_compile_definitions(gatherd_rpc PUBLIC GATHERD_VERSION="${PROJECT_VERSION}")
 
-gatherd_library(host_limits SOURCES host_limits.cc PRIVATE absl::strings)
-
 add_executable(gatherd main.cc flags.cc)
-target_link_libraries(gatherd PRIVATE gatherd::host_limits gatherd::log gatherd::rpc
-                                      absl::synchronization CLI11::CLI11)
+target_link_libraries(gatherd PRIVATE gatherd::log gatherd::rpc absl::synchronization CLI11::CLI11)
 
 # Only these programs ever load a vendor's library.
 foreach(vendor ascend cuda)

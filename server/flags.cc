@@ -13,9 +13,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/host_limits.h"
 #include "base/status.h"
 #include "kernels/tensor/op.h"
-#include "server/host_limits.h"
 
 namespace gatherd {
 namespace {

@@ -24,7 +24,7 @@ gatherd_test(server_test
   SOURCES server/admission_test.cc server/fair_queue_test.cc server/host_limits_test.cc
           server/job_test.cc server/mapped_file_test.cc server/peer_test.cc
           server/worker_protocol_test.cc server/write_ids_test.cc
-  LIBRARIES gatherd::access gatherd::engine gatherd::host_limits gatherd::worker_protocol)
+  LIBRARIES gatherd::access gatherd::engine gatherd::worker_protocol)
 gatherd_test(client_test SOURCES client/client_test.cc LIBRARIES gatherd::client)
 target_compile_definitions(client_test PRIVATE GATHERD_SERVER="$<TARGET_FILE:gatherd>"
                                                GATHERD_CONTROL="$<TARGET_FILE:gatherctl>")

@@ -49,7 +49,7 @@ class WorkerProcess {
     UniqueFd socket_;
     Buffer area_;
     worker::Reply reply_;
-    Spinner spinner_{worker::kSpinTime};
+    Spinner spinner_{worker::kSpinTime, Spinner::For::kAnswer};
   };
 
   // Starts a worker, which leaves the device alone until Open.

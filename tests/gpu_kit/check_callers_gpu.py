@@ -50,6 +50,27 @@ def free_memory():
     return torch.cuda.mem_get_info()[0]
 
 
+# First, since the others' server goes on freeing memory after they have ended.
+def test_the_server_takes_memory_only_while_it_needs_it():
+    torch.zeros(1, device=GPU)
+    torch.cuda.empty_cache()
+    start = free_memory()
+    with Server(devices=()) as server, gatherd.connect(server.address) as gd:
+        gd.put(TABLE)
+        assert server.workers() == {}
+        small = gd.put(torch.zeros(1, MIB, dtype=torch.uint8), device=GPU)
+        running = free_memory()
+        large = gd.put(small.lazy[torch.zeros(2048, dtype=torch.int64)])
+        assert free_memory() < running - 2000 * MIB
+        gd.drop(large)
+        eventually(lambda: free_memory() > running - 300 * MIB)
+        print(f"A worker and its spare take {(start - running) // MIB} MiB.")
+        rows = small.index(torch.zeros(2048, dtype=torch.int64), to=GPU)
+        del rows
+        small.index(0, to=GPU)
+        eventually(lambda: free_memory() > running - 300 * MIB)
+
+
 def test_the_uuid_is_pytorchs(gd):
     assert state_of(gd, GPU).uuid == f"GPU-{torch.cuda.get_device_properties(0).uuid}"
 
@@ -181,23 +202,3 @@ def test_a_source_over_4_gib(gd):
     ids = torch.randint(len(x) - 100_000, len(x), (50_000,), device=GPU)
     assert_there(table[ids], x[ids])
     assert_there(table[ids, 3::2], x[ids, 3::2])
-
-
-def test_the_server_takes_memory_only_while_it_needs_it():
-    torch.zeros(1, device=GPU)
-    torch.cuda.empty_cache()
-    start = free_memory()
-    with Server(devices=()) as server, gatherd.connect(server.address) as gd:
-        gd.put(TABLE)
-        assert server.workers() == {}
-        small = gd.put(torch.zeros(1, MIB, dtype=torch.uint8), device=GPU)
-        running = free_memory()
-        large = gd.put(small.lazy[torch.zeros(2048, dtype=torch.int64)])
-        assert free_memory() < running - 2000 * MIB
-        gd.drop(large)
-        eventually(lambda: free_memory() > running - 300 * MIB)
-        print(f"A worker and its spare take {(start - running) // MIB} MiB.")
-        rows = small.index(torch.zeros(2048, dtype=torch.int64), to=GPU)
-        del rows
-        small.index(0, to=GPU)
-        eventually(lambda: free_memory() > running - 300 * MIB)

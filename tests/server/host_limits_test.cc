@@ -1,4 +1,4 @@
-#include "server/host_limits.h"
+#include "base/host_limits.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -62,7 +62,7 @@ class LocalMedium final : public Medium {
   EventFd event_;  // Made with the first call.
   std::atomic<bool> interrupted_ = false;
   std::atomic<bool> asleep_ = false;
-  Spinner spinner_{kSpinTime};
+  Spinner spinner_{kSpinTime, Spinner::For::kAnswer};
   int waits_ = 0;
 };
 
@@ -168,7 +168,7 @@ void LocalMedium::PrepareToWait() {
 
 bool LocalMedium::Wait(Clock::time_point until, bool may_spin) {
   const auto has_news = [this] { return HasNews(); };
-  if (!HasNews() && !(may_spin && spinner_.Until(has_news)))
+  if (!HasNews() && !(may_spin && spinner_.Until(has_news, until)))
     return Sleep(until);
   if (++waits_ % kWaitsBetweenLooks == 0)
     poll(sockets_.data(), sockets_.size(), 0);

@@ -1,8 +1,8 @@
 // How much of the machine this process may use, given the limits of its cgroup
 // (version 1 or 2) and of those above it. Tests pass a `root`.
 
-#ifndef GATHERD_SERVER_HOST_LIMITS_H_
-#define GATHERD_SERVER_HOST_LIMITS_H_
+#ifndef GATHERD_BASE_HOST_LIMITS_H_
+#define GATHERD_BASE_HOST_LIMITS_H_
 
 #include <cstdint>
 #include <filesystem>
@@ -17,4 +17,4 @@ int64_t HostCores(const std::filesystem::path& root = "/");
 
 }  // namespace gatherd
 
-#endif  // GATHERD_SERVER_HOST_LIMITS_H_
+#endif  // GATHERD_BASE_HOST_LIMITS_H_
