@@ -12,10 +12,6 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "unsharded: a conformance test that shards are not held to")
-
-
 @pytest.fixture(scope="session")
 def server():
     with Server() as running:

@@ -16,6 +16,7 @@ template <typename T>
 Task<std::vector<T>> AllOf(std::vector<Task<T>> tasks) {
   std::vector<T> results(tasks.size());
   Operation all;
+  // The last copy of this to go completes it.
   std::shared_ptr<void> running(all.Start(),
                                 [&all](void* /*tag*/) { all.Complete(true); });
   for (size_t n = 0; n < tasks.size(); ++n) {

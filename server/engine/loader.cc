@@ -168,6 +168,12 @@ bool Loader::IsCurrent(const Checkpoint::File& file) const {
   };
   if (engine_.committer.has_folder() && !std::ranges::all_of(names, is_served))
     return false;
+  // The change may be in another shard's rows.
+  if (!version.empty()) {
+    const absl::StatusOr<TensorFile> now = file.Open();
+    if (!now.ok() || VersionOf(now->input(), options_.shard_version) != version)
+      return false;
+  }
   return mapping != nullptr ? mapping->IsCurrent()
                             : FileMatches(file.path, fingerprint);
 }

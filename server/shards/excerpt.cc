@@ -1,7 +1,9 @@
 #include "server/shards/excerpt.h"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -14,6 +16,27 @@ struct NumberedRun {
   int64_t start;
   int64_t number;
 };
+
+// Deals the runs into buckets first, which leaves few comparisons to
+// mispredict.
+void SortRuns(std::span<const int64_t> starts, std::span<NumberedRun> sorted) {
+  if (starts.empty()) return;
+  const auto [least, most] = std::ranges::minmax(starts);
+  const size_t buckets = std::min<size_t>(starts.size(), 1 << 14);
+  const int shift = std::bit_width((most - least) / buckets);
+  // Where each bucket's next run goes, and so afterwards where it ends.
+  std::vector<int64_t> places(buckets + 1);
+  for (const int64_t start : starts) ++places[((start - least) >> shift) + 1];
+  std::partial_sum(places.begin(), places.end(), places.begin());
+  for (int64_t number = 0; const int64_t start : starts)
+    sorted[places[(start - least) >> shift]++] = {start, number++};
+  for (int64_t begin = 0; const int64_t end : places) {
+    const std::span bucket = sorted.subspan(begin, end - begin);
+    if (!std::ranges::is_sorted(bucket, {}, &NumberedRun::start))
+      std::ranges::sort(bucket, {}, &NumberedRun::start);
+    begin = end;
+  }
+}
 
 // Lays the excerpt out, given runs in the order of their starts.
 class ExcerptLayout {
@@ -80,22 +103,20 @@ absl::StatusOr<Excerpt> PlanExcerpt(const ShardedTensor& tensor,
   const int64_t width = WidthOf(dtype);
   const int64_t length = std::clamp<int64_t>(range.size(), 1, runs.length());
   const int64_t count = range.size() / length;
+  GATHERD_ASSIGN_OR_RETURN(const Tensor table,
+                           Tensor::Allocate({DType::kInt64, {count}}, pool));
+  // At first in the tensor, and in the end in the excerpt.
+  const std::span starts = table.values<int64_t>();
+  const int width_shift = std::countr_zero<uint64_t>(width);
+  auto next = starts.begin();
+  runs.Visit(range, [&](std::span<const ByteRun> batch) {
+    for (const ByteRun& run : batch) *next++ = run.source >> width_shift;
+  });
   GATHERD_ASSIGN_OR_RETURN(const Tensor scratch,
                            Tensor::Allocate({DType::kInt64, {count, 2}}, pool));
   const std::span sorted = scratch.values<NumberedRun>();
-  int64_t number = 0;
-  runs.Visit(range, [&](std::span<const ByteRun> batch) {
-    for (const ByteRun& run : batch) {
-      sorted[number] = {run.source / width, number};
-      ++number;
-    }
-  });
-  if (!std::ranges::is_sorted(sorted, {}, &NumberedRun::start))
-    std::ranges::sort(sorted, {}, &NumberedRun::start);
+  SortRuns(starts, sorted);
 
-  GATHERD_ASSIGN_OR_RETURN(const Tensor table,
-                           Tensor::Allocate({DType::kInt64, {count}}, pool));
-  const std::span starts = table.values<int64_t>();
   ExcerptLayout layout(
       tensor,
       std::max(length, std::min(tensor.row_length(), kShortestFetch / width)),

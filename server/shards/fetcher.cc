@@ -42,13 +42,15 @@ Range FrontThatFits(const Plan& plan, Range rest, int64_t room) {
   return {rest.begin, rest.begin + std::min(size, rest.size())};
 }
 
-// `elements` are those of `range` of the plan's output.
-void ZeroGuarded(Plan plan, Range range, std::span<std::byte> elements) {
+// `elements` are all that `reads` gives.
+void ZeroGuarded(const Reads& reads, std::span<std::byte> elements) {
+  Plan plan = reads.plan;
+  plan.guards = reads.guards;
   int64_t end = 0;
   const auto zero_until = [&](int64_t offset) {
     std::fill(elements.begin() + end, elements.begin() + offset, std::byte{0});
   };
-  Runs(std::move(plan)).Visit(range, [&](std::span<const ByteRun> kept) {
+  Runs(std::move(plan)).Visit(reads.range, [&](std::span<const ByteRun> kept) {
     for (const ByteRun& run : kept) {
       zero_until(run.output);
       end = run.output + run.size;
@@ -149,7 +151,7 @@ Task<absl::Status> Fetcher::FetchWindow() {
 
 Task<absl::Status> Fetcher::Complete(Piece& piece) {
   const Plan& plan = piece.whole->plan;
-  Reads& reads = piece.reads;
+  const Reads& reads = piece.reads;
   Pass& local = piece.local;
   const int64_t columns = plan.pooling ? reads.plan.shape()[1] : 1;
   if (!reads.guards.empty() ||
@@ -163,9 +165,7 @@ Task<absl::Status> Fetcher::Complete(Piece& piece) {
     GATHERD_CO_RETURN_IF_ERROR(
         co_await local.device->Compute(local, source, requester_));
     local = {local.device, Plan::Identity(type), source};
-    reads.plan.guards.swap(reads.guards);
-    if (!reads.plan.guards.empty())
-      ZeroGuarded(reads.plan, reads.range, copy.buffer.bytes());
+    if (!reads.guards.empty()) ZeroGuarded(reads, copy.buffer.bytes());
   }
   if (plan.pooling) {
     local.plan = PoolingOver(plan, reads, local.plan);

@@ -19,6 +19,7 @@ def cluster(tmp_path):
     tensors = {"emb": np.ones((10, 16)), TRICKY: np.ones((3, 64)), "small": np.ones(3)}
     save_file(tensors, path := tmp_path / "model.safetensors")
     with Cluster(path, "--shard-above", "1KiB") as running:
+        running.await_peers()
         yield running
 
 
@@ -60,6 +61,7 @@ def test_it_shows_which_shard_holds_what(cluster, tmp_path):
 def test_faults_are_named(cluster, tmp_path):
     flags = ["--load", tmp_path / "model.safetensors", "--shard-above", "1KiB"]
     cluster.restart(1, flags=[*flags, "--shard-version", "other"])
+    cluster.await_peers()
     cluster.kill(2)
     disagrees, dead = (f"shard {n} ({cluster.addresses[n][0]})" for n in (1, 2))
     ctl = Gatherctl(cluster.address, tmp_path)

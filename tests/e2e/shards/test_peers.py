@@ -201,8 +201,8 @@ def test_a_read_with_bad_numbers_is_refused_and_never_forwarded(mocked, server):
 
         assert read() == X[[2, 0]].tobytes()
         for fields, cause in [
-            ({"starts": [12]}, "12"),
-            ({"starts": [0, 9]}, "9"),
+            ({"starts": [12]}, "from 12"),
+            ({"starts": [0, 9]}, "from 9"),
             ({"starts": [-1]}, "-1"),
             ({"starts": [2**63 - 1]}, str(2**63 - 1)),
             ({"length": -4}, "-4"),

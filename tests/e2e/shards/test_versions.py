@@ -72,6 +72,14 @@ def test_sighup_brings_a_new_version_once_all_have_it(path, how):
         assert_same(table[:], X + 100)
         assert_same(gd.tensor("new")[:], -X)
 
+        # Shards whose own rows are the same must move on too.
+        changed = X + 100
+        changed[4] = 0
+        replace_file(path, changed)
+        os.utime(path, (1, 1))
+        cluster.reload()
+        assert_same(table[:], changed)
+
 
 def test_copies_of_a_file_agree_by_an_id(path, tmp_path_factory):
     copy = tmp_path_factory.mktemp("copy") / "x.npy"
