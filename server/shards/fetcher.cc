@@ -17,7 +17,7 @@ constexpr int64_t kSmallestWindow = 256 << 10;
 
 // For results that need many windows anyway. Larger ones would only take more
 // memory, here and in gRPC.
-constexpr int64_t kStreamingWindow = 4 << 20;
+constexpr int64_t kStreamingWindow = 2 << 20;
 
 constexpr int64_t kRunsPerMicrosecond = 10;
 

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import bare_grpc
+import gatherd_in_process
 import numpy as np
 from lookup_services import BareGrpc
 from timing import Targets, print_header, print_row, take_turns
@@ -139,10 +140,10 @@ def each_doing(work, servers):
     return {name: served.doing(work) for name, served in servers.items()}
 
 
-def floor_ms(rounds, calls=100):
+def carrying_ms(rounds, calls=100):
     """Bare gRPC carries a batch to a client, and a third of it from each of two shards.
 
-    No row is looked up, and no transfer waits for another, so no design that forwards can beat it.
+    No transfer waits for another, so they keep both cores busy.
     """
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as threads:
         transfers = []
@@ -171,10 +172,18 @@ def measure_loaded(path, table, rounds, targets):
                 for way in (cluster.mget_nonatomic, cluster.mget_on_each_node)
             }
             ms = compare(f"{BATCH} rows", lookups | ways, random_ids(rows, BATCH), rounds, 100)
-        valkey, floor = min(ms[way] for way in ways), floor_ms(rounds)
-        print_row("The floor: bare gRPC, and no lookup", floor, floor / ms[ONE], "", "", "")
+        read = {"read": lambda ids: gatherd_in_process.read_rows(table, ids)}
+        floors = {
+            "Floor: bare gRPC carries the bytes": carrying_ms(rounds),
+            "Floor: reading the rows": take_turns(read, random_ids(rows, BATCH), rounds, 100)[
+                "read"
+            ],
+        }
+        for name, part in floors.items():
+            print_row(name, part, part / ms[ONE], "", "", "")
+        valkey, floor = min(ms[way] for way in ways), sum(floors.values())
         targets.at_least(f"{BATCH} rows, against Valkey Cluster", valkey / ms[THREE], 4)
-        targets.at_least("the same for the floor", valkey / floor, 4)
+        targets.at_least("the same for the sum of the floors", valkey / floor, 4)
         targets.at_most(f"{BATCH} rows, over one server's time", ms[THREE] / ms[ONE], 3)
 
         compare("16 rows", lookups, random_ids(rows, 16), rounds, 2000)

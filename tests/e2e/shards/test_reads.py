@@ -229,7 +229,7 @@ def test_tables_and_results_past_each_servers_memory(small_servers, shared_memor
         x = gd.tensor("x").lazy
         with traffic_to_peers(cluster) as traffic:
             assert_same(gd.run(x[ids]), table[ids])
-        assert all(5 <= calls <= 37 for calls, _ in traffic)  # The result has 74 chunks.
+        assert all(5 <= calls < 74 for calls, _ in traffic)  # The result has 74 chunks.
         columns, rest = gd.run(x[::-1, 3], x[1::3])
         assert_same(columns, table[::-1, 3])
         assert_same(rest, table[1::3])
