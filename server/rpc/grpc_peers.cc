@@ -227,9 +227,13 @@ Task<absl::StatusOr<wire::Slices>> GrpcPeers::CallAnyReplica(
     return peer.channel->GetState(/*try_to_connect=*/true) ==
            GRPC_CHANNEL_READY;
   };
+  // A drain waits for this call, and its client has other servers to try.
+  const auto patience = [&] {
+    return frontend_.draining ? kLongestPeerPause : kPeerPatience;
+  };
   absl::StatusOr<wire::Slices> answer = co_await attempt();
   for (milliseconds pause{0}, paused{0};
-       absl::IsUnavailable(answer.status()) && paused < kPeerPatience;
+       absl::IsUnavailable(answer.status()) && paused < patience();
        pause = std::min(2 * pause + milliseconds(1), kLongestPeerPause)) {
     grpc::Alarm alarm;
     Operation sleep;
