@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.extras, pytest.mark.timeout(1800)]
 
 CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 NEIGHBOURS = ROOT / "build/neighbours"  # Has conda-forge's gRPC, grpcio and pyarrow.
+SOURCES = ["from_git", pytest.param("from_wheel", marks=pytest.mark.wheel)]
 
 
 def output_of(*command, env=CLEAN, **options):
@@ -78,7 +79,7 @@ def package_in(venv):
     return package
 
 
-@pytest.mark.parametrize("source", ["from_git", "from_wheel"])
+@pytest.mark.parametrize("source", SOURCES)
 def test_an_installation_runs_the_readme_and_has_the_commands(source, request, tmp_path):
     venv = request.getfixturevalue(source)
     example = manual.blocks(manual.README, "python")[0]
@@ -87,6 +88,7 @@ def test_an_installation_runs_the_readme_and_has_the_commands(source, request, t
         output_of(venv / "bin/gatherctl", "--address", server.address, "health")
 
 
+@pytest.mark.wheel
 def test_the_wheel_has_its_types_and_programs_and_nothing_for_developers(from_wheel):
     package = package_in(from_wheel)
     files = {str(file.relative_to(package)) for file in package.rglob("*")}
@@ -103,6 +105,7 @@ def test_the_wheel_has_its_types_and_programs_and_nothing_for_developers(from_wh
     assert not [file for file in files if file.endswith((".a", ".h", ".cmake"))]
 
 
+@pytest.mark.wheel
 def test_the_wheel_needs_only_the_libraries_that_every_linux_has(from_wheel):
     package = package_in(from_wheel)
     for program in *package.glob("bin/*"), *package.glob("*.so"):
@@ -115,6 +118,7 @@ def test_the_wheel_needs_only_the_libraries_that_every_linux_has(from_wheel):
         assert outside <= system, program
 
 
+@pytest.mark.wheel
 def test_the_wheels_programs_have_the_current_grpc_and_run_on_glibc_2_35(from_wheel):
     package = package_in(from_wheel)
     for program in "gatherd", "gatherctl":
@@ -125,7 +129,7 @@ def test_the_wheels_programs_have_the_current_grpc_and_run_on_glibc_2_35(from_wh
 
 
 @pytest.mark.parametrize("order", ["first", "last"])
-@pytest.mark.parametrize("source", ["from_git", "from_wheel"])
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("registry", ["pypi", "conda-forge"])
 def test_it_works_beside_other_copies_of_grpc(registry, source, order, request, server, tmp_path):
     (tmp_path / "gatherd").symlink_to(package_in(request.getfixturevalue(source)))
